@@ -1,11 +1,22 @@
 """The list of commands."""
 
-from eal_nmt.cli import aer, align, average, demo, lexicon, score, symmetrize, train, translate
+from eal_nmt.cli import (
+    aer,
+    align,
+    average,
+    demo,
+    export,
+    lexicon,
+    score,
+    symmetrize,
+    train,
+    translate,
+)
 from eal_nmt.cli.arguments import Parser
 
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (demo, train, translate, score, average, align, symmetrize, aer, lexicon)
+    for module in (demo, train, translate, score, average, export, align, symmetrize, aer, lexicon)
 }
 
 

@@ -1,0 +1,54 @@
+"""Writing a folder so that a failure leaves none of it, and nothing that was there is lost."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from eal_nmt.errors import UserError
+from eal_nmt.files import naming_failures
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a hidden folder, whose files appear in `path` once all of them are on the disk."""
+    with naming_failures(path):
+        target = Path(os.path.realpath(path))
+        _require_unused(path)
+        # A folder that exists is filled and not replaced: it may be a mount or a shell's directory.
+        home = next(folder for folder in (target, *target.parents) if folder.exists())
+        hidden = home / f".export.{os.getpid()}"
+        hidden.mkdir()
+        try:
+            yield hidden
+            for file in hidden.iterdir():
+                with file.open("rb") as written:
+                    os.fsync(written.fileno())
+            _require_unused(path, but_for=hidden.name)
+            if home == target:
+                _move_files(hidden, target)
+            else:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                hidden.rename(target)
+        finally:
+            shutil.rmtree(hidden, ignore_errors=True)
+
+
+def _require_unused(path: Path, but_for: str = "") -> None:
+    if path.is_dir():
+        if names := sorted(entry.name for entry in path.iterdir() if entry.name != but_for):
+            raise UserError(f"{path} is not empty: it holds {names[0]}. Choose another --out.")
+    elif path.exists():
+        raise UserError(f"{path} exists and is not a folder. Choose another --out.")
+
+
+def _move_files(source: Path, target: Path) -> None:
+    names = [file.name for file in source.iterdir()]
+    try:
+        for name in names:
+            (source / name).rename(target / name)
+    except BaseException:
+        for name in names:
+            (target / name).unlink(missing_ok=True)
+        raise

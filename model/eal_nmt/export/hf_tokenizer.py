@@ -1,0 +1,96 @@
+"""Our subwords as a `tokenizer.json`.
+
+Marian's and Pegasus's own tokenizer classes apply no NFC and take a `</s>` in the text for the end
+mark. The general class runs whatever steps the file lists, so it can follow `Subwords` in full.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+from eal_nmt.data.subwords import _UNSAFE, END, PAD, START, UNKNOWN, WORD_START, Subwords
+from eal_nmt.export.trained import Trained
+
+# What `str.strip` removes, which is more than the `\s` of their regular expressions.
+_BLANK = f"[{''.join(filter(str.isspace, map(chr, range(0x3001))))}]"
+_MARGINS = rf"\A{_BLANK}+|{_BLANK}+\z"
+
+
+def write_tokenizer(trained: Trained, folder: Path) -> None:
+    pieces = trained.subwords.pieces
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "pad_token": pieces[PAD],
+        "unk_token": pieces[UNKNOWN],
+        "bos_token": pieces[START],
+        "eos_token": pieces[END],
+        "additional_special_tokens": pieces[END + 1 : trained.subwords.first_text_id],
+        "split_special_tokens": True,  # text that spells a mark is only text
+        "clean_up_tokenization_spaces": False,
+        "model_input_names": ["input_ids", "attention_mask"],
+        "model_max_length": len(trained.positions()),
+    }
+    tokenizer = build_tokenizer(trained.subwords, trained.only_tag, trained.tags_to_choose)
+    (folder / "tokenizer.json").write_text(tokenizer.to_str(pretty=True), encoding="utf-8")
+    (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+
+def build_tokenizer(subwords: Subwords, only_tag: str | None, tags: Sequence[str]) -> Tokenizer:
+    """`only_tag` goes before every text. One of `tags` counts as a tag where it starts a text."""
+    ids = {piece: index for index, piece in enumerate(subwords.pieces)}
+    tokenizer = Tokenizer(
+        models.BPE(
+            ids,
+            _merges(subwords),
+            unk_token=subwords.pieces[UNKNOWN],
+            byte_fallback=True,
+            # No merges lead to a tag, so it must be looked up whole.
+            ignore_merges=bool(tags),
+        )
+    )
+    tokenizer.add_special_tokens(subwords.pieces[: subwords.first_text_id])
+    steps = [
+        normalizers.NFC(),
+        normalizers.Replace(Regex(_MARGINS), ""),
+        *(normalizers.Replace(Regex(rf"\A{re.escape(t)}{_BLANK}*"), f"{t} ") for t in tags),
+        normalizers.Replace(Regex(" +"), WORD_START),
+        normalizers.Replace(Regex(rf"{WORD_START}+\z"), ""),
+        normalizers.Prepend(WORD_START),
+    ]
+    if tags:
+        any_tag = "|".join(map(re.escape, tags))
+        steps.append(normalizers.Replace(Regex(rf"\A{WORD_START}(?={any_tag})"), ""))
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(rf"\A(?:{any_tag})"), "isolated")
+    tokenizer.normalizer = normalizers.Sequence(steps)
+
+    before, end = [] if only_tag is None else [only_tag], subwords.pieces[END]
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=[*before, "$A", end],
+        pair=[*before, "$A", "$B", end],
+        special_tokens=[(mark, ids[mark]) for mark in (*before, end)],
+    )
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace(WORD_START, " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Replace(Regex(_UNSAFE.pattern), " "),
+            decoders.Replace(Regex(_MARGINS), ""),
+        ]
+    )
+    return tokenizer
+
+
+def _merges(subwords: Subwords) -> list[tuple[str, str]]:
+    """SentencePiece joins any two neighbours that spell a piece, the piece of the lowest id first."""
+    learned = subwords.pieces[subwords.first_text_id + 256 :]
+    known = set(learned)
+    return [
+        (piece[:cut], piece[cut:])
+        for piece in learned
+        for cut in range(1, len(piece))
+        if piece[:cut] in known and piece[cut:] in known
+    ]

@@ -1,0 +1,37 @@
+"""What both formats take from a run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from eal_nmt.data.subwords import Subwords
+from eal_nmt.training.run_folder import RunFolder
+from eal_nmt.transformer import Transformer, sinusoids
+
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Transformer
+    subwords: Subwords
+    only_tag: str | None  # of a run with one language, which the exported model adds by itself
+    tags_to_choose: list[str]  # of a run with several
+    longest: int  # tokens of a sentence, with two marks
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        run = RunFolder(path)
+        record, translator = run.record(), run.translator(_CPU)
+        subwords = translator.subwords
+        tags = [subwords.pieces[subwords.prefix(language)[0]] for language in record.languages]
+        # A low `max_tokens` keeps pairs out of training. It is no reason to cut a translation.
+        longest = max(512, record.settings.data.max_tokens, record.lengths.longest_source) + 2
+        only_tag, tags_to_choose = (tags[0], []) if len(tags) == 1 else (None, tags)
+        return cls(translator.model, subwords, only_tag, tags_to_choose, longest)
+
+    def positions(self) -> torch.Tensor:
+        """Return our sinusoids as a table, with room for more than training has seen."""
+        return sinusoids(2 * self.longest, self.model.settings.width, _CPU)
