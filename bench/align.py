@@ -14,8 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "model"))
 from eal_nmt.alignment.aer import score_files  # noqa: E402
-from eal_nmt.alignment.links import to_pharaoh  # noqa: E402
 from eal_nmt.alignment.symmetrize import symmetrize_files  # noqa: E402
+from eal_nmt.data.links import to_pharaoh  # noqa: E402
 from eal_nmt.data.text import as_bytes, read_lines  # noqa: E402
 
 
@@ -30,13 +30,18 @@ def measure(command: list[str], folder: Path) -> str:
     return f"{usage.ru_utime + usage.ru_stime:.0f} s | {usage.ru_maxrss / 1024:,.0f} MB"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def build_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     for name in ("source", "target", "gold_source", "gold_target", "gold"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--gold-base", type=int, choices=(0, 1))
     parser.add_argument("--held-back", type=int, default=0, help="first gold pairs, left unscored")
     parser.add_argument("--eflomal", default=shutil.which("eflomal-align"), help="its program")
+    return parser
+
+
+def main() -> None:
+    parser = build_parser(__doc__)
     parser.add_argument("--ten-times", action="store_true", help="also ten copies of the corpus")
     options = parser.parse_args()
     gold = list(read_lines(options.gold))

@@ -25,9 +25,7 @@ class Trainer:
     ) -> None:
         settings = work.settings
         self.model = Transformer(settings.model, settings.data.subwords).to(device)
-        self.objective = Objective(
-            self.model, settings.eal, settings.train.label_smoothing, FIRST_TEXT_ID
-        )
+        self.objective = Objective(self.model, settings, FIRST_TEXT_ID)
         train = replace(settings.train, cuda_graphs=graphs and settings.train.cuda_graphs)
         self.updater = Updater(self.objective, train, Ranks(device))
         self._batches = [(batch, real_labels(batch)) for batch in work.batches]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from bench.lengths import length_pairs
-from eal_nmt.data.batches import Batch, Batches
+from eal_nmt.data.batches import Batch, Batches, by_length
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.corpus import Corpus
 from eal_nmt.data.subwords import END, PAD, Subwords, learn
@@ -71,7 +71,7 @@ def real_labels(batch: Batch) -> int:
 
 def trimmed(batch: Batch) -> Batch:
     """Drop the columns that are all padding: only our trainer has a use for them."""
-    return Batch(*(side[:, (side != PAD).any(dim=0)] for side in batch))
+    return Batch(*(side[:, (side != PAD).any(dim=0)] for side in batch.tensors()))
 
 
 def training(settings: Settings, count: int) -> Training:
@@ -107,11 +107,9 @@ def multi30k_sentences(settings: Settings, folder: Path) -> list[Sentence]:
 
 def decoding(settings: Settings, sentences: list[Sentence], *, even: bool) -> Decoding:
     """Batch like `eal translate`. With `even`, each translation has its batch's mean length."""
-    left = sorted(sentences, key=lambda sentence: -len(sentence[0]))
     batches = []
-    while left:
-        rows = max(1, SearchSettings.batch_tokens // (len(left[0][0]) + 1))
-        taken, left = left[:rows], left[rows:]
+    for group in by_length([len(ids) + 1 for ids, _ in sentences], SearchSettings.batch_tokens):
+        taken = [sentences[index] for index in group]
         sources = [torch.tensor([*ids, END]) for ids, _ in taken]
         lengths = torch.tensor([length for _, length in taken])
         if even:

@@ -6,33 +6,48 @@ from torch import Tensor, nn
 from eal_kernels import align_mixup
 from eal_nmt.data.batches import Batch
 from eal_nmt.data.subwords import PAD
-from eal_nmt.primitives import summed_cross_entropy
-from eal_nmt.settings import EalSettings
+from eal_nmt.losses import link_loss, paired_losses, summed_cross_entropy
+from eal_nmt.settings import Settings
 from eal_nmt.transformer import Decoded, Transformer
+
+TERMS = ("loss", "eal_loss", "kl_loss", "link_loss")
 
 
 class Objective(nn.Module):
-    """Both passes as one module, which is what DDP and `torch.compile` wrap."""
+    """All passes as one module, which is what DDP and `torch.compile` wrap."""
 
-    def __init__(
-        self, model: Transformer, eal: EalSettings, label_smoothing: float, first_text_id: int
-    ) -> None:
+    def __init__(self, model: Transformer, settings: Settings, first_text_id: int) -> None:
         super().__init__()
-        self.model, self.eal = model, eal
-        self.label_smoothing, self.first_text_id = label_smoothing, first_text_id
+        self.model, self.eal, self.joint = model, settings.eal, settings.joint
+        self.label_smoothing, self.first_text_id = settings.train.label_smoothing, first_text_id
 
     def forward(self, batch: Batch, with_eal: bool) -> Tensor:
-        """Return the two passes' losses [2], summed over tokens. Without EAL the second is 0."""
+        """Return the `TERMS`, weighted and summed over tokens. Those not in use are 0."""
         source, target = self.model.embed(batch.source), self.model.embed(batch.target)
         source_mask = batch.source != PAD
+        smoothing = self.label_smoothing if self.training else 0.0
+        scoring = self.model.embedding.weight, batch.labels, smoothing
+        eal_loss = kl_loss = links = source.new_zeros(())
+
         first = self.model(source, target[:, :-1], source_mask)
-        loss = self._loss(first, batch)
-        if not with_eal:
-            return torch.stack([loss, torch.zeros_like(loss)])
-        # A position's query belongs to the token that it predicts, not to the one that it reads.
-        mixed = self._mix(first, source, target[:, 1:], batch)
-        second = self.model(mixed, target[:, :-1], source_mask)
-        return torch.stack([loss, self._loss(second, batch)])
+        if not (with_eal and self.eal.kl):
+            loss = summed_cross_entropy(first.states, *scoring)
+        if with_eal:
+            # A position's query belongs to the token that it predicts, not the one that it reads.
+            mixed = self._mix(first, source, target[:, 1:], batch)
+            second = self.model(mixed, target[:, :-1], source_mask)
+            if self.eal.kl:
+                loss, eal_loss, kl_loss = paired_losses(first.states, second.states, *scoring)
+            else:
+                eal_loss = summed_cross_entropy(second.states, *scoring)
+        if batch.links is not None:
+            query, key = self._guided_layer(first, target[:, :-1], batch)
+            links = link_loss(query[:, :, 0], key[:, :, 0], source_mask, batch.links)
+        return torch.stack([loss, eal_loss, self.eal.kl * kl_loss, self.joint.weight * links])
+
+    def terms_in_use(self, batch: Batch, with_eal: bool) -> list[int]:
+        used = True, with_eal, with_eal and self.eal.kl > 0, batch.links is not None
+        return [term for term, is_used in enumerate(used) if is_used]
 
     def _mix(self, first: Decoded, source: Tensor, labels: Tensor, batch: Batch) -> Tensor:
         eal = self.eal
@@ -54,7 +69,8 @@ class Objective(nn.Module):
         ]  # fmt: skip
         return mixed[0] if len(mixed) == 1 else torch.stack(mixed).mean(dim=0)
 
-    def _loss(self, decoded: Decoded, batch: Batch) -> Tensor:
-        smoothing = self.label_smoothing if self.training else 0.0
-        weight = self.model.embedding.weight
-        return summed_cross_entropy(decoded.states, weight, batch.labels, smoothing)
+    def _guided_layer(self, first: Decoded, target: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        if not self.joint.full_context:
+            return first.cross_attention[self.joint.layer - 1]
+        masks = batch.source != PAD, batch.labels != PAD
+        return self.model.attend_in_full(first.memory, target, *masks, self.joint.layer)

@@ -1,26 +1,22 @@
-"""Projections, attention, dropout and the loss: torch's own on a GPU, faster forms on the CPU."""
-
-from typing import Any
+"""Projections, attention and dropout: torch's own on a GPU, faster forms on the CPU."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from eal_nmt.data.subwords import PAD
-
 _LANES = 16
 _ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 
 
-def _eager_on_cpu(tensor: Tensor) -> bool:
+def eager_on_cpu(tensor: Tensor) -> bool:
     return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if (
         _ONEDNN
-        and _eager_on_cpu(inputs)
+        and eager_on_cpu(inputs)
         and torch.is_inference_mode_enabled()
         and not torch.is_autocast_enabled("cpu")
         and inputs.dtype == torch.float32
@@ -63,7 +59,7 @@ def attend(
 
 def add_dropped(residual: Tensor | None, branch: Tensor, chance: float) -> Tensor:
     """Return `residual + dropout(branch)`."""
-    if chance > 0 and _eager_on_cpu(branch):
+    if chance > 0 and eager_on_cpu(branch):
         # 16 bits for each element cost a small part of `bernoulli_`. Torch's seed still decides.
         stream = np.random.SFC64(int(torch.randint(2**62, ())))
         bits = stream.random_raw(-(-branch.numel() // 4)).view(np.uint16)[: branch.numel()]
@@ -73,54 +69,3 @@ def add_dropped(residual: Tensor | None, branch: Tensor, chance: float) -> Tenso
         return kept * scale if residual is None else torch.add(residual, kept, alpha=scale)
     dropped = functional.dropout(branch, chance) if chance > 0 else branch
     return dropped if residual is None else residual + dropped
-
-
-def summed_cross_entropy(
-    states: Tensor, weight: Tensor, labels: Tensor, smoothing: float
-) -> Tensor:
-    """Project `states` [B, N, E] by `weight` [V, E], and sum the loss of the real `labels`."""
-    states, labels = states.flatten(0, 1), labels.flatten()
-    if _eager_on_cpu(states):
-        return _CpuCrossEntropy.apply(states, weight, labels, smoothing)
-    logits = functional.linear(states, weight).float()
-    return functional.cross_entropy(
-        logits, labels, ignore_index=PAD, reduction="sum", label_smoothing=smoothing
-    )
-
-
-class _CpuCrossEntropy(torch.autograd.Function):
-    """Turns the logits into their own gradient in place, with no copy of them in fp32."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, states: Tensor, weight: Tensor, labels: Tensor, smoothing: float
-    ) -> Tensor:
-        dtype = (
-            torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else weight.dtype
-        )
-        states, weight = states.to(dtype), weight.to(dtype)
-        logits, labels = states @ weight.T, labels[:, None]
-        # Smoothing needs only the mean logit, and so only the mean embedding.
-        mean_weight = weight.mean(0, dtype=torch.float32)
-        with torch.autocast("cpu", enabled=False):
-            mean_logits = states.float() @ mean_weight[:, None]
-        # Not `gather` and `scatter`, which in half precision copy the whole tensor to fp32.
-        at_label = torch.arange(len(labels))[:, None], labels
-        right, largest = logits[at_label].float(), logits.amax(1, True).float()
-        chances = torch.softmax(logits, 1, out=logits)
-        # The largest chance cannot underflow, so it gives the normaliser with no second exp.
-        normaliser = largest - chances.amax(1, True).float().log()
-        chances[at_label] = ((right - normaliser).exp() - (1 - smoothing)).to(dtype)
-        real = labels != PAD
-        ctx.smoothing = smoothing
-        ctx.save_for_backward(states, weight, mean_weight, chances, real)
-        return ((normaliser - right.lerp(mean_logits, smoothing)) * real).sum()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        # The logits' gradient is `gradient - smoothing / V`. The constant is cheaper kept apart.
-        states, weight, mean_weight, gradient, real = ctx.saved_tensors
-        states = states * real
-        to_states = (gradient @ weight - ctx.smoothing * mean_weight) * (real * grad)
-        spread = states.sum(0, dtype=torch.float32) * (ctx.smoothing / len(weight))
-        return to_states, (gradient.T @ states - spread) * grad, None, None

@@ -36,6 +36,7 @@ def one_of(*names: str) -> Rule:
 SWITCH = Rule("true or false", lambda v: type(v) is bool)
 POSITIVE = number("above 0", lambda v: v > 0)
 SHARE = number("from 0 to 1", lambda v: 0 <= v <= 1)
+NOT_NEGATIVE = number("of 0 or more", lambda v: v >= 0)
 BELOW_ONE = number("from 0 to below 1", lambda v: 0 <= v < 1)
 LAYER = Rule("a layer's number, or average", lambda v: v == "average" or whole(1).holds(v))
 
@@ -88,9 +89,7 @@ class TrainSettings:
     learning_rate: float = setting(3e-3, POSITIVE, "Adam's peak rate")
     warmup: int = setting(400, whole(1), "updates until the peak; then the inverse square root")
     label_smoothing: float = setting(0.1, BELOW_ONE, "mass spread evenly over the vocabulary")
-    clip_norm: float = setting(
-        0.0, number("of 0 or more", lambda v: v >= 0), "largest gradient norm; 0 is no limit"
-    )
+    clip_norm: float = setting(0.0, NOT_NEGATIVE, "largest gradient norm; 0 is no limit")
     precision: str = setting(
         "auto",
         one_of("auto", "fp32", "bf16", "fp16"),
@@ -114,7 +113,19 @@ class EalSettings:
     ratio: float = setting(0.2, SHARE, "chance that a source position is mixed")
     gamma: float = setting(0.1, SHARE, "share of the aligned target in a mixed position")
     pooling: str = setting("mean", one_of("mean", "max", "min"), "how the heads' logits are pooled")
+    kl: float = setting(0.0, NOT_NEGATIVE, "weight of the KL term between the two passes")
     backend: str = setting("auto", one_of("auto", "triton", "cuda", "torch"), "what runs the op")
+
+
+@dataclass(frozen=True)
+class JointSettings:
+    """JointAlign, which is on for corpora that have links."""
+
+    weight: float = setting(0.05, POSITIVE, "with --links: weight of the links' loss")
+    layer: int = setting(
+        None, whole(1), "decoder layer whose first head learns them; by default the last but one"
+    )
+    full_context: bool = setting(True, SWITCH, "that head sees the whole target, in an extra pass")
 
 
 @dataclass(frozen=True)
@@ -123,6 +134,7 @@ class Settings:
     data: DataSettings
     train: TrainSettings
     eal: EalSettings
+    joint: JointSettings
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any], place: str = "the settings") -> Self:
@@ -135,10 +147,11 @@ class Settings:
             full["eal.warmup"] = full["train.max_updates"] // 4
         if full["eal.layer"] is None:
             full["eal.layer"] = round(2 * layers / 3)
-        if full["eal.layer"] != "average" and full["eal.layer"] > layers:
-            raise UserError(
-                f"eal.layer is {full['eal.layer']} but the decoder has {layers} layers."
-            )
+        if full["joint.layer"] is None:
+            full["joint.layer"] = max(1, layers - 1)
+        for key in ("eal.layer", "joint.layer"):
+            if full[key] != "average" and full[key] > layers:
+                raise UserError(f"{key} is {full[key]} but the decoder has {layers} layers.")
         sections: dict[str, Any] = {
             name: kind(**{entry.name: full[f"{name}.{entry.name}"] for entry in fields(kind)})
             for name, kind in _sections()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from eal_nmt.settings import ModelSettings
 class Decoded(NamedTuple):
     states: Tensor  # [B, N, E]
     cross_attention: list[tuple[Tensor, Tensor]]  # by layer: query [B, N, H, Dh], key [B, M, H, Dh]
+    memory: Tensor  # [B, M, E]
 
 
 @dataclass
@@ -131,12 +133,17 @@ class DecoderLayer(nn.Module):
         self.feed_forward = FeedForward(settings)
 
     def forward(
-        self, states: Tensor, memory: Tensor | LayerCache, mask: Tensor
+        self,
+        states: Tensor,
+        memory: Tensor | LayerCache,
+        mask: Tensor,
+        target_mask: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         if isinstance(memory, LayerCache):
             states, source = self.attention(states, None, memory), memory.source
         else:
-            states, source = self.attention(states, None), self.cross_attention.project(memory)
+            states = self.attention(states, target_mask)
+            source = self.cross_attention.project(memory)
         states, query, key = self.cross_attention(states, source, mask)
         return self.feed_forward(states), query, key
 
@@ -171,7 +178,19 @@ class Transformer(nn.Module):
         for layer in self.decoder:
             states, query, key = layer(states, memory, source_mask[:, None, None])
             cross_attention.append((query, key))
-        return Decoded(self.decoder_norm(states), cross_attention)
+        return Decoded(self.decoder_norm(states), cross_attention, memory)
+
+    def attend_in_full(
+        self, memory: Tensor, target: Tensor, source_mask: Tensor, target_mask: Tensor, layer: int
+    ) -> tuple[Tensor, Tensor]:
+        """Return a layer's query and key from a decoder that sees all of `target_mask` [B, N]."""
+        states, masks = (
+            self._place(target),
+            (source_mask[:, None, None], target_mask[:, None, None]),
+        )
+        for module in islice(self.decoder, layer):
+            states, query, key = module(states, memory, *masks)
+        return query, key
 
     def encode(self, source: Tensor, source_mask: Tensor) -> Tensor:
         states = self._place(source)

@@ -1,15 +1,17 @@
 """Lines in, lines out: subwords, long lines, batching and the search."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from eal_nmt.data.batches import by_length
 from eal_nmt.data.subwords import END, PAD, WORD_START, Subwords
 from eal_nmt.errors import UserError
+from eal_nmt.progress import name_lines, say
 from eal_nmt.search import Hypothesis, beam_search
 from eal_nmt.transformer import Transformer
 
@@ -41,6 +43,14 @@ class Translation(NamedTuple):
         return self.texts[0]
 
 
+def name_doubtful_lines(outcomes: Sequence[tuple[int, bool]]) -> None:
+    """Tell the user, from each translation's `parts` and `cut`, which lines to look at."""
+    if split := [number for number, (parts, _) in enumerate(outcomes, 1) if parts > 1]:
+        say(f"longer than any training sentence, so translated in parts: {name_lines(split)}")
+    if cut := [number for number, (_, is_cut) in enumerate(outcomes, 1) if is_cut]:
+        say(f"the translation reached its length limit and ends there: {name_lines(cut)}")
+
+
 class Translator:
     def __init__(self, model: Transformer, subwords: Subwords, lengths: Lengths) -> None:
         self.model, self.subwords, self.lengths = model, subwords, lengths
@@ -60,7 +70,7 @@ class Translator:
         parts = [part for line in split for part in line]
         found: dict[int, list[Hypothesis]] = {}
         reported = 0
-        for batch in _batches(parts, settings.batch_tokens):
+        for batch in by_length([len(part) + 1 for part in parts], settings.batch_tokens):
             results = self._search([parts[index] for index in batch], language, settings)
             found.update(zip(batch, results, strict=True))
             done = len(lines) * len(found) // len(parts)
@@ -124,12 +134,3 @@ class Translator:
         scores = [sum((h.score for h in rank), 0.0) for rank in ranks]
         cut = any(len(h.ids) == self._limit(part) for h, part in zip(ranks[0], parts, strict=True))
         return Translation(texts, scores, len(parts), cut)
-
-
-def _batches(parts: list[list[int]], batch_tokens: int) -> Iterator[list[int]]:
-    order = sorted(range(len(parts)), key=lambda index: -len(parts[index]))
-    start = 0
-    while start < len(order):
-        rows = max(1, batch_tokens // (len(parts[order[start]]) + 1))
-        yield order[start : start + rows]
-        start += rows

@@ -94,7 +94,7 @@ def small_objective(**values):
     settings = small_settings(**values)
     torch.manual_seed(0)
     model = Transformer(settings.model, VOCABULARY)
-    return Objective(model, settings.eal, settings.train.label_smoothing, FIRST_TEXT_ID)
+    return Objective(model, settings, FIRST_TEXT_ID)
 
 
 def small_updater(ranks=None, **values):

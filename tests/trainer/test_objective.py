@@ -68,7 +68,7 @@ def test_the_loss_and_its_gradient_are_the_papers(layer, pooling):
     torch.manual_seed(5)
     losses = objective(batch, True)
     losses.sum().backward()
-    torch.testing.assert_close(losses, torch.stack([first, second]))
+    torch.testing.assert_close(losses[:2], torch.stack([first, second]))
     torch.testing.assert_close(flat_gradient(model), expected, rtol=1e-4, atol=1e-4)
 
 

@@ -3,7 +3,8 @@ import torch
 from torch.nn import functional
 
 from eal_nmt.data.subwords import PAD
-from eal_nmt.primitives import add_dropped, attend, summed_cross_entropy
+from eal_nmt.losses import summed_cross_entropy
+from eal_nmt.primitives import add_dropped, attend
 
 
 def assert_same_with_gradients(ours, theirs, inputs, **tolerance):

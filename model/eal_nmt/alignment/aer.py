@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from eal_nmt.alignment import links as pharaoh
-from eal_nmt.alignment.links import Links, fits_clearly_better, swapped
+from eal_nmt.data import links as pharaoh
+from eal_nmt.data.links import Links, fits_clearly_better, swapped
 from eal_nmt.data.text import name_of, read_lines, require_one_stdin, require_parallel
 from eal_nmt.errors import UserError
 
@@ -48,16 +48,29 @@ def score_files(
 ) -> Rates:
     """Score a file of links. If `base` or `reverse` is None and the files leave doubt, refuse."""
     require_one_stdin([links_path, gold_path])
-    found = [pharaoh.parse(line, links_path, n) for n, line in enumerate(read_lines(links_path), 1)]
-    pharaoh.require_counted_from_zero(found, links_path)
+    found = read_links(links_path)
+    gold = read_gold(gold_path, found, name_of(links_path), base, reverse)
+    if not any(gold.sure):
+        raise UserError(f"{name_of(gold_path)} has no sure link, so there is no recall to measure.")
+    return rates(found, gold)
+
+
+def read_links(path: Path) -> list[Links]:
+    found = [pharaoh.parse(line, path, n) for n, line in enumerate(read_lines(path), 1)]
+    pharaoh.require_counted_from_zero(found, path)
+    return found
+
+
+def read_gold(
+    gold_path: Path, found: list[Links], found_name: str, base: int | None, reverse: bool | None
+) -> Gold:
+    """Read the gold for the lines of `found`, whose links show whether it is read rightly."""
     lines, name = list(read_lines(gold_path)), name_of(gold_path)
     if _WPT_ROW.fullmatch(next((line for line in lines if line.strip()), "")):
         gold = _parse_wpt(lines, name, base, len(found))
     else:
-        require_parallel(name_of(links_path), len(found), name, len(lines))
+        require_parallel(found_name, len(found), name, len(lines))
         gold = _parse_pharaoh(lines, gold_path, base)
-    if not any(gold.sure):
-        raise UserError(f"{name} has no sure link, so there is no recall to measure.")
     if reverse:
         gold = Gold(*([swapped(links) for links in lines] for lines in gold))
 
@@ -71,7 +84,7 @@ def score_files(
             f"{name} fits the links better when its indices are lowered by 1. Check what both "
             "files count from, and give --gold-base."
         )
-    return rates(found, gold)
+    return gold
 
 
 def _shifted(lines: list[Links], base: int) -> list[Links]:

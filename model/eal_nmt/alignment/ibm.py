@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 
 from eal_nmt.alignment import em
-from eal_nmt.alignment.links import Links, split_words
+from eal_nmt.data.links import Links, split_words
 from eal_nmt.errors import UserError
 from eal_nmt.progress import Progress
 

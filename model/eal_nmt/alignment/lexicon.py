@@ -4,9 +4,9 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from eal_nmt.alignment import links as pharaoh
-from eal_nmt.alignment.links import split_words
-from eal_nmt.data.text import name_of
+from eal_nmt.data import links as pharaoh
+from eal_nmt.data.links import split_words
+from eal_nmt.data.text import side_by_side
 from eal_nmt.errors import UserError
 from eal_nmt.progress import Progress
 
@@ -24,18 +24,16 @@ def lexicon(source_path: Path, target_path: Path, links_path: Path) -> list[Entr
     pairs: Counter[tuple[str, str]] = Counter()
     fault = None
     with Progress("counting links", None) as progress:
-        lines = pharaoh.side_by_side(source_path, target_path, links_path)
+        lines = side_by_side(source_path, target_path, links_path)
         for number, (source_line, target_line, links_line) in enumerate(lines, 1):
             source, target = split_words(source_line), split_words(target_line)
-            for i, j in sorted(pharaoh.parse(links_line, links_path, number)):
-                if i < len(source) and j < len(target):
-                    pairs[source[i], target[j]] += 1
-                elif fault is None:
-                    # Raised last, because files of unequal length are the likelier cause.
-                    fault = UserError(
-                        f"{name_of(links_path)}, line {number}: {i}-{j} lies outside a pair of "
-                        f"{len(source)} and {len(target)} words. Links are source-target, from 0."
-                    )
+            links = pharaoh.parse(links_line, links_path, number)
+            try:
+                pharaoh.require_inside(links, len(source), len(target), links_path, number)
+                pairs.update((source[i], target[j]) for i, j in links)
+            except UserError as error:
+                # Raised last, because files of unequal length are the likelier cause.
+                fault = fault or error
             progress.advance()
     if fault is not None:
         raise fault

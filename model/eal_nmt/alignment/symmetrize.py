@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from eal_nmt.alignment import links as pharaoh
-from eal_nmt.alignment.links import Links, fits_clearly_better, swapped
+from eal_nmt.data import links as pharaoh
+from eal_nmt.data.links import Links, fits_clearly_better, swapped
 from eal_nmt.data.text import name_of, read_parallel
 from eal_nmt.errors import UserError
 

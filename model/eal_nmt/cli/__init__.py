@@ -16,12 +16,7 @@ _TRAIN_EXTRA = ("filelock", "numba", "numpy", "rich", "sacrebleu", "safetensors"
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if missing := [name for name in _TRAIN_EXTRA if importlib.util.find_spec(name) is None]:
-        print(
-            f"error: eal needs the train extra (missing: {', '.join(missing)}). In a checkout of "
-            'eal-kernels, run: pip install ".[train]"',
-            file=sys.stderr,
-        )
-        return 1
+        return _ask_for_extra(missing)
     from eal_nmt.cli.parser import build_parser
     from eal_nmt.progress import say
     from eal_nmt.training.stopping import Stopped
@@ -37,8 +32,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         say(f"error: {error}")
         return 1
+    except ModuleNotFoundError as error:
+        if error.name != "matplotlib":  # which only pictures need
+            raise
+        return _ask_for_extra([error.name])
     except Stopped as stop:
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
+
+
+def _ask_for_extra(missing: list[str]) -> int:
+    print(
+        f"error: eal needs the train extra (missing: {', '.join(missing)}). In a checkout of "
+        'eal-kernels, run: pip install ".[train]"',
+        file=sys.stderr,
+    )
+    return 1

@@ -1,18 +1,18 @@
 """Score links against gold links: the alignment error rate, precision and recall."""
 
 import json
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from eal_nmt.alignment.aer import score_files
+from eal_nmt.cli.arguments import add_gold
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("links", type=Path, metavar="LINKS", help="source-target links such as 0-1; - is stdin")
     add("gold", type=Path, metavar="GOLD", help="i-j is sure, ipj or i?j possible; or WPT's rows")
-    add("--gold-base", type=int, choices=(0, 1), help="what the gold counts words from")
-    add("--gold-reversed", action=BooleanOptionalAction, help="whether the gold is target-source")
+    add_gold(parser)
     add("--json", action="store_true", help="print one JSON object")
 
 

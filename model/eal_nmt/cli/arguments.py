@@ -2,8 +2,10 @@
 
 import argparse
 import math
+from pathlib import Path
 from typing import Any, NoReturn
 
+from eal_nmt.alignment.readings import READINGS
 from eal_nmt.errors import UserError
 
 
@@ -43,3 +45,32 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N"
     )
+
+
+def add_pairs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, metavar="SRC", help="words with spaces between them")
+    parser.add_argument("target", type=Path, metavar="TGT", help="their translations, likewise")
+
+
+def add_gold(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--gold-base", type=int, choices=(0, 1), help="what the gold counts words from")
+    add(
+        "--gold-reversed", action=argparse.BooleanOptionalAction,
+        help="whether the gold is target-source",
+    )  # fmt: skip
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    """The options that go with a `--model` whose attention is read."""
+    add = parser.add_argument
+    add(
+        "--reading", choices=READINGS,
+        help="how attention becomes links (default: joint after training with --links, else shift)",
+    )  # fmt: skip
+    add(
+        "--layer", type=lambda text: text if text == "average" else positive(text), metavar="N",
+        help="a decoder layer from 1, or average",
+    )  # fmt: skip
+    add("--to", metavar="LANG", help="TGT's language, for a model with several")
+    add_device(parser)

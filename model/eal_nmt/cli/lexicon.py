@@ -5,15 +5,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from eal_nmt.alignment.lexicon import lexicon
-from eal_nmt.cli.arguments import positive
+from eal_nmt.cli.arguments import add_pairs, positive
 from eal_nmt.data.text import as_bytes
 from eal_nmt.progress import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", type=Path, metavar="SRC", help="words with spaces between them")
-    add("target", type=Path, metavar="TGT", help="their translations, likewise")
+    add_pairs(parser)
     add("links", type=Path, metavar="LINKS", help="source-target links such as 0-1; - is stdin")
     add("--min-count", type=positive, default=1, metavar="N", help="leave out rarer pairs")
 

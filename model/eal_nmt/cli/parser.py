@@ -6,6 +6,7 @@ from eal_nmt.cli import (
     average,
     demo,
     export,
+    heatmap,
     lexicon,
     score,
     symmetrize,
@@ -16,8 +17,11 @@ from eal_nmt.cli.arguments import Parser
 
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (demo, train, translate, score, average, export, align, symmetrize, aer, lexicon)
-}
+    for module in (
+        demo, train, translate, score, average, export,
+        align, symmetrize, aer, lexicon, heatmap,
+    )
+}  # fmt: skip
 
 
 def build_parser() -> Parser:

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
-from eal_nmt.alignment.links import to_pharaoh
 from eal_nmt.alignment.symmetrize import HEURISTICS, symmetrize_files
+from eal_nmt.data.links import to_pharaoh
 
 
 def add_arguments(parser: ArgumentParser) -> None:

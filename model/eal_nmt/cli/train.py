@@ -9,6 +9,7 @@ from eal_nmt.cli.arguments import add_device
 from eal_nmt.errors import UserError
 
 if TYPE_CHECKING:
+    from eal_nmt.data.corpus import Files
     from eal_nmt.scoring import Scores
 
 _SHORTHANDS = {
@@ -21,14 +22,18 @@ _SHORTHANDS = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     for flag, meaning in {
-        "--train": "text to train on; LANG tags the target's language; repeat for more corpora",
-        "--valid": "text that chooses the best weights; may be repeated",
+        "--train": "two files, or one TSV file; LANG tags the target's language; may be repeated",
+        "--valid": "text that chooses the best weights; by default some of --train is held out",
         "--test": "text to translate and score at the end; may be repeated",
     }.items():
         parser.add_argument(
-            flag, nargs="+", action="append", default=[], required=flag != "--test",
+            flag, nargs="+", action="append", default=[], required=flag == "--train",
             metavar="SRC TGT [LANG]", help=meaning,
         )  # fmt: skip
+    parser.add_argument(
+        "--links", type=Path, action="append", default=[], metavar="FILE",
+        help="train JointAlign on these word links; one file for each --train corpus",
+    )  # fmt: skip
     parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
     parser.add_argument("--preset", choices=recipes.PRESETS, help="model size (default: tiny)")
     parser.add_argument("--recipe", metavar="NAME", help=f"one of: {', '.join(recipes.RECIPES)}")
@@ -50,7 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def _values(options: Namespace) -> dict[str, Any]:
+def gather_settings(options: Namespace) -> dict[str, Any]:
     """Gather the settings. A later source overrides an earlier one."""
     values: dict[str, Any] = {}
     if options.recipe:
@@ -67,22 +72,39 @@ def _values(options: Namespace) -> dict[str, Any]:
     return values | ({"eal.enabled": False} if options.no_eal else {})
 
 
+def _files(kind: str, given: list[str]) -> "Files":
+    from eal_nmt.data.corpus import LANGUAGE, Files
+
+    first, *rest = given
+    if len(rest) > 2:
+        raise UserError(f"--{kind} takes SRC TGT [LANG] or FILE.tsv [LANG], not {' '.join(given)}.")
+    tagged_tsv = (
+        len(rest) == 1 and ".tsv" in Path(first.lower()).suffixes and LANGUAGE.fullmatch(rest[0])
+    )
+    target = None if tagged_tsv or not rest else Path(rest.pop(0))
+    return Files(Path(first), target, rest[0] if rest else None)
+
+
+def corpora(options: Namespace) -> list[list["Files"]]:
+    """Return the corpora to train, to validate and to test on."""
+    train, valid, test = (
+        [_files(kind, given) for given in getattr(options, kind)]
+        for kind in ("train", "valid", "test")
+    )
+    if options.links:
+        if len(options.links) != len(train):
+            raise UserError("give --links once for each --train corpus, in their order.")
+        train = [f._replace(links=path) for f, path in zip(train, options.links, strict=True)]
+    return [train, valid, test]
+
+
 def run(options: Namespace) -> None:
-    values = _values(options)
-    from eal_nmt.data.corpus import Files
+    values = gather_settings(options)
     from eal_nmt.training.start import Request
     from eal_nmt.training.train import train
 
-    def corpora(kind: str) -> list[Files]:
-        for given in getattr(options, kind):
-            if len(given) not in (2, 3):
-                raise UserError(f"--{kind} takes SRC TGT [LANG], not {' '.join(given)}.")
-        return [Files(Path(src), Path(tgt), *lang) for src, tgt, *lang in getattr(options, kind)]
-
-    request = Request(
-        corpora("train"), corpora("valid"), options.out, corpora("test"),
-        values, options.init_from, options.device,
-    )  # fmt: skip
+    training, valid, test = corpora(options)
+    request = Request(training, valid, options.out, test, values, options.init_from, options.device)
     print_scores(train(request))
 
 

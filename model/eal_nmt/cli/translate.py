@@ -10,7 +10,7 @@ from eal_nmt.cli.arguments import add_device, exponent, positive
 from eal_nmt.data.text import STDIN, as_bytes, in_chunks, packing, read_lines
 from eal_nmt.errors import UserError
 from eal_nmt.files import replacing
-from eal_nmt.progress import Progress, name_lines, say
+from eal_nmt.progress import Progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -50,14 +50,14 @@ def run(options: Namespace) -> None:
         raise UserError(f"--n-best {options.n_best} needs --beam {options.n_best} or more.")
     from eal_nmt.devices import choose_device, naming_exhaustion
     from eal_nmt.training.run_folder import RunFolder
-    from eal_nmt.translator import SearchSettings
+    from eal_nmt.translator import SearchSettings, name_doubtful_lines
 
     folder = RunFolder(options.run)
     language = folder.record().language(options.to)
     translator = folder.translator(choose_device(options.device))
     search = SearchSettings(options.beam, options.length_penalty, options.batch_tokens)
     lines = list(read_lines(options.input))
-    number, split, cut = 0, [], []
+    doubts = []
     with (
         _open_output(options.output, options.input) as file,
         packing(file, options.output) as output,
@@ -67,13 +67,8 @@ def run(options: Namespace) -> None:
             with naming_exhaustion("Lower --batch-tokens or --beam."):
                 translations = translator.translate(chunk, language, search, progress.advance)
             for found in translations:
-                number += 1
-                split += [number] * (found.parts > 1)
-                cut += [number] * found.cut
+                doubts.append((found.parts, found.cut))
                 ranked = zip(found.scores[: options.n_best], found.texts, strict=False)
-                rows = [f"{number}\t{score:.4f}\t{text}" for score, text in ranked]
+                rows = [f"{len(doubts)}\t{score:.4f}\t{text}" for score, text in ranked]
                 output.write(as_bytes(rows if options.n_best else [found.text]))
-    if split:
-        say(f"longer than any training sentence, so translated in parts: {name_lines(split)}")
-    if cut:
-        say(f"the translation reached its length limit and ends there: {name_lines(cut)}")
+    name_doubtful_lines(doubts)

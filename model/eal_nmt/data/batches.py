@@ -19,16 +19,20 @@ _GRID = np.array(sorted({step << shift for step in range(1, 17) for shift in ran
 class Batch(NamedTuple):
     source: Tensor  # [B, M]: the language tag if any, subwords, END, then PAD
     target: Tensor  # [B, N + 1]: START, subwords, END, then PAD
+    links: Tensor | None = None  # [B, N, M] bool: which source subwords a label is linked to
 
     @property
     def labels(self) -> Tensor:
         return self.target[:, 1:]
 
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor in self if tensor is not None]
+
     def to(self, device: torch.device) -> "Batch":
         if device.type == "cuda":
             # A copy from pageable memory would make the host wait for the GPU.
-            return Batch(*(side.pin_memory().to(device, non_blocking=True) for side in self))
-        return Batch(*(side.to(device) for side in self))
+            return Batch(*(t.pin_memory().to(device, non_blocking=True) for t in self.tensors()))
+        return Batch(*(tensor.to(device) for tensor in self.tensors()))
 
 
 class Batches:
@@ -84,13 +88,29 @@ class Batches:
     def collate(self, pairs: np.ndarray) -> Batch:
         source = np.full((len(pairs), _padded(self.source_lengths[pairs].max())), PAD, np.int64)
         target = np.full((len(pairs), _padded(self.target_lengths[pairs].max()) + 1), PAD, np.int64)
+        guided = self.corpora[0].links is not None
+        links = np.zeros((len(pairs), (target.shape[1] - 1) * guided, source.shape[1]), bool)
         owners = np.searchsorted(self._starts, pairs, side="right") - 1
         for owner in np.unique(owners):
             corpus, rows = self.corpora[owner], np.flatnonzero(owners == owner)
             lines = corpus.lines[pairs[rows] - self._starts[owner]]
             _fill(source, rows, corpus.prefix, corpus.source, lines)
             _fill(target, rows, [START], corpus.target, lines)
-        return Batch(torch.from_numpy(source), torch.from_numpy(target))
+            if corpus.links is not None:
+                for row, line in zip(rows, lines, strict=True):
+                    linked = corpus.links.line(line)
+                    links[row, linked[1::2], len(corpus.prefix) + linked[::2]] = True
+        return Batch(*map(torch.from_numpy, [source, target, links][: 2 + guided]))
+
+
+def by_length(lengths: Sequence[int], batch_tokens: int) -> Iterator[list[int]]:
+    """Group the indices of `lengths`, longest first, so that a padded group fits the budget."""
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    start = 0
+    while start < len(order):
+        rows = max(1, batch_tokens // lengths[order[start]])
+        yield order[start : start + rows]
+        start += rows
 
 
 def _padded(length: int) -> int:

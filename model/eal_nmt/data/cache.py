@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -33,6 +33,9 @@ class Encoded(NamedTuple):
 
     tokens: np.ndarray
     offsets: np.ndarray
+
+    def line(self, index: int) -> np.ndarray:
+        return self.tokens[self.offsets[index] : self.offsets[index + 1]]
 
 
 @contextmanager
@@ -69,7 +72,7 @@ def learned_subwords(
             sample = [
                 line
                 for text, chance in zip(texts, chances, strict=True)
-                for line in chain.from_iterable(text.chunks())
+                for line in text
                 if draw() < chance
             ]
             say(f"learning subwords from {len(sample):,} of {sum(t.lines for t in texts):,} lines")
@@ -79,7 +82,14 @@ def learned_subwords(
 
 def encoded(text: Text, subwords: Subwords) -> Encoded:
     dtype = np.dtype("<u2" if len(subwords) <= 2**16 else "<u4")
-    with _entry(text.digest, subwords.digest) as entry:
+    return stored(text, [subwords.digest], dtype, map(subwords.encode, text.chunks()))
+
+
+def stored(
+    text: Text, ingredients: list[object], dtype: np.dtype, chunks: Iterable[list[list[int]]]
+) -> Encoded:
+    """Return numbers for each line of `text`. `chunks` is read only if no entry holds them yet."""
+    with _entry(text.digest, *ingredients) as entry:
         paths = entry / "tokens", entry / "offsets"
         if (found := _open(*paths, text.lines, dtype)) is not None:
             return found
@@ -90,12 +100,11 @@ def encoded(text: Text, subwords: Subwords) -> Encoded:
         ):
             ends = np.zeros(1, "<i8")
             offsets.write(ends.tobytes())
-            for chunk in text.chunks():
-                ids = subwords.encode(chunk)
+            for ids in chunks:
                 ends = np.cumsum([len(line) for line in ids], dtype="<i8") + ends[-1]
                 tokens.write(np.fromiter(chain.from_iterable(ids), dtype).tobytes())
                 offsets.write(ends.tobytes())
-                progress.advance(len(chunk))
+                progress.advance(len(ids))
             # One spare token, because an empty file cannot be mapped.
             tokens.write(bytes(dtype.itemsize))
         return Encoded(_map(paths[0], dtype), _map(paths[1], np.dtype("<i8")))

@@ -50,6 +50,12 @@ class Subwords:
         """Encode on all cores. A blank line has no tokens."""
         return self._processor.encode([_normalise(line) for line in lines])
 
+    def encode_words(self, words: Sequence[str]) -> list[list[int]]:
+        """Encode each word on its own, since a word may hold what a line would be split at."""
+        # A word that is nothing but the word-start mark still needs a place.
+        alone = self._processor.piece_to_id(WORD_START)
+        return [ids or [alone] for ids in self._processor.encode(list(words), num_threads=1)]
+
     def decode(self, ids: list[int]) -> str:
         # Several bytes in a row can spell what `unsafe_ids` cannot rule out one by one.
         return _UNSAFE.sub(" ", self._processor.decode(ids)).strip()

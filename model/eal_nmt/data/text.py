@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -110,11 +111,20 @@ def require_parallel(first: str, first_lines: int, second: str, second_lines: in
         )
 
 
-def read_parallel(first: Path, second: Path) -> tuple[list[str], list[str]]:
-    require_one_stdin([first, second])
-    lines = list(read_lines(first)), list(read_lines(second))
-    require_parallel(name_of(first), len(lines[0]), name_of(second), len(lines[1]))
-    return lines
+def side_by_side(*paths: Path) -> Iterator[tuple[str, ...]]:
+    """Yield line i of each file together, and refuse files of unequal length at their end."""
+    require_one_stdin(paths)
+    counts = [0] * len(paths)
+    for lines in zip_longest(*map(read_lines, paths)):
+        counts = [count + (line is not None) for count, line in zip(counts, lines, strict=True)]
+        if None not in lines:
+            yield lines
+    for path, count in zip(paths, counts, strict=True):
+        require_parallel(name_of(paths[0]), counts[0], name_of(path), count)
+
+
+def read_parallel(*paths: Path) -> list[list[str]]:
+    return [list(lines) for lines in zip(*side_by_side(*paths), strict=True)]
 
 
 @dataclass(frozen=True)
@@ -126,17 +136,23 @@ class Text:
     lines: int
     size: int
     digest: str  # SHA-256 of the clean lines: the same however the file was saved or packed
+    column: int | None = None  # of a TSV file, from 0
 
     def chunks(self) -> Iterator[list[str]]:
-        digest = hashlib.sha256()
-        for chunk in in_chunks(read_lines(self.path)):
+        digest, lines = hashlib.sha256(), read_lines(self.path)
+        if (column := self.column) is not None:
+            lines = (line.partition("\t")[2 * column] for line in lines)
+        for chunk in in_chunks(lines):
             digest.update(as_bytes(chunk))
             yield chunk
         if digest.hexdigest() != self.digest:
             raise UserError(f"{self.name} changed while it was being read. Start again.")
 
+    def __iter__(self) -> Iterator[str]:
+        return (line for chunk in self.chunks() for line in chunk)
+
     def read(self) -> list[str]:
-        return [line for chunk in self.chunks() for line in chunk]
+        return list(self)
 
 
 def scan(path: Path, scratch: Path) -> Text:

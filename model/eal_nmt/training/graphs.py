@@ -51,11 +51,11 @@ class GraphedPass:
         key = (batch.source.shape, batch.target.shape)
         if key in self._graphs:
             graph, inputs = self._graphs[key]
-            for kept, new in zip(inputs, batch, strict=True):
+            for kept, new in zip(inputs.tensors(), batch.tensors(), strict=True):
                 kept.copy_(new)
             graph.replay()
         elif key in self._seen and len(self._graphs) < MOST_GRAPHS:
-            graph, inputs = torch.cuda.CUDAGraph(), Batch(*(side.clone() for side in batch))
+            graph, inputs = torch.cuda.CUDAGraph(), Batch(*(t.clone() for t in batch.tensors()))
             with (
                 _no_garbage_collection(),
                 torch.cuda.graph(graph, pool=self._pool, stream=self._stream),

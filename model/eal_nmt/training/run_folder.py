@@ -33,15 +33,21 @@ class Record:
     data: dict[str, list[dict[str, Any]]]  # under `train` and `valid`, what each corpus was
     parent: dict[str, Any] | None  # the run that this one started from, and what it inherited
 
-    def language(self, asked: str | None) -> str | None:
+    @property
+    def guided(self) -> bool:
+        """Whether the run was trained with JointAlign."""
+        return "links" in self.data["train"][0]
+
+    def language(self, asked: str | None, flag: str = "--to") -> str | None:
         """Return the tag to translate with, given the user's `--to`."""
         if asked is None and len(self.languages) <= 1:
             return self.languages[0] if self.languages else None
         if not self.languages:
-            raise UserError("this run was trained without language tags: leave out --to.")
+            raise UserError(f"this run was trained without language tags: leave out {flag}.")
         if asked not in self.languages:
             given = "" if asked is None else f", not {asked}"
-            raise UserError(f"this run needs --to {' or --to '.join(self.languages)}{given}.")
+            choices = " or ".join(f"{flag} {language}" for language in self.languages)
+            raise UserError(f"this run needs {choices}{given}.")
         return asked
 
 

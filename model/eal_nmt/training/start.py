@@ -24,7 +24,7 @@ class Request:
     """What `eal train` is asked for. `values` are settings by dotted key."""
 
     train: Sequence[Files]
-    valid: Sequence[Files]
+    valid: Sequence[Files]  # with none, some of `train` is held out
     out: Path
     test: Sequence[Files] = ()
     values: Mapping[str, Any] = field(default_factory=dict)
@@ -45,8 +45,8 @@ def languages_of(request: Request) -> list[str]:
     for files in (*request.train, *request.valid, *request.test):
         if files.language is None and trained != {None}:
             raise UserError(
-                f"{files.source} and {files.target} need their target's language after them, "
-                "since other corpora have one."
+                f"the corpus {files.source} needs its target's language after it, since other "
+                "corpora have one."
             )
         if files.language not in trained:
             raise UserError(f"no training corpus has the language {files.language}.")
@@ -101,6 +101,7 @@ def _list_skipped(path: Path, texts: list[Bitext], corpora: list[Corpus]) -> Non
 
 def _describe(bitext: Bitext) -> dict[str, Any]:
     sides = {"source": bitext.source, "target": bitext.target}
+    sides |= {} if bitext.links is None else {"links": bitext.links}
     files = {side: {"name": text.name, "sha256": text.digest} for side, text in sides.items()}
     return files | {"lines": bitext.source.lines, "language": bitext.language}
 
@@ -193,11 +194,14 @@ def _resumed_settings(
         if [c["language"] for c in corpora] != [c["language"] for c in stored.data[kind]]:
             changes.append(f"the number or the languages of the --{kind} corpora differ")
             continue
+        if ("links" in corpora[0]) != ("links" in stored.data[kind][0]):
+            changes.append("only one of the two has --links")
+            continue
         changes += [
             f"the text of {now[side]['name']} (--{kind}) differs"
             for now, then in zip(corpora, stored.data[kind], strict=True)
-            for side in ("source", "target")
-            if now[side]["sha256"] != then[side]["sha256"]
+            for side in ("source", "target", "links")
+            if side in now and now[side]["sha256"] != then[side]["sha256"]
         ]
     if changes:
         raise UserError(

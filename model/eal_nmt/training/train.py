@@ -9,6 +9,7 @@ import torch
 from eal_kernels import align_mixup
 from eal_nmt.data.batches import Batches
 from eal_nmt.data.corpus import Bitext, scan_bitext
+from eal_nmt.data.holdout import hold_out
 from eal_nmt.data.text import is_pipe, require_one_stdin
 from eal_nmt.devices import DTYPES, choose_precision, naming_exhaustion
 from eal_nmt.errors import UserError
@@ -29,8 +30,10 @@ from eal_nmt.translator import Translator
 def train(request: Request) -> dict[str, Scores]:
     """Train, or resume, and return the scores of the test sets by name."""
     run, kinds = RunFolder(request.out), (request.train, request.valid, request.test)
-    paths = [path for kind in kinds for files in kind for path in files[:2]]
+    paths = [path for kind in kinds for files in kind for path in files.paths()]
     require_one_stdin(paths)
+    if len({files.links is None for files in request.train}) > 1:
+        raise UserError("give --links once for each --train corpus, in their order, or not at all.")
     with ExitStack() as stack:
         ranks = stack.enter_context(join_ranks(request.device))
         if ranks.count > 1 and (pipe := next(filter(is_pipe, paths), None)):
@@ -40,6 +43,8 @@ def train(request: Request) -> dict[str, Scores]:
             training, valid, test = (
                 [scan_bitext(f, Path(scratch)) for f in kind] for kind in kinds
             )
+            if not valid:
+                training, valid = hold_out(training, Path(scratch))
             with ranks.main_first():
                 if ranks.main:
                     stack.enter_context(run.locked())
@@ -89,9 +94,7 @@ def _train(
     if request.init_from is not None and not run.checkpoints.updates():
         model.load_state_dict(RunFolder(request.init_from).weights()[0])
     model.to(ranks.device)
-    objective = Objective(
-        model, settings.eal, settings.train.label_smoothing, subwords.first_text_id
-    )
+    objective = Objective(model, settings, subwords.first_text_id)
     updater = Updater(objective, settings.train, ranks)
 
     for text, corpus, share in zip(texts, started.train, batches.shares, strict=True):

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from eal_nmt.data.batches import Batch
 from eal_nmt.data.subwords import END, START
 from eal_nmt.devices import DTYPES, choose_precision
-from eal_nmt.objective import Objective
+from eal_nmt.objective import TERMS, Objective
 from eal_nmt.settings import TrainSettings
 from eal_nmt.training.graphs import GraphedPass, Pass
 from eal_nmt.training.ranks import Ranks
@@ -46,9 +46,9 @@ class Updater:
         self.finite_streak, self.skipped_streak, self.skipped = (
             torch.zeros((), dtype=torch.int64, device=device) for _ in range(3)
         )
-        # Losses and tokens of the two passes since the last report, over all ranks.
-        self.window = torch.zeros(2, 2, dtype=torch.float64, device=device)
-        self._losses = torch.zeros(2, device=device)
+        # Losses and tokens for each term since the last report, over all ranks.
+        self.window = torch.zeros(2, len(TERMS), dtype=torch.float64, device=device)
+        self._losses = torch.zeros(len(TERMS), device=device)
         self._loss_weight = torch.ones((), device=device)
 
         if device.type == "cuda":
@@ -87,7 +87,7 @@ class Updater:
         )
         self.optimizer.param_groups[0]["lr"] = learning_rate(self.settings, number)
         self.optimizer.step()
-        self._count(finite, tokens, with_eal)
+        self._count(finite, tokens, self.objective.terms_in_use(batches[0], with_eal))
 
     def compute_gradients(
         self, number: int, batches: Sequence[Batch], tokens: int, with_eal: bool
@@ -116,9 +116,10 @@ class Updater:
     def _scale(self) -> Tensor | float:
         return self.loss_scale if self.precision == "fp16" else 1.0
 
-    def _count(self, finite: Tensor, tokens: int, with_eal: bool) -> None:
+    def _count(self, finite: Tensor, tokens: int, terms: list[int]) -> None:
         self.window[0] += torch.where(finite, self._losses, 0.0)
-        self.window[1, : 1 + with_eal] += finite * tokens
+        for term in terms:
+            self.window[1, term] += finite * tokens
         self.skipped += ~finite
         # A streak that has reached the limit stays, since the host looks only now and then.
         too_many = self.skipped_streak >= MOST_SKIPPED_IN_A_ROW
@@ -130,7 +131,7 @@ class Updater:
 
     def mean_losses(self) -> dict[str, float]:
         """Return the losses per token since the window was zeroed. This waits for the device."""
-        totals = zip(("loss", "eal_loss"), *self.window.tolist(), strict=True)
+        totals = zip(TERMS, *self.window.tolist(), strict=True)
         return {name: loss / tokens for name, loss, tokens in totals if tokens}
 
     def _counters(self) -> dict[str, Tensor]:
@@ -148,8 +149,11 @@ class Updater:
 
     @torch.no_grad()
     def restore(self, tensors: dict[str, Tensor]) -> None:
+        # Checkpoints of version 0.1 have the first two terms only.
+        window = tensors["updater.window"]
+        window = nn.functional.pad(window, (0, len(TERMS) - window.shape[1]))
         for name, counter in self._counters().items():
-            counter.copy_(tensors[name])
+            counter.copy_(window if counter is self.window else tensors[name])
         for name, parameter in self.parameters.items():
             parameter.copy_(tensors[f"model.{name}"])
             self.optimizer.state[parameter] = {

@@ -1,12 +1,11 @@
 """Links between words, and the Pharaoh form that they are written in."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from unicodedata import normalize
 
-from eal_nmt.data.text import name_of, read_lines, require_one_stdin, require_parallel
+from eal_nmt.data.text import name_of
 from eal_nmt.errors import UserError
 
 Link = tuple[int, int]  # a source word and a target word, counted from 0
@@ -42,20 +41,17 @@ def parse(line: str, path: Path, number: int) -> Links:
     return sure
 
 
+def require_inside(links: Links, sources: int, targets: int, path: Path, number: int) -> None:
+    """Refuse a link that does not fit a pair of so many words."""
+    if outside := [(i, j) for i, j in links if i >= sources or j >= targets]:
+        raise UserError(
+            f"{name_of(path)}, line {number}: {to_pharaoh({min(outside)})} lies outside a pair of "
+            f"{sources} and {targets} words. Links are source-target, from 0."
+        )
+
+
 def to_pharaoh(links: Links) -> str:
     return " ".join([f"{source}-{target}" for source, target in sorted(links)])
-
-
-def side_by_side(*paths: Path) -> Iterator[tuple[str, ...]]:
-    """Yield line i of each file together, and refuse files of unequal length at their end."""
-    require_one_stdin(paths)
-    counts = [0] * len(paths)
-    for lines in zip_longest(*map(read_lines, paths)):
-        counts = [count + (line is not None) for count, line in zip(counts, lines, strict=True)]
-        if None not in lines:
-            yield lines
-    for path, count in zip(paths, counts, strict=True):
-        require_parallel(name_of(paths[0]), counts[0], name_of(path), count)
 
 
 def swapped(links: Links) -> Links:

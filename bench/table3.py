@@ -1,0 +1,167 @@
+"""The EAL paper's Table 3: how well statistical aligners and attention align. It resumes.
+
+python -m bench.table3 SOURCE TARGET GOLD_SOURCE GOLD_TARGET GOLD --gold-base 1 --held-back 37
+"""
+
+import json
+import random
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from bench.align import ROOT, build_parser
+
+sys.path.insert(0, str(ROOT / "model"))
+import eal_nmt
+from eal_nmt.alignment import ibm
+from eal_nmt.alignment.aer import Gold, rates, read_gold, read_links
+from eal_nmt.alignment.symmetrize import symmetrize
+from eal_nmt.cli.arguments import add_device
+from eal_nmt.data.links import Links, to_pharaoh
+from eal_nmt.data.text import as_bytes, read_parallel
+from eal_nmt.files import write_whole
+from eal_nmt.recipes import read_config, with_preset
+
+Pairs = list[tuple[Links, Links]]  # each line's forward and reverse links
+RUNS = {
+    "plain": ("Plain", {"eal.enabled": False}),
+    "eal": ("EAL", {}),
+    "joint": ("JointAlign, full context", {"eal.enabled": False}),
+}
+
+
+def split(folder: Path, sides: list[list[str]]) -> list[int]:
+    """Write train, valid and test, and return train's lines. No held-out source is in train."""
+    uses = Counter(sides[0])
+    single = [number for number, line in enumerate(sides[0]) if uses[line] == 1]
+    size = min(1000, len(single) // 30)
+    drawn = random.Random(0).sample(single, 3 * size)
+    kept = sorted(set(range(len(sides[0]))) - set(drawn))
+    for name, numbers in {"valid": drawn[:size], "test": drawn[size:], "train": kept}.items():
+        for side, lines in zip(("source", "target"), sides, strict=True):
+            write_whole(folder / f"{name}.{side}", as_bytes(lines[n] for n in numbers))
+    return kept
+
+
+def ibm_links(folder: Path, sides: list[list[str]], method: str, count: int) -> Pairs:
+    """Return the links of the first `count` lines."""
+    paths = [folder / f"{method}.{way}" for way in ("forward", "reverse")]
+    if not paths[1].exists():
+        source, target = (ibm.encode(lines, "the corpus") for lines in sides)
+        ibm.train(source, target, ibm.METHODS[method])
+        found = list(zip(range(count), ibm.picked_links(source, target), strict=False))
+        for way, path in enumerate(paths):
+            write_whole(path, as_bytes(to_pharaoh(pair[way]) for _, pair in found))
+    return list(zip(*map(read_links, paths), strict=True))
+
+
+def eflomal_links(folder: Path, program: str) -> Pairs:
+    paths = [folder / f"eflomal.{way}" for way in ("forward", "reverse")]
+    if not paths[1].exists():
+        files = "-s", "all.source", "-t", "all.target", "-f", "forward", "-r", "reverse"
+        subprocess.run([program, "--overwrite", *files], cwd=folder, check=True)
+        for path in paths:
+            (folder / path.suffix[1:]).replace(path)
+    return list(zip(*map(read_links, paths), strict=True))
+
+
+class Scorer:
+    """Chooses on the first `held_back` gold pairs, and reports on the others."""
+
+    def __init__(self, gold: Gold, held_back: int) -> None:
+        self.gold, self.held_back = gold, held_back
+
+    def rates(self, links: list[Links], part: slice) -> tuple[float, float, float]:
+        return rates(links[part], Gold(*(lines[part] for lines in self.gold)))
+
+    def row(self, name: str, choices: dict[str, list[Links]], bleu: str = "") -> str:
+        def early(choice: str) -> float:
+            return self.rates(choices[choice], slice(self.held_back))[0]
+
+        best = min(choices, key=early)
+        print(f"{name}:", *(f"{c} {early(c):.1f};" for c in choices), file=sys.stderr)
+        aer, precision, recall = self.rates(choices[best], slice(self.held_back, None))
+        return f"| {name} | {best} | {precision:.1f} | {recall:.1f} | {aer:.1f} | {bleu} |"
+
+
+def statistical_rows(name: str, pairs: Pairs, scorer: Scorer) -> Iterator[str]:
+    yield scorer.row(name, {"forward": [forward for forward, _ in pairs]})
+    ways = "intersection", "grow-diag"
+    yield scorer.row(name, {how: [symmetrize(*pair, how) for pair in pairs] for how in ways})
+
+
+def neural_rows(
+    name: str, model: eal_nmt.Model, texts: list[list[str]], scorer: Scorer
+) -> Iterator[str]:
+    bleu = f"{json.loads((model.path / 'test.json').read_bytes())['bleu']:.2f}"
+    layers = range(1, model.record.settings.model.decoder_layers + 1)
+
+    def row(reading: str, among: Iterable[int | str]) -> str:
+        choices = {
+            f"{reading}, layer {layer}": model.align(*texts, reading=reading, layer=layer)
+            for layer in among
+        }
+        return scorer.row(name, choices, bleu)
+
+    if model.record.guided:
+        yield row("joint", [model.record.settings.joint.layer])
+        return
+    yield row("plain", ["average"])
+    yield row("plain", layers)
+    yield row("transposed", [*layers, "average"])
+    yield row("shift", [*layers, "average"])
+
+
+def main() -> None:
+    parser = build_parser(__doc__)
+    parser.add_argument("--updates", type=int, default=6000, help="of each neural row")
+    parser.add_argument("--config", type=Path, help="other settings than tiny's")
+    parser.add_argument("--out", type=Path, default=ROOT / "build/table3", help="keeps the runs")
+    add_device(parser)
+    options = parser.parse_args()
+    if not options.eflomal or options.held_back < 1:
+        parser.error("the table needs eflomal installed, and --held-back pairs to choose layers on")
+    folder = options.out
+    folder.mkdir(parents=True, exist_ok=True)
+    corpus = read_parallel(options.source, options.target)
+    texts = read_parallel(options.gold_source, options.gold_target)
+    # Statistical aligners learn from the text that they align. The neural models never see it.
+    everything, count = [own + rest for own, rest in zip(texts, corpus, strict=True)], len(texts[0])
+    for side, lines in zip(("source", "target"), everything, strict=True):
+        path = folder / f"all.{side}"
+        if path.exists() and path.read_bytes() != as_bytes(lines):
+            parser.error(f"{folder} holds the work on another text: choose another --out")
+        write_whole(path, as_bytes(lines))
+    kept = split(folder, corpus)
+
+    eflomal = eflomal_links(folder, options.eflomal)
+    guides = (to_pharaoh(symmetrize(*eflomal[count + n], "grow-diag")) for n in kept)
+    write_whole(folder / "train.links", as_bytes(guides))
+    eflomal = eflomal[:count]
+    found = [forward for forward, _ in eflomal]
+    gold = read_gold(options.gold, found, str(options.gold_source), options.gold_base, None)
+    scorer = Scorer(gold, options.held_back)
+    rows = ["| Model | Links | Precision | Recall | AER | BLEU |", "|---|---|--:|--:|--:|--:|"]
+    for name, method in (("IBM Model 1", "ibm1"), ("Diagonal", "diagonal")):
+        rows += statistical_rows(name, ibm_links(folder, everything, method, count), scorer)
+    rows += statistical_rows("eflomal", eflomal, scorer)
+
+    training, valid, test = (
+        eal_nmt.Files(folder / f"{name}.source", folder / f"{name}.target")
+        for name in ("train", "valid", "test")
+    )
+    shared = {"train.max_updates": options.updates, "train.valid_every": 1000}
+    shared |= with_preset(read_config(options.config)) if options.config else {}
+    for run, (name, settings) in RUNS.items():
+        model = eal_nmt.train(
+            training._replace(links=folder / "train.links") if run == "joint" else training,
+            folder / run, valid=valid, test=test, settings=shared | settings, device=options.device,
+        )  # fmt: skip
+        rows += neural_rows(name, model, texts, scorer)
+    print("\n".join(rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""A corpus in one file: on each line a source, a tab and its target."""
+
+import hashlib
+import re
+from dataclasses import replace
+
+from eal_nmt.data.text import Text, as_bytes
+from eal_nmt.errors import UserError
+
+_QUOTED = re.compile(r'"([^"]|"")*"')
+
+
+def columns(text: Text) -> tuple[Text, Text]:
+    """Check every line, and return the two sides as if each were a file."""
+    digests, sizes = [hashlib.sha256(), hashlib.sha256()], [0, 0]
+    first_quoted, quoted, doubled, bare = 0, 0, False, False
+    for number, line in enumerate(text, 1):
+        if (tabs := line.count("\t")) != 1 and line.strip():
+            raise UserError(
+                f"{text.name}, line {number}: it has {tabs} tabs. A corpus in one file needs a "
+                "source, one tab and a target on each line. Otherwise give two files, SRC TGT."
+            )
+        for side, field in enumerate(line.partition("\t")[::2]):
+            clean = as_bytes([field])
+            digests[side].update(clean)
+            sizes[side] += len(clean)
+            if '"' in field and not bare:
+                bare = _QUOTED.fullmatch(field) is None
+                first_quoted, quoted = first_quoted or number, quoted + 1
+                doubled |= '""' in field[1:-1]
+    # Real text has quotation marks inside sentences too, and never doubles them.
+    if not bare and (doubled or quoted >= 20):
+        raise UserError(
+            f"{text.name}, line {first_quoted}: fields are in quotation marks, as a spreadsheet "
+            "writes them. Save the file with no quoting, or give two files, SRC TGT."
+        )
+    source, target = (
+        replace(text, size=sizes[side], digest=digests[side].hexdigest(), column=side)
+        for side in (0, 1)
+    )
+    return source, target
