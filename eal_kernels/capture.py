@@ -1,0 +1,257 @@
+"""Take the queries and keys of one cross-attention from a model whose code stays as it is."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class CaptureError(RuntimeError):
+    """The forward pass did not give one usable set of queries and keys."""
+
+
+class NotRunError(CaptureError):
+    """The watched layer was never called."""
+
+
+class Captured:
+    """The result of `capture_attention`, which is there once its block has ended."""
+
+    def __init__(self) -> None:
+        self._tensors: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def query(self) -> Tensor:
+        """[B, N, H, Dh], unscaled, with its bias."""
+        return self._finished()[0]
+
+    @property
+    def key(self) -> Tensor:
+        """[B, M, H, Dh], with its bias."""
+        return self._finished()[1]
+
+    def _finished(self) -> tuple[Tensor, Tensor]:
+        if self._tensors is None:
+            raise CaptureError(
+                "the queries and keys are there only after the `with capture_attention(...)` "
+                "block has ended without an error. Read them below the block."
+            )
+        return self._tensors
+
+
+@contextmanager
+def capture_attention(
+    module: nn.Module,
+    key_projection: nn.Module | None = None,
+    *,
+    heads: int | None = None,
+    batch_first: bool | None = None,
+    stepwise: bool = False,
+    detach: bool = False,
+) -> Iterator[Captured]:
+    """Record a cross-attention's queries and keys during the one forward pass in the block.
+
+    ::
+
+        with capture_attention(model.decoder.layers[3].multihead_attn) as seen:
+            logits = model(source_emb, decoder_input)
+        mixed = align_mixup(seen.query, seen.key, source_emb, target_emb)
+
+    The model's results, gradients and random draws do not change, and no hook outlives the block.
+
+    Args:
+        module: An `nn.MultiheadAttention`, or the module that projects the queries. The extra keys
+            of `add_bias_kv` and `add_zero_attn` belong to no source position and are left out.
+        key_projection: The module that projects the keys, if `module` projects the queries.
+        heads: The number of heads. Required with two projections.
+        batch_first: With two projections, whether they give [B, length, H * Dh], the default, or
+            [length, B, H * Dh].
+        stepwise: The decoder attends once for each target position, as recurrent ones do. The
+            steps' queries, which may be [B, H * Dh], are joined. The keys must not change.
+        detach: Return tensors with no gradient, which holds the alignment fixed. The pass may then
+            run under `torch.no_grad` or reentrant checkpointing.
+
+    Raises:
+        CaptureError: At the block's end, if the layer did not run, ran more than once, or was cut
+            off from the gradient.
+        TypeError, ValueError: The arguments do not describe an attention layer.
+    """
+    recorder = _recorder(module, key_projection, heads, batch_first)
+    needs_gradient = torch.is_grad_enabled() and not detach
+    captured = Captured()
+    with ExitStack() as hooks:
+        recorder.attach(hooks)
+        yield captured
+    recorder.check(stepwise, needs_gradient)
+    with torch.set_grad_enabled(needs_gradient):
+        query, key = recorder.results(stepwise)
+    captured._tensors = (query, key) if needs_gradient else (query.detach(), key.detach())
+
+
+class _Recorder:
+    """Keeps what the hooks of two projections see.
+
+    A hook saves nothing for the backward pass. Checkpointing runs the layer again when the hooks
+    are gone, and both runs must save the same tensors.
+    """
+
+    def __init__(self, modules: tuple[nn.Module, ...], heads: int, batch_first: bool) -> None:
+        self.modules, self.heads, self.batch_first = modules, heads, batch_first
+        self.queries: list[Tensor] = []
+        self.keys: list[Tensor] = []
+        self.key_calls, self.detached = 0, False
+
+    def attach(self, hooks: ExitStack) -> None:
+        for module, keep in zip(self.modules, (self.keep_query, self.keep_key), strict=True):
+            hooks.enter_context(module.register_forward_hook(self._output_hook(keep)))
+
+    def _output_hook(self, keep: Callable[[Tensor], None]) -> Callable[..., None]:
+        def hook(module: nn.Module, _: Any, output: Any) -> None:
+            if not isinstance(output, Tensor):
+                raise CaptureError(
+                    f"a projection must return a tensor, but {type(module).__name__} returned "
+                    f"a {type(output).__name__}."
+                )
+            # A frozen layer over frozen inputs has no gradient to lose.
+            if not output.requires_grad and any(p.requires_grad for p in module.parameters()):
+                self.detached = True
+            keep(output)
+
+        return hook
+
+    def keep_query(self, query: Tensor) -> None:
+        self.detached |= not torch.is_grad_enabled()
+        # A copy, since models such as fairseq's go on to scale the queries in place.
+        self.queries.append(query.clone())
+
+    def keep_key(self, key: Tensor) -> None:
+        self.detached |= not torch.is_grad_enabled()
+        self.key_calls += 1
+        # The first and the last are enough to tell whether a stepwise decoder's keys change.
+        self.keys[1:] = [key.clone()]
+
+    def check(self, stepwise: bool, needs_gradient: bool) -> None:
+        for name, calls in (("query", len(self.queries)), ("key", self.key_calls)):
+            if calls == 0:
+                raise NotRunError(
+                    f"the {name} projection did not run in the `with capture_attention(...)` "
+                    "block. Check that it belongs to the model that you call, and that the model "
+                    "calls it as a module. Layer dropout, a key cache, or a torch.compile graph "
+                    "made before the block can also skip it."
+                )
+            if calls > 1 and not stepwise:
+                raise CaptureError(
+                    f"the {name} projection ran {calls} times in the `with capture_attention(...)` "
+                    "block. Keep the second pass and the backward pass out of the block. For a "
+                    "decoder that attends once for each target position, pass stepwise=True."
+                )
+        if self.detached and needs_gradient:
+            raise CaptureError(
+                "the queries or keys were detached, so no gradient would flow through the "
+                "alignment. Reentrant checkpointing and torch.no_grad do that. Checkpoint with "
+                "use_reentrant=False, or pass detach=True to hold the alignment fixed."
+            )
+
+    def results(self, stepwise: bool) -> tuple[Tensor, Tensor]:
+        first, last = self.keys[0], self.keys[-1]
+        if self.key_calls > 1 and not _same(first, last):
+            raise CaptureError(
+                "the keys changed between the steps. With stepwise=True every step must attend "
+                "to the same source, so the block can hold only one batch."
+            )
+        steps = [self.batch_major("query", query, stepwise) for query in self.queries]
+        key = self.batch_major("key", first, False)
+        if any(len(step) != len(key) for step in steps):
+            raise CaptureError(
+                f"the keys are of {len(key)} sentences, but the queries of "
+                f"{sorted({len(step) for step in steps})}. Check batch_first, and that every step "
+                "runs the whole batch."
+            )
+        if len(steps) > 1 and any(step.shape[1] != 1 for step in steps):
+            raise CaptureError(
+                "with stepwise=True each call must give one target position, but they gave "
+                f"{sorted({step.shape[1] for step in steps})}."
+            )
+        query, key = self.project(steps[0] if len(steps) == 1 else torch.cat(steps, dim=1), key)
+        if query.shape[2] != key.shape[2] or query.shape[2] % self.heads:
+            raise CaptureError(
+                f"queries of width {query.shape[2]} and keys of width {key.shape[2]} do not "
+                f"split into {self.heads} equal heads."
+            )
+        return query.unflatten(2, (self.heads, -1)), key.unflatten(2, (self.heads, -1))
+
+    def batch_major(self, name: str, states: Tensor, stepwise: bool) -> Tensor:
+        if states.ndim == 2 and stepwise:
+            return states[:, None]
+        if states.ndim != 3:
+            raise CaptureError(
+                f"the {name} projection must give 3 dimensions, the last of them H * Dh, "
+                f"not {list(states.shape)}."
+            )
+        return states if self.batch_first else states.transpose(0, 1)
+
+    def project(self, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+        return query, key
+
+
+class _MultiheadRecorder(_Recorder):
+    """`nn.MultiheadAttention` hides its projections, so this keeps their inputs and redoes them."""
+
+    def __init__(self, attention: nn.MultiheadAttention) -> None:
+        super().__init__((attention,), attention.num_heads, attention.batch_first)
+        self.attention = attention
+        self.autocast: torch.dtype | None = None
+
+    def attach(self, hooks: ExitStack) -> None:
+        def hook(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            inputs = dict(zip(("query", "key"), args, strict=False)) | kwargs
+            self.keep_query(inputs["query"])
+            self.keep_key(inputs["key"])
+            # The model may turn autocast on itself, in which case it is off at the block's end.
+            device = inputs["query"].device.type
+            if torch.is_autocast_enabled(device):
+                self.autocast = torch.get_autocast_dtype(device)
+
+        hooks.enter_context(self.attention.register_forward_pre_hook(hook, with_kwargs=True))
+
+    def batch_major(self, name: str, states: Tensor, stepwise: bool) -> Tensor:
+        # Two dimensions are one sentence with no batch.
+        return states[None] if states.ndim == 2 else super().batch_major(name, states, stepwise)
+
+    def project(self, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+        layer = self.attention
+        packed, bias = layer.in_proj_weight, layer.in_proj_bias
+        weights = (layer.q_proj_weight, layer.k_proj_weight) if packed is None else packed.chunk(3)
+        biases = (None, None) if bias is None else bias.chunk(3)
+        with torch.autocast(query.device.type, self.autocast, enabled=self.autocast is not None):
+            query = nn.functional.linear(query, weights[0], biases[0])
+            return query, nn.functional.linear(key, weights[1], biases[1])
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    # NaN counts as equal, or an fp16 overflow that the loss scaler would skip would stop the run.
+    return first.shape == second.shape and torch.allclose(first, second, equal_nan=True)
+
+
+def _recorder(
+    module: nn.Module, key_projection: nn.Module | None, heads: int | None, batch_first: bool | None
+) -> _Recorder:
+    if isinstance(module, nn.MultiheadAttention):
+        if key_projection is not None or heads is not None or batch_first is not None:
+            raise ValueError(
+                "an nn.MultiheadAttention has its own keys, heads and batch_first: pass it alone"
+            )
+        return _MultiheadRecorder(module)
+    if not isinstance(module, nn.Module) or not isinstance(key_projection, nn.Module):
+        raise TypeError(
+            "capture_attention takes an nn.MultiheadAttention, or a query projection and a key "
+            f"projection that are modules, not {type(module).__name__} and "
+            f"{type(key_projection).__name__}"
+        )
+    if module is key_projection:
+        raise ValueError("the query projection and the key projection must be two modules")
+    if type(heads) is not int or heads < 1:
+        raise ValueError(f"heads must be the layer's number of heads, 1 or more, not {heads!r}")
+    return _Recorder((module, key_projection), heads, batch_first is None or batch_first)

@@ -1,0 +1,16 @@
+"""EAL for Hugging Face's translation models: a loss, and a `Seq2SeqTrainer` that uses it."""
+
+import importlib.util
+
+if importlib.util.find_spec("transformers") is None:
+    raise ModuleNotFoundError(
+        "eal_kernels.hf needs transformers. Install eal-kernels[hf], or: "
+        "pip install accelerate 'transformers>=5'",
+        name="transformers",
+    )
+
+from eal_kernels.hf.config import EalConfig
+from eal_kernels.hf.loss import eal_loss
+from eal_kernels.hf.trainer import EalSeq2SeqTrainer
+
+__all__ = ["EalConfig", "EalSeq2SeqTrainer", "eal_loss"]
