@@ -115,7 +115,7 @@ class Trainer:
         self._new_statistics, self._statistics = Statistics, Statistics()
         self._batches = []
         for batch in work.batches:
-            source, target = trimmed(batch)
+            source, target, _ = trimmed(batch)
             fields = {"src": source, "srclen": (source != PAD).sum(dim=1), "tgt": target}
             unused = {"images": None, "prefix_len": None, "cid": (), "cid_line_number": ()}
             self._batches.append((fields | unused, real_labels(batch)))

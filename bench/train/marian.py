@@ -95,7 +95,7 @@ class Trainer:
             self._optimizer.zero_grad()
             if self._compiled:
                 torch.compiler.cudagraph_mark_step_begin()
-            source, target = batch.to(self._device)
+            source, target, _ = batch.to(self._device)
             with torch.autocast(self._device.type, self._dtype, self._dtype != torch.float32):
                 loss = self._loss(source, target[:, :-1].contiguous(), target[:, 1:].contiguous())
             self._total += loss.detach()

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from filelock import FileLock, Timeout
+
 from eal_nmt.errors import UserError
 
 PARTIAL = ".partial"
@@ -60,3 +62,25 @@ def remove_partial_files(folder: Path) -> None:
     """Delete what a killed writer left in a folder. The caller holds that folder's lock."""
     for path in folder.glob(f".*{PARTIAL}"):
         path.unlink()
+
+
+@contextmanager
+def locked_folder(path: Path, marker: str, kind: str) -> Iterator[None]:
+    """Hold a folder that is new, empty or has the file `marker`. The lock ends with its process."""
+    if path.exists() and not (path / marker).exists() and (
+        not path.is_dir()
+        or any(e.name != ".lock" and not e.match(f".{marker}.*{PARTIAL}") for e in path.iterdir())
+    ):  # fmt: skip
+        raise UserError(f"{path} exists and is not {kind}. Choose another --out.")
+    lock = FileLock(path / ".lock")
+    with naming_failures(path):
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"another job is using {path}.") from None
+    try:
+        remove_partial_files(path)
+        yield
+    finally:
+        lock.release()

@@ -13,13 +13,19 @@ from rich.table import Column
 
 SECONDS_BETWEEN_LINES = 15.0
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-_muted = False
+_muted, _prefix = False, ""
 
 
 def mute(muted: bool) -> None:
     """Silence this process, as on every rank but the first."""
     global _muted
     _muted = muted
+
+
+def share_terminal(prefix: str) -> None:
+    """Mark this process's lines and draw no bar, since others write to the same place."""
+    global _prefix
+    _prefix = prefix
 
 
 def printable(text: str) -> str:
@@ -29,7 +35,7 @@ def printable(text: str) -> str:
 
 def say(text: str) -> None:
     if not _muted:
-        print(printable(text), file=sys.stderr, flush=True)
+        print(f"{printable(_prefix + text)}\n", end="", file=sys.stderr, flush=True)
 
 
 def counted(count: int, noun: str) -> str:
@@ -57,7 +63,7 @@ class Progress:
         self._bar: bars.Progress | None = None
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty() and not _muted:
+        if sys.stderr.isatty() and not (_muted or _prefix):
             self._bar = bars.Progress(
                 bars.TextColumn("{task.description}", markup=False),
                 bars.BarColumn(bar_width=None),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from unicodedata import is_normalized
 
 from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.significance import PairedTest
 
 from eal_nmt.errors import UserError
 from eal_nmt.progress import say
@@ -40,18 +41,36 @@ def bleu(
     hypotheses: Sequence[str], references: Sequence[str], tokenizer: str | None = None
 ) -> tuple[float, str]:
     """Return BLEU and its signature."""
-    tokenizer = tokenizer or default_tokenizer(references)
+    metric = _bleu_metric(references, tokenizer)
+    return metric.corpus_score(hypotheses, [references]).score, str(metric.get_signature())
+
+
+def paired_bootstrap(
+    baseline: Sequence[str], other: Sequence[str], references: Sequence[str], tokenizer: str | None
+) -> float:
+    """Return the chance of so large a difference in BLEU between equally good systems."""
+    metrics, systems = (
+        {"BLEU": _bleu_metric(references, tokenizer)},
+        [("a", baseline), ("b", other)],
+    )
+    first, second = PairedTest(systems, metrics, [references], "bs", n_samples=1000)()[1]["BLEU"]
+    # Where no sample differs, sacrebleu counts none as extreme and gives its smallest p.
+    return 1.0 if first.score == second.score else float(second.p_value)
+
+
+def _bleu_metric(references: Sequence[str], tokenizer: str | None) -> BLEU:
+    if tokenizer in (None, "", "auto"):
+        tokenizer = default_tokenizer(references)
     if tokenizer not in BLEU.TOKENIZERS:
         raise UserError(
             f"unknown tokenizer {tokenizer!r}. Choose from {', '.join(BLEU.TOKENIZERS)}."
         )
     try:
         # `force` only silences a warning about tokenised input.
-        metric = BLEU(tokenize=tokenizer, force=True)
+        return BLEU(tokenize=tokenizer, force=True)
     except (RuntimeError, ImportError, OSError) as error:
         cause = " ".join(str(error).split())
         raise UserError(f"sacrebleu cannot load its {tokenizer} tokenizer: {cause}") from error
-    return metric.corpus_score(hypotheses, [references]).score, str(metric.get_signature())
 
 
 def score(

@@ -86,6 +86,9 @@ class TrainSettings:
     seed: int = setting(1, whole(0, 2**63 - 1), "seed of weights, data order, dropout and EAL")
     batch_tokens: int = setting(2048, whole(1), "tokens on each side of a batch, with padding")
     accumulate: int = setting(1, whole(1), "batches for each update, on each rank")
+    update_batches: int = setting(
+        0, whole(0), "batches for each update on all ranks together, instead of train.accumulate"
+    )
     learning_rate: float = setting(3e-3, POSITIVE, "Adam's peak rate")
     warmup: int = setting(400, whole(1), "updates until the peak; then the inverse square root")
     label_smoothing: float = setting(0.1, BELOW_ONE, "mass spread evenly over the vocabulary")
@@ -98,6 +101,11 @@ class TrainSettings:
     compile: bool = setting(False, SWITCH, "pass the objective through torch.compile")
     cuda_graphs: bool = setting(True, SWITCH, "replay batches as CUDA graphs on one GPU", free=True)
     valid_every: int = setting(500, whole(1), "updates between validations, which also save")
+    bleu_tokenizer: str = setting(
+        "auto",
+        one_of("auto", "13a", "intl", "zh", "char", "none"),
+        "sacrebleu's, for validation and tests; none is multi-bleu on tokenised text",
+    )
     save_every: int = setting(0, whole(0), "also save every so many updates; 0 is off", free=True)
     save_minutes: float = setting(5.0, POSITIVE, "also save after so many minutes", free=True)
     keep_checkpoints: int = setting(5, whole(1), "checkpoints kept besides the best", free=True)
@@ -164,6 +172,10 @@ class Settings:
             for name, section in vars(self).items()
             for key, value in vars(section).items()
         }
+
+    def decisive_values(self) -> dict[str, Any]:
+        """Return the values that can change a result."""
+        return {key: v for key, v in self.values().items() if not DECLARED[key].metadata["free"]}
 
 
 def _sections() -> Iterator[tuple[str, Any]]:

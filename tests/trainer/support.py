@@ -109,3 +109,9 @@ def flat_weights(updater):
 
 def flat_gradient(module):
     return torch.cat([p.grad.flatten() for p in module.parameters()])
+
+
+def compare_arguments(data, out, *extra, **values):
+    """Arguments that compare very small models: 6 updates, of which 2 are EAL's warm-up."""
+    values = {"train__max_updates": 6, "eal__warmup": 2, "train__valid_every": 3} | values
+    return ["compare", *train_arguments(data, out, *extra, **values)[1:]]

@@ -23,7 +23,7 @@ _BATCH_TOKENS = 2048
 _PAIRS_AT_ONCE = 5000
 _PAIRS_TO_CHECK = 50
 
-_Words = list[list[int]]  # the subwords of each word
+_Words = Sequence[Sequence[int]]  # the subwords of each word
 
 
 class Aligned(NamedTuple):
@@ -67,7 +67,7 @@ class Aligner:
                     )
         for start in range(0, len(sources), _PAIRS_AT_ONCE):
             chunk = slice(start, start + _PAIRS_AT_ONCE)
-            yield from self._align(self._encode_pairs(sources[chunk], targets[chunk]))
+            yield from self.align_encoded(self._encode_pairs(sources[chunk], targets[chunk]))
 
     @torch.inference_mode()
     def fits_better_swapped(self, sources: Sequence[str], targets: Sequence[str]) -> bool:
@@ -92,7 +92,7 @@ class Aligner:
     ) -> list[tuple[_Words, _Words]]:
         return list(zip(map(self._encode, sources), map(self._encode, targets), strict=True))
 
-    def _align(self, pairs: list[tuple[_Words, _Words]]) -> list[Aligned]:
+    def align_encoded(self, pairs: Sequence[tuple[_Words, _Words]]) -> list[Aligned]:
         results = [Aligned(np.zeros((len(x), len(y)), np.float32), set()) for x, y in pairs]
         whole = [index for index, pair in enumerate(pairs) if all(pair)]
         for group in by_length([max(map(_size, pairs[i])) + 1 for i in whole], _BATCH_TOKENS):

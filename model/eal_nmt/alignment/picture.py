@@ -1,6 +1,7 @@
 """A heat map of one sentence pair, with its links and its gold links marked."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -49,7 +50,12 @@ def heat_map(
     if gold is not None:
         sure, allowed = gold
         for name, line, cells in (("sure", "-", sure), ("possible", ":", allowed - sure)):
-            style = {"fill": False, "edgecolor": _GOLD, "linestyle": line, "linewidth": 1.4}
+            style: dict[str, Any] = {
+                "fill": False,
+                "edgecolor": _GOLD,
+                "linestyle": line,
+                "linewidth": 1.4,
+            }
             keys.append(Rectangle((0, 0), 1, 1, label=f"gold, {name}", **style))
             for i, j in sorted(cells):
                 axes.add_patch(Rectangle((j - 0.42, i - 0.42), 0.84, 0.84, zorder=3, **style))

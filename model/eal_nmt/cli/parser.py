@@ -4,10 +4,13 @@ from eal_nmt.cli import (
     aer,
     align,
     average,
+    compare,
+    data,
     demo,
     export,
     heatmap,
     lexicon,
+    report,
     score,
     symmetrize,
     train,
@@ -18,7 +21,7 @@ from eal_nmt.cli.arguments import Parser
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
     for module in (
-        demo, train, translate, score, average, export,
+        demo, data, train, translate, score, compare, report, average, export,
         align, symmetrize, aer, lexicon, heatmap,
     )
 }  # fmt: skip

@@ -2,108 +2,33 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from eal_nmt import recipes, settings
+from eal_nmt.cli import training_options
 from eal_nmt.cli.arguments import add_device
-from eal_nmt.errors import UserError
 
 if TYPE_CHECKING:
-    from eal_nmt.data.corpus import Files
     from eal_nmt.scoring import Scores
-
-_SHORTHANDS = {
-    "--max-updates": "train.max_updates",
-    "--seed": "train.seed",
-    "--eal-warmup": "eal.warmup",
-    "--save-every": "train.save_every",
-}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    for flag, meaning in {
-        "--train": "two files, or one TSV file; LANG tags the target's language; may be repeated",
-        "--valid": "text that chooses the best weights; by default some of --train is held out",
-        "--test": "text to translate and score at the end; may be repeated",
-    }.items():
-        parser.add_argument(
-            flag, nargs="+", action="append", default=[], required=flag == "--train",
-            metavar="SRC TGT [LANG]", help=meaning,
-        )  # fmt: skip
-    parser.add_argument(
-        "--links", type=Path, action="append", default=[], metavar="FILE",
-        help="train JointAlign on these word links; one file for each --train corpus",
-    )  # fmt: skip
+    training_options.add_corpora(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
-    parser.add_argument("--preset", choices=recipes.PRESETS, help="model size (default: tiny)")
-    parser.add_argument("--recipe", metavar="NAME", help=f"one of: {', '.join(recipes.RECIPES)}")
-    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings from a file")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="one setting; see below"
-    )
-    for flag, key in _SHORTHANDS.items():
-        parser.add_argument(flag, dest=key, type=int, metavar="N", help=f"sets {key}")
+    training_options.add_settings(parser, "--max-updates", "--seed", "--eal-warmup", "--save-every")
     parser.add_argument("--no-eal", action="store_true", help="sets eal.enabled=false")
     parser.add_argument(
         "--init-from", type=Path, metavar="RUN", help="start from that run's weights and settings"
     )
     add_device(parser)
-    parser.epilog = "settings, with their values in the tiny preset:\n" + "\n".join(
-        f"  {key}{'' if entry.default is None else f' = {str(entry.default).lower()}'}\n"
-        f"      {entry.metadata['meaning']}\n      ({entry.metadata['rule'].words})"
-        for key, entry in settings.DECLARED.items()
-    )
-
-
-def gather_settings(options: Namespace) -> dict[str, Any]:
-    """Gather the settings. A later source overrides an earlier one."""
-    values: dict[str, Any] = {}
-    if options.recipe:
-        values |= recipes.read_recipe(options.recipe)
-    if options.config:
-        values |= recipes.read_config(options.config)
-    values = recipes.with_preset(values | ({"preset": options.preset} if options.preset else {}))
-    for assignment in options.set:
-        values |= recipes.read_assignment(assignment)
-    for flag, key in _SHORTHANDS.items():
-        if (value := getattr(options, key)) is not None:
-            settings.check({key: value}, flag)
-            values[key] = value
-    return values | ({"eal.enabled": False} if options.no_eal else {})
-
-
-def _files(kind: str, given: list[str]) -> "Files":
-    from eal_nmt.data.corpus import LANGUAGE, Files
-
-    first, *rest = given
-    if len(rest) > 2:
-        raise UserError(f"--{kind} takes SRC TGT [LANG] or FILE.tsv [LANG], not {' '.join(given)}.")
-    tagged_tsv = (
-        len(rest) == 1 and ".tsv" in Path(first.lower()).suffixes and LANGUAGE.fullmatch(rest[0])
-    )
-    target = None if tagged_tsv or not rest else Path(rest.pop(0))
-    return Files(Path(first), target, rest[0] if rest else None)
-
-
-def corpora(options: Namespace) -> list[list["Files"]]:
-    """Return the corpora to train, to validate and to test on."""
-    train, valid, test = (
-        [_files(kind, given) for given in getattr(options, kind)]
-        for kind in ("train", "valid", "test")
-    )
-    if options.links:
-        if len(options.links) != len(train):
-            raise UserError("give --links once for each --train corpus, in their order.")
-        train = [f._replace(links=path) for f, path in zip(train, options.links, strict=True)]
-    return [train, valid, test]
 
 
 def run(options: Namespace) -> None:
-    values = gather_settings(options)
+    values = training_options.gather_settings(options)
+    values |= {"eal.enabled": False} if options.no_eal else {}
     from eal_nmt.training.start import Request
     from eal_nmt.training.train import train
 
-    training, valid, test = corpora(options)
+    training, valid, test = training_options.corpora(options)
     request = Request(training, valid, options.out, test, values, options.init_from, options.device)
     print_scores(train(request))
 

@@ -13,21 +13,34 @@ PRESETS = ("tiny", "small", "base", "big")
 RECIPES = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """Return a TOML file's values by dotted key, and under `preset` the preset that it names."""
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        tables = tomllib.loads("\n".join(read_lines(path)))
+        return tomllib.loads("\n".join(read_lines(path)))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from error
-    preset = {"preset": tables.pop("preset")} if "preset" in tables else {}
+
+
+def dotted(tables: dict[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, table in tables.items():
         if isinstance(table, dict):
             values |= {f"{name}.{key}": value for key, value in table.items()}
         else:
             values[name] = table
+    return values
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Return a TOML file's values by dotted key, and under `preset` the preset that it names.
+
+    The values of a `recipe` that it names lie underneath its own.
+    """
+    tables = read_toml(path)
+    named = read_recipe(tables.pop("recipe")) if "recipe" in tables else {}
+    named |= {"preset": tables.pop("preset")} if "preset" in tables else {}
+    values = dotted(tables)
     settings.check(values, str(path))
-    return preset | values
+    return named | values
 
 
 def with_preset(values: dict[str, Any]) -> dict[str, Any]:
@@ -47,14 +60,18 @@ def read_recipe(name: str) -> dict[str, Any]:
     return read_config(_FOLDER / f"{name}.toml")
 
 
-def read_assignment(text: str) -> dict[str, Any]:
+def split_assignment(text: str, flag: str) -> tuple[str, Any]:
     """Read `KEY=VALUE`. The value is written as in TOML, but a word needs no quotes."""
     key, equals, written = (part.strip() for part in text.partition("="))
     if not equals:
-        raise UserError(f"--set takes KEY=VALUE, such as eal.gamma=0.2, not {text!r}.")
+        raise UserError(f"{flag} takes KEY=VALUE, such as eal.gamma=0.2, not {text!r}.")
     try:
-        value = tomllib.loads(f"value = {written}")["value"]
+        return key, tomllib.loads(f"value = {written}")["value"]
     except tomllib.TOMLDecodeError:
-        value = written
-    settings.check({key: value}, "--set")
-    return {key: value}
+        return key, written
+
+
+def read_assignment(text: str) -> dict[str, Any]:
+    values = dict([split_assignment(text, "--set")])
+    settings.check(values, "--set")
+    return values

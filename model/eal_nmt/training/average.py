@@ -5,6 +5,7 @@ import torch
 from eal_nmt.errors import UserError
 from eal_nmt.progress import counted, say
 from eal_nmt.training.checkpoints import write_tensors
+from eal_nmt.training.evaluation import keep_sample, read_sample
 from eal_nmt.training.run_folder import RunFolder
 
 
@@ -34,6 +35,8 @@ def average(run: RunFolder, last: int | None, out: RunFolder) -> list[int]:
         if out.is_used():
             raise UserError(f"{out.path} holds a run already. Choose another --out.")
         out.write(record, run.subwords(record))
+        if (sample := read_sample(run)) is not None:
+            keep_sample(out, sample)
         weights = {name: (total / len(updates)).float() for name, total in totals.items()}
         write_tensors(out.weights_path, weights, {"update": updates[-1], "averaged": updates})
     return updates

@@ -11,11 +11,15 @@ from eal_nmt.data.batches import Batches
 from eal_nmt.data.corpus import Bitext, Corpus
 from eal_nmt.data.subwords import PAD
 from eal_nmt.data.text import as_bytes
+from eal_nmt.errors import UserError
 from eal_nmt.files import write_whole
 from eal_nmt.progress import Progress, say
+from eal_nmt.settings import TrainSettings
 from eal_nmt.training.run_folder import RunFolder
 from eal_nmt.training.updater import Updater
 from eal_nmt.translator import SearchSettings, Translator
+
+SAMPLE = 1000
 
 
 class HeldOut(NamedTuple):
@@ -35,12 +39,27 @@ def held_out(bitexts: Sequence[Bitext]) -> list[HeldOut]:
     ]
 
 
+def keep_sample(run: RunFolder, held: HeldOut) -> None:
+    """Store some validation pairs in the run, so that its report needs no other file."""
+    sample = held._replace(sources=held.sources[:SAMPLE], references=held.references[:SAMPLE])
+    write_whole(run.sample_path, json.dumps(sample._asdict(), ensure_ascii=False).encode())
+
+
+def read_sample(run: RunFolder) -> HeldOut | None:
+    try:
+        return HeldOut(**json.loads(run.sample_path.read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{run.sample_path} is damaged: {error!r}. Delete it.") from error
+
+
 class Validation:
     """Measures the loss per token with no smoothing, and BLEU by greedy search."""
 
-    def __init__(self, sets: list[HeldOut], corpora: list[Corpus], batch_tokens: int) -> None:
-        self._sets = sets
-        self._batches = list(Batches(corpora, batch_tokens).each_pair_once())
+    def __init__(self, sets: list[HeldOut], corpora: list[Corpus], settings: TrainSettings) -> None:
+        self._sets, self._tokenizer = sets, settings.bleu_tokenizer
+        self._batches = list(Batches(corpora, settings.batch_tokens).each_pair_once())
 
     @torch.no_grad()
     def __call__(
@@ -57,8 +76,17 @@ class Validation:
         bleus = {}
         for name, language, sources, references in self._sets:
             found = translator.translate(sources, language, SearchSettings(beam=1), advance)
-            bleus[f"valid_bleu{name}"] = scoring.bleu([t.text for t in found], references)[0]
+            texts = [translation.text for translation in found]
+            bleus[f"valid_bleu{name}"] = scoring.bleu(texts, references, self._tokenizer)[0]
         return {"valid_loss": loss / tokens, "valid_bleu": sum(bleus.values()) / len(bleus)} | bleus
+
+
+def translate_set(translator: Translator, held: HeldOut, label: str) -> list[str]:
+    with Progress(label, len(held.sources)) as progress:
+        found = translator.translate(
+            held.sources, held.language, SearchSettings(), progress.advance
+        )
+    return [translation.text for translation in found]
 
 
 def run_tests(
@@ -66,11 +94,14 @@ def run_tests(
 ) -> dict[str, scoring.Scores]:
     """Translate with the run's best weights, and keep the translations and scores in its folder."""
     translator, results = run.translator(device), {}
-    for name, language, sources, references in sets:
-        with Progress(f"translating test{name}", len(sources)) as progress:
-            found = translator.translate(sources, language, SearchSettings(), progress.advance)
-        texts, path = [translation.text for translation in found], run.path / f"test{name}.hyp"
-        scores = results[f"test{name}"] = scoring.score(texts, references)
+    tokenizer = run.record().settings.train.bleu_tokenizer
+    for held in sets:
+        name = f"test{held.name}"
+        texts, path = (
+            translate_set(translator, held, f"translating {name}"),
+            run.path / f"{name}.hyp",
+        )
+        scores = results[name] = scoring.score(texts, held.references, tokenizer)
         write_whole(path, as_bytes(texts))
         write_whole(
             path.with_suffix(".json"),

@@ -13,18 +13,22 @@ from eal_nmt.files import appending, write_whole
 from eal_nmt.training.run_folder import RunFolder
 
 
+def read_metrics(run: RunFolder) -> list[dict[str, Any]]:
+    path = run.metrics_path
+    # What follows the last newline is a row that a kill or a full disk left unfinished.
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    try:
+        return sorted((json.loads(x) for x in lines if x.strip()), key=lambda row: +row["update"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} has a line that is no row. Delete that line.") from error
+
+
 class Metrics:
     """Appends rows. Rows after `update`, which a resumed run will write again, are dropped."""
 
     def __init__(self, run: RunFolder, update: int) -> None:
         self._path = run.metrics_path
-        # What follows the last newline is a row that a kill or a full disk left unfinished.
-        lines = self._path.read_bytes().split(b"\n")[:-1] if self._path.exists() else []
-        try:
-            rows = [json.loads(line) for line in lines if line.strip()]
-            rows = [row for row in rows if row["update"] <= update]
-        except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{self._path} has a line that is no row. Delete that line.") from error
+        rows = [row for row in read_metrics(run) if row["update"] <= update]
         write_whole(self._path, as_bytes(map(json.dumps, rows)))
         self.last: dict[str, Any] = rows[-1] if rows else {}
         wanted = importlib.util.find_spec("tensorboard")

@@ -1,18 +1,18 @@
 """A run folder: what it holds, and opening the model in it. docs/run-folder.md gives the format."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 
 from eal_nmt.data.subwords import Subwords
 from eal_nmt.errors import UserError
-from eal_nmt.files import PARTIAL, naming_failures, remove_partial_files, write_whole
+from eal_nmt.files import PARTIAL, locked_folder, naming_failures, remove_partial_files, write_whole
 from eal_nmt.settings import Settings
 from eal_nmt.training.checkpoints import Checkpoints, read_note, read_tensors
 from eal_nmt.transformer import Transformer
@@ -58,6 +58,7 @@ class RunFolder:
         self.subwords_path = path / "subwords.model"
         self.weights_path = path / "model.safetensors"
         self.metrics_path = path / "metrics.jsonl"
+        self.sample_path = path / "sample.json"
         self.checkpoints = Checkpoints(path / "checkpoints")
 
     @contextmanager
@@ -65,27 +66,25 @@ class RunFolder:
         """Make the folder if need be, and keep other jobs out. The lock ends with its process."""
         if self.record_path.exists():
             self.record()  # other tools write a run.json too
-        elif self.path.exists() and self._holds_other_files():
-            raise UserError(f"{self.path} exists and is not a run. Choose another --out.")
-        lock = FileLock(self.path / ".lock")
-        with naming_failures(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                raise UserError(f"another job is using {self.path}.") from None
-        try:
-            remove_partial_files(self.path)
+        with locked_folder(self.path, self.record_path.name, "a run"):
             remove_partial_files(self.checkpoints.folder)
             yield
-        finally:
-            lock.release()
 
-    def _holds_other_files(self) -> bool:
-        return not self.path.is_dir() or any(
-            entry.name != ".lock" and not entry.match(f".{self.record_path.name}.*{PARTIAL}")
-            for entry in self.path.iterdir()
-        )
+    def fork(self, path: Path, settings: Settings) -> None:
+        """Copy this run to a new folder, where it goes on under `settings`.
+
+        The caller knows that those would have made the same updates so far.
+        """
+        copy = RunFolder(path.with_name(f".{path.name}{PARTIAL}"))
+        with naming_failures(path):
+            shutil.rmtree(copy.path, ignore_errors=True)
+            shutil.copytree(self.path, copy.path, ignore=shutil.ignore_patterns(".*"))
+            record = self.record()
+            # The run has worked out its own accumulation, if `train.update_batches` is set.
+            train = replace(settings.train, accumulate=record.settings.train.accumulate)
+            record = replace(record, settings=replace(settings, train=train))
+            copy.write(record, self.subwords(record))
+            copy.path.rename(path)
 
     def is_used(self) -> bool:
         """Whether training has left anything here. A start that failed before that has not."""

@@ -31,6 +31,9 @@ class Request:
     init_from: Path | None = None
     device: str = "auto"
 
+    def paths(self) -> list[Path]:
+        return [path for files in (*self.train, *self.valid, *self.test) for path in files.paths()]
+
 
 class Started(NamedTuple):
     record: Record
@@ -60,7 +63,7 @@ def start(request: Request, train: list[Bitext], valid: list[Bitext], ranks: Ran
     data = {"train": list(map(_describe, train)), "valid": list(map(_describe, valid))}
     if stored is None:
         parent = None if request.init_from is None else _inherit(request.init_from, request.values)
-        settings = Settings.from_values((parent["settings"] if parent else {}) | {**request.values})
+        settings = _for_ranks(parent["settings"] if parent else {}, request.values, ranks.count)
         subwords = _subwords_for(request, settings, train, languages)
     else:
         if run.weights_path.exists() and not run.checkpoints.updates():
@@ -85,6 +88,19 @@ def start(request: Request, train: list[Bitext], valid: list[Bitext], ranks: Ran
         run.write(record, subwords)
         _list_skipped(run.path / "skipped.tsv", [*train, *valid], corpora)
     return Started(record, subwords, training, corpora[len(train) :])
+
+
+def _for_ranks(inherited: dict[str, Any], asked: Mapping[str, Any], ranks: int) -> Settings:
+    """Build the settings, with `train.update_batches` shared out among the ranks."""
+    settings = Settings.from_values(inherited | {**asked})
+    if not (batches := settings.train.update_batches):
+        return settings
+    if batches % ranks or asked.get("train.accumulate", 1) not in (1, batches // ranks):
+        raise UserError(
+            f"train.update_batches is {batches}, so the number of ranks ({ranks}) must divide it, "
+            "and it sets train.accumulate. Change it, or set it to 0."
+        )
+    return replace(settings, train=replace(settings.train, accumulate=batches // ranks))
 
 
 def _list_skipped(path: Path, texts: list[Bitext], corpora: list[Corpus]) -> None:
@@ -170,8 +186,8 @@ def _resumed_settings(
     """Return the settings to go on with, or refuse and name all that differs."""
     old, parent = stored.settings.values(), stored.parent or {"run": None, "settings": {}}
     # The default warm-up was fixed when the run began, so a longer run does not move it.
-    settings = Settings.from_values(
-        parent["settings"] | {"eal.warmup": old["eal.warmup"]} | {**request.values}
+    settings = _for_ranks(
+        parent["settings"] | {"eal.warmup": old["eal.warmup"]}, request.values, world_size
     )
     new = settings.values()
     allowed = {key for key, entry in DECLARED.items() if entry.metadata["free"]}

@@ -17,7 +17,7 @@ from eal_nmt.objective import Objective
 from eal_nmt.progress import counted, say
 from eal_nmt.scoring import Scores
 from eal_nmt.settings import Settings
-from eal_nmt.training.evaluation import Validation, held_out, run_tests
+from eal_nmt.training.evaluation import Validation, held_out, keep_sample, run_tests
 from eal_nmt.training.loop import Loop
 from eal_nmt.training.ranks import Ranks, join_ranks
 from eal_nmt.training.run_folder import RunFolder
@@ -29,36 +29,30 @@ from eal_nmt.translator import Translator
 
 def train(request: Request) -> dict[str, Scores]:
     """Train, or resume, and return the scores of the test sets by name."""
-    run, kinds = RunFolder(request.out), (request.train, request.valid, request.test)
-    paths = [path for kind in kinds for files in kind for path in files.paths()]
-    require_one_stdin(paths)
-    if len({files.links is None for files in request.train}) > 1:
-        raise UserError("give --links once for each --train corpus, in their order, or not at all.")
+    run = RunFolder(request.out)
     with ExitStack() as stack:
         ranks = stack.enter_context(join_ranks(request.device))
-        if ranks.count > 1 and (pipe := next(filter(is_pipe, paths), None)):
+        if ranks.count > 1 and (pipe := next(filter(is_pipe, request.paths()), None)):
             raise UserError(f"{pipe} is a pipe, which several ranks cannot all read. Use a file.")
         with tempfile.TemporaryDirectory() as scratch:
-            # All files are checked now, so that a bad test set does not come to light days later.
-            training, valid, test = (
-                [scan_bitext(f, Path(scratch)) for f in kind] for kind in kinds
-            )
-            if not valid:
-                training, valid = hold_out(training, Path(scratch))
+            training, valid, test = scan_request(request, Path(scratch))
             with ranks.main_first():
                 if ranks.main:
                     stack.enter_context(run.locked())
                 started = start(request, training, valid, ranks)
             valid_sets, test_sets = held_out(valid), held_out(test)
+        if ranks.main:
+            keep_sample(run, valid_sets[0])
 
         settings = started.record.settings
         _require_backend(settings, ranks.device)
         batches = Batches(started.train, settings.train.batch_tokens, settings.data.temperature)
-        validation = Validation(valid_sets, started.valid, settings.train.batch_tokens)
+        validation = Validation(valid_sets, started.valid, settings.train)
+        more = "train.update_batches" if settings.train.update_batches else "train.accumulate"
         with naming_exhaustion(
-            f"Lower train.batch_tokens (now {settings.train.batch_tokens}) and raise "
-            "train.accumulate to match, or set train.cuda_graphs=false. A run that has begun "
-            "takes a new batch size through --init-from and another --out."
+            f"Lower train.batch_tokens (now {settings.train.batch_tokens}) and raise {more} to "
+            "match, or set train.cuda_graphs=false. A run that has begun takes a new batch size "
+            "through --init-from and another --out."
         ):
             _train(request, started, training, batches, validation, ranks)
         if not ranks.main:
@@ -66,6 +60,21 @@ def train(request: Request) -> dict[str, Scores]:
         say(f"{run.weights_path} holds the best weights, from update {run.weights_update()}")
         with naming_exhaustion("Use `eal translate` with a lower --batch-tokens."):
             return run_tests(run, test_sets, ranks.device)
+
+
+def scan_request(request: Request, scratch: Path) -> list[list[Bitext]]:
+    """Return the corpora to train, validate and test on.
+
+    All are checked now, so that a bad test set does not come to light days later.
+    """
+    require_one_stdin(request.paths())
+    if len({files.links is None for files in request.train}) > 1:
+        raise UserError("either every training corpus has links, or none has.")
+    training, valid, test = (
+        [scan_bitext(files, scratch) for files in kind]
+        for kind in (request.train, request.valid, request.test)
+    )
+    return [training, valid, test] if valid else [*hold_out(training, scratch), test]
 
 
 def _require_backend(settings: Settings, device: torch.device) -> None:

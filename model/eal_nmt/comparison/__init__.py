@@ -1,0 +1,1 @@
+"""`eal compare`: named arms, trained over several seeds, in one table."""

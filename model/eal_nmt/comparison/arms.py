@@ -1,0 +1,89 @@
+"""An arm is a named set of settings. Sets of arms are TOML files."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eal_nmt import recipes, settings
+from eal_nmt.errors import UserError
+from eal_nmt.settings import SWITCH, Rule, Settings, whole
+
+_FOLDER = Path(recipes.__file__).parent / "arms"
+SETS = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
+_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
+_OWN_KEYS = {
+    "control": Rule("an arm's name", lambda v: isinstance(v, str)),
+    "equal_passes": SWITCH,
+    "links": SWITCH,
+    "seeds": whole(1),
+}
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    values: Mapping[str, Any]
+    control: str | None = None  # an arm that this one is compared with, besides the baseline
+    equal_passes: bool = False  # one more update for each second pass that EAL would make
+    links: bool = False  # trains JointAlign
+    seeds: int | None = None  # runs only so many of the seeds
+
+    def settings(self, shared: Mapping[str, Any], seed: int) -> Settings:
+        values = {**shared, **self.values, "train.seed": seed}
+        found = Settings.from_values(values, f"arm {self.name}")
+        if self.equal_passes:
+            updates = found.train.max_updates
+            values["train.max_updates"] = updates + max(0, updates - found.eal.warmup)
+        if not found.eal.enabled:
+            # They change nothing, and so must not make a finished row look like another's.
+            values = {key: v for key, v in values.items() if not key.startswith("eal.")}
+            values["eal.enabled"] = False
+        return Settings.from_values(values)
+
+
+def make_arm(name: str, given: Mapping[str, Any], place: str) -> Arm:
+    if not _NAME.fullmatch(name):
+        raise UserError(f"{place}: an arm's name takes a-z, 0-9 and . _ -, not {name!r}.")
+    own = {key: value for key, value in given.items() if key in _OWN_KEYS}
+    values = {key: value for key, value in given.items() if key not in own}
+    for key, value in own.items():
+        if not _OWN_KEYS[key].holds(value):
+            raise UserError(f"{place}: {key} must be {_OWN_KEYS[key].words}, not {value!r}.")
+    settings.check(values, f"{place}, arm {name}")
+    return Arm(name, values, **own)
+
+
+def read_set(name: str) -> list[Arm]:
+    """Read a built-in set, or a TOML file with one table for each arm."""
+    if name not in SETS and not name.lower().endswith(".toml"):
+        raise UserError(f"--arms takes {', '.join(SETS)} or FILE.toml, not {name!r}.")
+    path = _FOLDER / f"{name}.toml" if name in SETS else Path(name)
+    tables = recipes.read_toml(path)
+    if loose := [key for key, table in tables.items() if not isinstance(table, dict)]:
+        raise UserError(f"{path}: {loose[0]} belongs under an arm's name, such as [my-arm].")
+    return [make_arm(arm, recipes.dotted(table), str(path)) for arm, table in tables.items()]
+
+
+def choose_arms(set_name: str | None, named: Sequence[Sequence[str]]) -> list[Arm]:
+    """Return a set's arms or, if any are `named`, those: each a name and its `KEY=VALUE`s."""
+    arms = read_set(set_name or "controls")
+    known = {arm.name: arm for own in (*map(read_set, SETS), arms) for arm in own}
+    if named:
+        arms = []
+    for name, *assignments in named:
+        if assignments:
+            given = dict(recipes.split_assignment(text, "--arm") for text in assignments)
+            arms.append(make_arm(name, given, "--arm"))
+        elif name in known:
+            arms.append(known[name])
+        else:
+            raise UserError(f"--arm {name} needs its KEY=VALUEs, or one of: {', '.join(known)}.")
+    names = [arm.name for arm in arms]
+    if not arms or len(set(names)) < len(names):
+        raise UserError(f"a comparison needs arms with different names, not [{', '.join(names)}].")
+    for arm in arms:
+        if arm.control not in (None, *names, *known):
+            raise UserError(f"the control of {arm.name}, {arm.control!r}, is not an arm.")
+    return arms

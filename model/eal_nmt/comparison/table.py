@@ -1,0 +1,82 @@
+"""Rows of arms and seeds, as one table for each scored set."""
+
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from eal_nmt import scoring
+from eal_nmt.comparison.arms import Arm
+from eal_nmt.comparison.rows import Row
+from eal_nmt.comparison.tasks import set_key
+from eal_nmt.training.evaluation import HeldOut
+
+
+class Table(NamedTuple):
+    title: str
+    cells: list[list[str]]  # the header first
+    note: str
+
+    def __str__(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.cells, strict=True)]
+        lines = [
+            [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
+            for name, *figures in self.cells
+        ]
+        lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+        body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return f"{self.title}\n\n{body}\n\n{self.note}"
+
+
+def make_table(
+    title: str, arms: Sequence[Arm], rows: dict[str, dict[int, Row]], held: HeldOut, tokenizer: str
+) -> Table:
+    """`rows` are by arm and seed. The first arm is the baseline."""
+    key = set_key(held)
+    texts = {
+        arm: {seed: row.translations[key] for seed, row in own.items()} for arm, own in rows.items()
+    }
+    scores = {
+        arm: {seed: scoring.score(lines, held.references, tokenizer) for seed, lines in own.items()}
+        for arm, own in texts.items()
+    }
+
+    def against(arm: str, other: str | None) -> list[str]:
+        seeds = [seed for seed in rows[arm] if seed in rows.get(other or "", ())]
+        if other is None or other == arm or not seeds:
+            return ["", ""]
+        gain = fmean(scores[arm][seed].bleu - scores[other][seed].bleu for seed in seeds)
+        chances = [
+            scoring.paired_bootstrap(texts[other][s], texts[arm][s], held.references, tokenizer)
+            for s in seeds
+        ]
+        return [f"{gain:+.2f}", " ".join(f"{p:.3f}" for p in chances)]
+
+    baseline, controlled = arms[0].name, any(arm.control in rows for arm in arms)
+    cells = [["Arm", "Seeds", "Updates", "BLEU", "chrF", "Valid loss", "Minutes"]]
+    cells[0] += [f"Over {baseline}", "p", *["Over its control", "p"] * controlled]
+    for arm in arms:
+        own, scored = list(rows[arm.name].values()), scores[arm.name].values()
+        cells.append([
+            arm.name,
+            str(len(own)),
+            f"{own[0].settings.train.max_updates:,}" if own else "",
+            _spread([score.bleu for score in scored], 2),
+            _spread([score.chrf for score in scored], 2),
+            _spread([row.valid_loss for row in own if row.valid_loss is not None], 3),
+            f"{fmean(row.seconds for row in own) / 60:.1f}" if own else "",
+            *against(arm.name, baseline),
+            *against(arm.name, arm.control) * controlled,
+        ])  # fmt: skip
+    note = (
+        "Mean ± standard deviation over the seeds. A gain is in BLEU, over the seeds that both "
+        "arms have, and p is the paired bootstrap for each of those seeds."
+    )
+    for score in [score for own in scores.values() for score in own.values()][:1]:
+        note += f" BLEU: `{score.signature}`. chrF: `{score.chrf_signature}`."
+    return Table(title, cells, note)
+
+
+def _spread(values: list[float], digits: int) -> str:
+    if len(values) < 2:
+        return "".join(f"{value:.{digits}f}" for value in values)
+    return f"{fmean(values):.{digits}f} ± {stdev(values):.{digits}f}"

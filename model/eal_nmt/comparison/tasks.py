@@ -1,0 +1,118 @@
+"""The runs behind a comparison, and the plain updates that they share."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from eal_nmt.comparison.rows import Row
+from eal_nmt.data.corpus import Files
+from eal_nmt.devices import choose_device
+from eal_nmt.settings import Settings
+from eal_nmt.training.checkpoints import read_note
+from eal_nmt.training.evaluation import HeldOut, translate_set
+from eal_nmt.training.metrics import read_metrics
+from eal_nmt.training.run_folder import RunFolder
+from eal_nmt.training.start import Request
+from eal_nmt.training.train import train
+
+_CURVE_EVERY = 100
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def set_key(held: HeldOut) -> str:
+    return fingerprint(held.sources, held.language)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One run: an arm on a seed or, with no `row`, a warm-up that several of those start from."""
+
+    name: str
+    folder: Path
+    settings: Settings
+    train: Sequence[Files]
+    valid: Sequence[Files]
+    data: str
+    row: Path | None = None
+    sets: Sequence[HeldOut] = ()  # to translate for the row
+    parent: "Task | None" = None
+
+    @property
+    def plain_updates(self) -> int:
+        eal, updates = self.settings.eal, self.settings.train.max_updates
+        return min(eal.warmup, updates) if eal.enabled else updates
+
+    def plain_values(self) -> dict[str, object]:
+        """Return all the settings that the plain updates depend on."""
+        values = self.settings.decisive_values().items()
+        return {k: v for k, v in values if not k.startswith("eal.") and k != "train.max_updates"}
+
+    def waits_for(self) -> "Task | None":
+        return None if self.folder.exists() else self.parent
+
+    def run(self, device: str) -> None:
+        run = RunFolder(self.folder)
+        if (parent := self.waits_for()) is not None:
+            RunFolder(parent.folder).fork(self.folder, self.settings)
+        train(
+            Request(self.train, self.valid, self.folder, (), self.settings.values(), None, device)
+        )
+        if self.row is None:
+            return
+        translator, metrics = run.translator(choose_device(device)), read_metrics(run)
+        best = run.weights()[1]["update"]
+        Row(
+            self.settings,
+            self.data,
+            best,
+            next(row.get("valid_loss") for row in metrics if row["update"] == best),
+            read_note(run.checkpoints.path(run.checkpoints.updates()[-1]))["seconds"],
+            [row for row in metrics if "valid_loss" in row or row["update"] % _CURVE_EVERY == 0],
+            {set_key(held): translate_set(translator, held, "translating") for held in self.sets},
+        ).write(self.row)
+
+
+def with_warm_ups(tasks: list[Task], folder: Path) -> list[Task]:
+    """Give each task the longest plain run that it shares with another.
+
+    That is exact: an update's batch and random numbers follow from the seed and its number alone.
+    """
+    groups: dict[str, list[Task]] = {}
+    for task in tasks:
+        groups.setdefault(fingerprint(task.plain_values(), task.data), []).append(task)
+    parents: dict[str, Task] = {}
+    for key, group in groups.items():
+        lengths, parent = sorted(task.plain_updates for task in group), None
+        # The longest has no other to share with, unless two are equal.
+        for length in sorted(set(lengths[:-1]) - {0}):
+            first = group[0]
+            values = {k: v for k, v in first.settings.values().items() if not k.startswith("eal.")}
+            parent = replace(
+                first,
+                name=f"{length:,} shared updates, seed {first.settings.train.seed}",
+                folder=folder / f"{key}-{length}",
+                settings=Settings.from_values(
+                    values | {"eal.enabled": False, "train.max_updates": length}
+                ),
+                row=None,
+                sets=(),
+                parent=parent,
+            )
+            parents |= {task.name: parent for task in group if task.plain_updates >= length}
+    return [replace(task, parent=parents.get(task.name)) for task in tasks]
+
+
+def in_order(tasks: list[Task]) -> list[Task]:
+    """Put before each task the warm-ups that it still needs."""
+    ordered: dict[Path, Task] = {}
+    for task in tasks:
+        chain = [task]
+        while (parent := chain[0].waits_for()) is not None:
+            chain.insert(0, parent)
+        ordered |= {link.folder: link for link in chain}
+    return list(ordered.values())
