@@ -44,7 +44,8 @@ def write_hf(trained: Trained, folder: Path) -> None:
 
 def _config(trained: Trained) -> PreTrainedConfig:
     settings = trained.model.settings
-    values = _MARKS | {
+    values: dict[str, Any] = {
+        **_MARKS,
         "vocab_size": len(trained.subwords),
         "max_position_embeddings": len(trained.positions()),
         "d_model": settings.width,

@@ -85,7 +85,7 @@ def build_tokenizer(subwords: Subwords, only_tag: str | None, tags: Sequence[str
 
 
 def _merges(subwords: Subwords) -> list[tuple[str, str]]:
-    """SentencePiece joins any two neighbours that spell a piece, the piece of the lowest id first."""
+    """SentencePiece joins any two neighbours that spell a piece, the lowest id first."""
     learned = subwords.pieces[subwords.first_text_id + 256 :]
     known = set(learned)
     return [

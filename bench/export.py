@@ -1,0 +1,120 @@
+"""How many translations stay the same after each export, and their BLEU.
+
+python -m bench.export RUN SOURCE REFERENCE [--to LANG] [--beam N]
+"""
+
+import argparse
+import sys
+import tempfile
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import sentencepiece
+import torch
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "model"))
+from eal_nmt.data.text import read_lines
+from eal_nmt.errors import UserError
+from eal_nmt.export import export
+from eal_nmt.scoring import bleu
+from eal_nmt.training.run_folder import RunFolder
+from eal_nmt.translator import SearchSettings
+
+TARGET = 0.99  # the share of greedy translations that an fp32 export must keep
+_BATCH = 32
+
+# Lines, the tag to start them with and the beam. These use no code of ours, as in the manual.
+Translate = Callable[[Sequence[str], str | None, int], list[str]]
+
+
+def load_hf(folder: Path) -> Translate:
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    model = AutoModelForSeq2SeqLM.from_pretrained(folder)
+
+    def translate(lines: Sequence[str], tag: str | None, beam: int) -> list[str]:
+        texts: list[str] = []
+        for start in range(0, len(lines), _BATCH):
+            batch = [f"{tag} {line}" if tag else line for line in lines[start : start + _BATCH]]
+            inputs = tokenizer(batch, padding=True, return_tensors="pt")
+            output = model.generate(**inputs, num_beams=beam)
+            texts += tokenizer.batch_decode(output, skip_special_tokens=True)
+        return texts
+
+    return translate
+
+
+def load_ct2(folder: Path) -> Translate:
+    import ctranslate2  # type: ignore[import-untyped]
+
+    subwords = sentencepiece.SentencePieceProcessor(str(folder / "subwords.model"))
+    translator = ctranslate2.Translator(str(folder), intra_threads=1)
+
+    def translate(lines: Sequence[str], tag: str | None, beam: int) -> list[str]:
+        texts = [unicodedata.normalize("NFC", line).strip() for line in lines]
+        sources = [([tag] if tag else []) + subwords.encode(text, out_type=str) for text in texts]
+        results = translator.translate_batch(
+            sources,
+            max_batch_size=_BATCH,
+            beam_size=beam,
+            length_penalty=0.6,
+            max_decoding_length=512,
+        )
+        return [subwords.decode(result.hypotheses[0]) for result in results]
+
+    return translate
+
+
+LOADERS = {"hf": load_hf, "ct2": load_ct2}
+
+
+def compare(run: Path, source: Path, reference: Path, to: str | None, beam: int) -> bool:
+    """Print a table, and return whether the fp32 exports reach the target."""
+    lines, references = list(read_lines(source)), list(read_lines(reference))
+    if not lines or len(lines) != len(references):
+        raise UserError(f"{source} has {len(lines)} lines and {reference} {len(references)}.")
+    language = RunFolder(run).record().language(to)
+    translator = RunFolder(run).translator(torch.device("cpu"))
+    ours = translator.translate(lines, language, SearchSettings(beam), lambda _: None)
+
+    def report(label: str, texts: list[str], weights: Path) -> float:
+        differing = [our for our, text in zip(ours, texts, strict=True) if our.text != text]
+        same = 1 - len(differing) / len(lines)
+        cut = sum(our.cut for our in differing)
+        score, size = bleu(texts, references)[0], weights.stat().st_size / 1e6
+        print(f"| {label} | {same:.1%} | {len(differing)} ({cut}) | {score:.2f} | {size:.1f} MB |")
+        return same
+
+    print("| Model | Same | Other lines (at our length limit) | BLEU | Weights |")
+    print("|---|--:|--:|--:|--:|")
+    report("ours", [our.text for our in ours], RunFolder(run).weights_path)
+    reached = True
+    for format, int8 in (("hf", False), ("ct2", False), ("ct2", True)):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            tag = f"<2{language}>" if export(run, format, folder, int8=int8) else None
+            texts = LOADERS[format](folder)(lines, tag, beam)
+            same = report(format + " int8" * int8, texts, next(folder.glob("model.*")))
+        reached &= int8 or beam > 1 or same >= TARGET
+    return reached
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("run", "source", "reference"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--to", metavar="LANG", help="the target language, for a run with several")
+    parser.add_argument("--beam", type=int, default=1, help="default: 1, which is greedy")
+    try:
+        if compare(**vars(parser.parse_args(arguments))):
+            return 0
+        print(f"an fp32 export keeps under {TARGET:.0%} of the translations", file=sys.stderr)
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
