@@ -152,8 +152,8 @@ def main() -> None:
         eal_nmt.Files(folder / f"{name}.source", folder / f"{name}.target")
         for name in ("train", "valid", "test")
     )
-    shared = {"train.max_updates": options.updates, "train.valid_every": 1000}
-    shared |= with_preset(read_config(options.config)) if options.config else {}
+    shared = with_preset(read_config(options.config)) if options.config else {}
+    shared = {"train.valid_every": 1000} | shared | {"train.max_updates": options.updates}
     for run, (name, settings) in RUNS.items():
         model = eal_nmt.train(
             training._replace(links=folder / "train.links") if run == "joint" else training,

@@ -1,5 +1,6 @@
 """The Python API: load a run, translate and align with it, and train a new one."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -123,6 +124,7 @@ def train(
         training.train(request)
     except Stopped as stop:
         raise KeyboardInterrupt from stop
+    gc.collect()  # the optimiser's state is held by a cycle, and a notebook goes on
     return load(out, device=device)
 
 

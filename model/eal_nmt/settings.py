@@ -166,6 +166,11 @@ class Settings:
         }
         return cls(**sections)
 
+    @classmethod
+    def from_stored(cls, values: Mapping[str, Any], place: str) -> Self:
+        """Build from a file's values. What its version lacked is off, whatever the default is."""
+        return cls.from_values({"eal.kl": 0.0} | {**values}, place)
+
     def values(self) -> dict[str, Any]:
         return {
             f"{name}.{key}": value
@@ -175,7 +180,12 @@ class Settings:
 
     def decisive_values(self) -> dict[str, Any]:
         """Return the values that can change a result."""
-        return {key: v for key, v in self.values().items() if not DECLARED[key].metadata["free"]}
+        return {
+            key: value
+            for key, value in self.values().items()
+            if not DECLARED[key].metadata["free"]
+            and (self.eal.enabled or key == "eal.enabled" or not key.startswith("eal."))
+        }
 
 
 def _sections() -> Iterator[tuple[str, Any]]:

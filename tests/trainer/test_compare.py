@@ -1,5 +1,8 @@
+import gc
 import json
+import os
 import re
+import shutil
 import signal
 import statistics
 import subprocess
@@ -16,11 +19,11 @@ from eal_nmt.comparison.rows import Row
 from eal_nmt.comparison.table import make_table
 from eal_nmt.comparison.tasks import set_key
 from eal_nmt.recipes import read_recipe, with_preset
-from eal_nmt.settings import Settings
+from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.training.evaluation import HeldOut
 from eal_nmt.training.run_folder import RunFolder
 from eal_nmt.training.updater import Updater
-from tests.trainer.support import compare_arguments, launch, results, train_arguments, write
+from tests.trainer.support import ROOT, compare_arguments, launch, results, train_arguments, write
 
 ONE_ARM = "--arm", "plain", "--seeds", 1
 
@@ -86,6 +89,51 @@ def test_a_row_of_another_experiment_is_refused_and_kept(eal, refused, data, tmp
     assert (tmp_path / "results/plain.seed-1.json").read_bytes() == row
 
 
+def test_a_new_test_set_is_added_to_a_row_and_never_trains_it_again(eal, data, tmp_path, updates):
+    def compare(name, status=0):
+        test = "--test", data / f"{name}.src", data / f"{name}.tgt"
+        return eal(*compare_arguments(data, tmp_path, *ONE_ARM, *test), status=status)
+
+    compare("valid")
+    shutil.rmtree(tmp_path / "runs/plain.seed-1/checkpoints")
+    table = compare("test").out
+    shutil.rmtree(tmp_path / "runs")
+    assert "its weights are not in" in compare("train", status=1).err
+    assert (compare("test").out, len(updates)) == (table, 6)
+    assert "| : |" not in table
+
+
+def test_a_stopped_comparison_resumes_without_its_warm_ups(eal, data, tmp_path, monkeypatch):
+    def arguments(name):
+        return compare_arguments(
+            data, tmp_path / name, *ONE_ARM, "--arm", "eal", train__update_batches=2
+        )
+
+    def interrupting(self, number, batches, tokens, with_eal, update=Updater.update):
+        update(self, number, batches, tokens, with_eal)
+        if with_eal and number == 4:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    eal(*arguments("whole"))
+    monkeypatch.setattr(Updater, "update", interrupting)
+    eal(*arguments("parts"), status=130)
+    shutil.rmtree(tmp_path / "parts/warm-ups")
+    assert "resuming at update 4" in eal(*arguments("parts")).err
+    assert results(tmp_path / "parts/runs/eal.seed-1") == results(
+        tmp_path / "whole/runs/eal.seed-1"
+    )
+    assert not any(
+        type(alive) is Updater and alive.settings.update_batches for alive in gc.get_objects()
+    )
+
+
+def test_other_defaults_for_eal_change_no_stored_result(eal, data, tmp_path, monkeypatch, updates):
+    table = eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out
+    monkeypatch.setattr(DECLARED["eal.kl"], "default", 5.0)
+    assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
+    assert RunFolder(ROOT / "tests/trainer/run-format-1/run").record().settings.eal.kl == 0
+
+
 def test_a_failing_arm_does_not_stop_the_others(eal, data, tmp_path):
     arms = "--arm", "bad", "data.subwords=10", *ONE_ARM
     outcome = eal(*compare_arguments(data, tmp_path, *arms), status=1)
@@ -134,7 +182,9 @@ def test_the_table_has_means_spreads_and_sacrebleus_own_p(data, tmp_path):
         return [line if n % every else "a dog" for n, line in enumerate(references)]
 
     def row(every, loss):
-        return Row(Settings.from_values({}), "", 1, loss, 90.0, [], {set_key(held): system(every)})
+        return Row(
+            Settings.from_values({}), "", 1, loss, 90.0, "", [], {set_key(held): system(every)}
+        )
 
     rows = {"a": {1: row(4, 1.0), 2: row(3, 2.0)}, "b": {2: row(4, 1.0)}, "c": {2: row(4, 1.0)}}
     arms = [Arm("a", {}), Arm("b", {}), Arm("c", {}, control="b")]

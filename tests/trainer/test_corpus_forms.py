@@ -49,6 +49,7 @@ def test_a_tsv_file_takes_a_language_and_blank_lines(eal, data, tmp_path):
         (["a\tb", "c,d"], "line 2: it has 0 tabs"),
         (["1\ta\tb"], "line 1: it has 2 tabs"),
         (["a\tb", '"he said ""no"""\t"c, d"'], "line 2: fields are in quotation marks"),
+        (['"a"\t"b"'], "line 1: fields are in quotation marks"),
         (['"a, b"\tc'] * 20, "line 1: fields are in quotation marks"),
     ],
 )

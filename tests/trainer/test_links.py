@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from eal_nmt.data import synthetic
 from tests.trainer.support import write
 
 
@@ -114,3 +115,24 @@ def test_the_lexicon_counts_linked_words(eal, refused, tmp_path):
     assert "has 4 lines but standard input has 1" in refused(
         "lexicon", source, target, "-", stdin=b"5-0\n"
     )
+
+
+def test_index_0_is_no_word_only_where_that_fits(eal, refused, tmp_path):
+    pairs = synthetic.generate(40)
+    links = write(tmp_path / "links", [pair.links for pair in pairs])
+    true = [[tuple(map(int, link.split("-"))) for link in pair.links.split()] for pair in pairs]
+
+    def rows(base):
+        return [f"{n} {i + base} {j + base} S" for n, own in enumerate(true, 1) for i, j in own]
+
+    from_zero = write(tmp_path / "zero.wa", rows(0))
+    assert "Give --gold-base 0" in refused("aer", links, from_zero)
+    assert eal("aer", links, from_zero, "--gold-base", 0).out.startswith("AER 0.00")
+    assert eal("aer", links, write(tmp_path / "one.wa", ["1 0 3 S", *rows(1)])).out.startswith(
+        "AER 0.00"
+    )
+    lines = [" ".join(["0-3", *(f"{i + 1}-{j + 1}" for i, j in own)]) for own in true]
+    assert eal("aer", links, write(tmp_path / "gold", lines), "--gold-base", 1).out.startswith(
+        "AER 0.00"
+    )
+    assert "index 0 occurs" in refused("aer", links, links, "--gold-base", 1)

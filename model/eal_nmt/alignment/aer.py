@@ -66,20 +66,35 @@ def read_gold(
 ) -> Gold:
     """Read the gold for the lines of `found`, whose links show whether it is read rightly."""
     lines, name = list(read_lines(gold_path)), name_of(gold_path)
-    if _WPT_ROW.fullmatch(next((line for line in lines if line.strip()), "")):
-        gold = _parse_wpt(lines, name, base, len(found))
-    else:
+    wpt = _WPT_ROW.fullmatch(next((line for line in lines if line.strip()), "")) is not None
+    if not wpt:
         require_parallel(found_name, len(found), name, len(lines))
-        gold = _parse_pharaoh(lines, gold_path, base)
+    written = _parse_wpt(lines, name, len(found)) if wpt else _parse_pharaoh(lines, gold_path)
     if reverse:
-        gold = Gold(*([swapped(links) for links in lines] for lines in gold))
+        written = Gold(*([swapped(links) for links in lines] for lines in written))
+    lowered = Gold(*map(_lowered, written))
+    zero = next((n for n, links in enumerate(written.allowed, 1) if any(0 in k for k in links)), 0)
+    if base is None and not (wpt or zero) and any(written.allowed):
+        raise UserError(
+            f"{name}: index 0 never occurs, so its words may be counted from 1. "
+            "Give --gold-base 1 or --gold-base 0."
+        )
+    gold = lowered if base == 1 or (wpt and base is None) else written
 
+    # Where words count from 1, index 0 stands for no word. But the file may count from 0.
+    if wpt and zero and base is None and _hits(found, written) > _hits(found, gold):
+        raise UserError(
+            f"{name} fits the links better when it counts words from 0, which is unusual in this "
+            "form. Give --gold-base 0, or 1 if index 0 stands for no word."
+        )
+    if not wpt and zero and base == 1 and not fits_clearly_better(found, written.sure, gold.sure):
+        raise UserError(f"{name}, line {zero}: index 0 occurs, but --gold-base is 1.")
     if reverse is None and fits_clearly_better(found, gold.allowed, map(swapped, gold.allowed)):
         raise UserError(
             f"{name} fits the links better when it is read as target-source. Give --gold-reversed "
             "if it is, or --no-gold-reversed if it is not."
         )
-    if base is None and fits_clearly_better(found, gold.sure, _shifted(gold.sure, 1)):
+    if base is None and fits_clearly_better(found, gold.sure, _lowered(gold.sure)):
         raise UserError(
             f"{name} fits the links better when its indices are lowered by 1. Check what both "
             "files count from, and give --gold-base."
@@ -87,25 +102,20 @@ def read_gold(
     return gold
 
 
-def _shifted(lines: list[Links], base: int) -> list[Links]:
-    return [{(source - base, target - base) for source, target in links} for links in lines]
+def _hits(found: list[Links], gold: Gold) -> int:
+    return sum(len(links & sure) for links, sure in zip(found, gold.sure, strict=True))
 
 
-def _parse_pharaoh(lines: list[str], path: Path, base: int | None) -> Gold:
+def _lowered(lines: list[Links]) -> list[Links]:
+    return [{(i - 1, j - 1) for i, j in links if i and j} for links in lines]
+
+
+def _parse_pharaoh(lines: list[str], path: Path) -> Gold:
     marked = [pharaoh.parse_marked(line, path, number) for number, line in enumerate(lines, 1)]
-    allowed = [sure | possible for sure, possible in marked]
-    zero = next((n for n, links in enumerate(allowed, 1) if any(0 in k for k in links)), None)
-    if base is None and zero is None and any(allowed):
-        raise UserError(
-            f"{name_of(path)}: index 0 never occurs, so its words may be counted from 1. "
-            "Give --gold-base 1 or --gold-base 0."
-        )
-    if base == 1 and zero is not None:
-        raise UserError(f"{name_of(path)}, line {zero}: index 0 occurs, but --gold-base is 1.")
-    return Gold(_shifted([sure for sure, _ in marked], base or 0), _shifted(allowed, base or 0))
+    return Gold([sure for sure, _ in marked], [sure | possible for sure, possible in marked])
 
 
-def _parse_wpt(lines: list[str], name: str, base: int | None, sentences: int) -> Gold:
+def _parse_wpt(lines: list[str], name: str, sentences: int) -> Gold:
     gold, last = Gold([set() for _ in range(sentences)], [set() for _ in range(sentences)]), 0
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -114,11 +124,10 @@ def _parse_wpt(lines: list[str], name: str, base: int | None, sentences: int) ->
             raise UserError(f"{name}, line {number}: not a row such as `1 2 3 S`, counted from 1.")
         sentence, link = int(row[1]), (int(row[2]), int(row[3]))
         last = max(last, sentence)
-        # Where words count from 1, index 0 stands for no word.
-        if sentence <= sentences and (base == 0 or 0 not in link):
+        if sentence <= sentences:
             gold.allowed[sentence - 1].add(link)
             if row[4] != "P":
                 gold.sure[sentence - 1].add(link)
     if last != sentences:
         raise UserError(f"{name} has {last:,} sentences but the links have {sentences:,} lines.")
-    return Gold(*(_shifted(lines, 1 if base is None else base) for lines in gold))
+    return gold

@@ -25,11 +25,14 @@ def choose_reading(
         LAYER.holds(layer) and (isinstance(layer, str) or layer <= layers)
     ):
         raise UserError(f"the layer must be from 1 to {layers}, or average, not {layer!r}.")
-    how = how or ("joint" if guided and layer is None else "shift")
+    how = how or ("joint" if guided else "shift")
     if how == "joint":
         if not guided:
             raise UserError("the joint reading needs a run that was trained with --links.")
         if layer not in (None, settings.joint.layer):
-            raise UserError(f"this run's guided head is in layer {settings.joint.layer}.")
+            raise UserError(
+                f"this run's guided head is in layer {settings.joint.layer}. For another layer, "
+                "choose another reading."
+            )
         return Reading(how, settings.joint.layer, settings.joint.full_context)
     return Reading(how, layer or (max(1, layers // 2) if how == "shift" else max(1, layers - 1)))

@@ -37,7 +37,7 @@ class Arm:
             updates = found.train.max_updates
             values["train.max_updates"] = updates + max(0, updates - found.eal.warmup)
         if not found.eal.enabled:
-            # They change nothing, and so must not make a finished row look like another's.
+            # They change nothing, and so must not keep a begun run from resuming.
             values = {key: v for key, v in values.items() if not key.startswith("eal.")}
             values["eal.enabled"] = False
         return Settings.from_values(values)

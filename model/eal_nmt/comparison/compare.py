@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from eal_nmt.comparison.workers import run_tasks
 from eal_nmt.data.text import is_pipe
 from eal_nmt.errors import UserError
 from eal_nmt.files import locked_folder
+from eal_nmt.progress import say
 from eal_nmt.settings import Settings
-from eal_nmt.training.evaluation import held_out
+from eal_nmt.training.evaluation import HeldOut, held_out
 from eal_nmt.training.start import Request, languages_of
 from eal_nmt.training.train import scan_request
 
@@ -54,21 +56,26 @@ def compare(comparison: Comparison, slots: list[str]) -> tuple[list[Table], list
         for arm in comparison.arms
         if seed in comparison.seeds[: arm.seeds]
     }
-    with locked_folder(folder.path, folder.summary_path.name, "a comparison"):
+    on_test = test_sets and not comparison.on_valid
+    kind, sets = ("Test", test_sets) if on_test else ("Validation", valid_sets)
+    # A table of what is finished may be written while another job trains the rest.
+    shares = not slots and folder.summary_path.exists()
+    lock = locked_folder(folder.path, folder.summary_path.name, "a comparison")
+    with nullcontext() if shares else lock:
         if folder.summary_path.exists():
             folder.summary()  # other tools may write a file of that name too
         else:
             folder.write([], {})
         planned = with_warm_ups(list(tasks.values()), folder.warm_ups)
-        pending = [task for task in planned if _finished(task) is None]
+        pending = [task for task in planned if not _has(_stored_row(task), task.sets)]
         failed = run_tasks(in_order(pending), slots) if slots else []
 
         rows: dict[str, dict[int, Row]] = {arm.name: {} for arm in comparison.arms}
         for (arm, seed), task in tasks.items():
-            if (row := _finished(task)) is not None:
+            if (row := _stored_row(task)) is not None and _has(row, sets):
                 rows[arm][seed] = row
-        on_test = test_sets and not comparison.on_valid
-        kind, sets = ("Test", test_sets) if on_test else ("Validation", valid_sets)
+            elif row is not None:
+                say(f"note: {task.row} has no translation of this {kind.lower()} set")
         tokenizer = Settings.from_values(shared.values).train.bleu_tokenizer
         tables = [
             make_table(
@@ -94,16 +101,24 @@ def _require_sound(comparison: Comparison) -> None:
         raise UserError("no arm uses --links. Add one with links=true, such as joint-align.")
 
 
-def _finished(task: Task) -> Row | None:
-    """Return the task's row, if it has all that is asked. Refuse one of another experiment."""
+def _stored_row(task: Task) -> Row | None:
+    """Return the task's row, if it has one. Refuse one of another experiment."""
     if task.row is None or (row := read_row(task.row)) is None:
         return None
     old, new = row.settings.decisive_values(), task.settings.decisive_values()
-    changes = [f"{key} was {old[key]} and is now {new[key]}" for key in new if new[key] != old[key]]
+    changes = [
+        f"{key} was {old[key]} and is now {new[key]}"
+        for key in new
+        if key in old and new[key] != old[key]
+    ]
     if changes or row.data != task.data:
         cause = "; ".join(changes) or "the text differs"
         raise UserError(
             f"{task.row} is from another experiment: {cause}. "
             "Give the arm another name, or choose another --out and --results."
         )
-    return row if all(set_key(held) in row.translations for held in task.sets) else None
+    return row
+
+
+def _has(row: Row | None, sets: Sequence[HeldOut]) -> bool:
+    return row is not None and all(set_key(held) in row.translations for held in sets)

@@ -19,6 +19,7 @@ class Row:
     update: int  # of the best weights
     valid_loss: float | None  # of those
     seconds: float  # spent on updates
+    weights: str  # the SHA-256 of model.safetensors
     curve: list[dict[str, Any]]  # some rows of metrics.jsonl
     translations: dict[str, list[str]]  # by a hash of the sources and the language
 
@@ -36,6 +37,6 @@ def read_row(path: Path) -> Row | None:
         content = json.loads(path.read_bytes())
         if (version := content.pop("format")) != FORMAT:
             raise UserError(f"{path} has format {version}, not {FORMAT}. Upgrade eal-kernels.")
-        return Row(**content | {"settings": Settings.from_values(content["settings"], str(path))})
+        return Row(**content | {"settings": Settings.from_stored(content["settings"], str(path))})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged, or not ours: {error!r}. Delete it.") from error

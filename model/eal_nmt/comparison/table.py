@@ -17,7 +17,7 @@ class Table(NamedTuple):
     note: str
 
     def __str__(self) -> str:
-        widths = [max(map(len, column)) for column in zip(*self.cells, strict=True)]
+        widths = [max(3, *map(len, column)) for column in zip(*self.cells, strict=True)]
         lines = [
             [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
             for name, *figures in self.cells

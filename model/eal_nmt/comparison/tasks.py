@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eal_nmt.comparison.rows import Row
+from eal_nmt.comparison.rows import Row, read_row
 from eal_nmt.data.corpus import Files
-from eal_nmt.devices import choose_device
+from eal_nmt.devices import choose_device, naming_exhaustion
+from eal_nmt.errors import UserError
 from eal_nmt.settings import Settings
 from eal_nmt.training.checkpoints import read_note
 from eal_nmt.training.evaluation import HeldOut, translate_set
@@ -53,28 +54,52 @@ class Task:
         return {k: v for k, v in values if not k.startswith("eal.") and k != "train.max_updates"}
 
     def waits_for(self) -> "Task | None":
-        return None if self.folder.exists() else self.parent
+        begun = self.folder.exists() or (self.row is not None and self.row.exists())
+        return None if begun else self.parent
 
     def run(self, device: str) -> None:
         run = RunFolder(self.folder)
+        if self.row is None:
+            self._train(device)
+            return
+        if (row := read_row(self.row)) is None:
+            self._train(device)
+            row = self._new_row(run)
+        elif not run.weights_path.exists() or _digest(run.weights_path) != row.weights:
+            raise UserError(
+                f"{self.row} lacks a translation that is now asked for, and its weights are not in "
+                f"{self.folder}. Bring that run back, or move the row away to train it again."
+            )
+        translator = run.translator(choose_device(device))
+        with naming_exhaustion("Use a device with more memory for this step."):
+            for held in self.sets:
+                if set_key(held) not in row.translations:
+                    row.translations[set_key(held)] = translate_set(translator, held, "translating")
+        row.write(self.row)
+
+    def _train(self, device: str) -> None:
         if (parent := self.waits_for()) is not None:
             RunFolder(parent.folder).fork(self.folder, self.settings)
-        train(
-            Request(self.train, self.valid, self.folder, (), self.settings.values(), None, device)
-        )
-        if self.row is None:
-            return
-        translator, metrics = run.translator(choose_device(device)), read_metrics(run)
-        best = run.weights()[1]["update"]
-        Row(
+        values = self.settings.values()
+        train(Request(self.train, self.valid, self.folder, (), values, None, device))
+
+    def _new_row(self, run: RunFolder) -> Row:
+        metrics, best = read_metrics(run), run.weights()[1]["update"]
+        return Row(
             self.settings,
             self.data,
             best,
             next(row.get("valid_loss") for row in metrics if row["update"] == best),
             read_note(run.checkpoints.path(run.checkpoints.updates()[-1]))["seconds"],
+            _digest(run.weights_path),
             [row for row in metrics if "valid_loss" in row or row["update"] % _CURVE_EVERY == 0],
-            {set_key(held): translate_set(translator, held, "translating") for held in self.sets},
-        ).write(self.row)
+            {},
+        )
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def with_warm_ups(tasks: list[Task], folder: Path) -> list[Task]:

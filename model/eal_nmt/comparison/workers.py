@@ -1,5 +1,6 @@
 """Runs tasks one by one in this process, or side by side in processes of their own."""
 
+import gc
 import multiprocessing
 import signal
 import sys
@@ -70,9 +71,13 @@ def run_tasks(tasks: list[Task], slots: list[str]) -> list[Task]:
 def _attempt(task: Task, device: str) -> bool:
     try:
         task.run(device)
-    except UserError as error:
+    except (UserError, OSError) as error:
         say(f"{task.name} failed: {error}")
         return False
+    finally:
+        # An updater refers to itself, and holds weights, Adam's state and a pool of CUDA graphs.
+        gc.collect()
+        torch.cuda.empty_cache()
     return True
 
 

@@ -14,7 +14,7 @@ from eal_nmt.settings import DataSettings
 PAD, UNKNOWN, START, END = range(4)
 WORD_START = "▁"
 # Line breaks and terminal controls. A translation that held one would shift or hide other lines.
-_UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
+UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 # SentencePiece skips lines of over 4,192 bytes, so the learner is given their beginnings.
 _LEARNED_CHARACTERS = 1000
 
@@ -58,7 +58,7 @@ class Subwords:
 
     def decode(self, ids: list[int]) -> str:
         # Several bytes in a row can spell what `unsafe_ids` cannot rule out one by one.
-        return _UNSAFE.sub(" ", self._processor.decode(ids)).strip()
+        return UNSAFE.sub(" ", self._processor.decode(ids)).strip()
 
     def prefix(self, language: str | None) -> list[int]:
         """Return what goes before a source sentence that is to be translated into `language`."""
@@ -70,7 +70,7 @@ class Subwords:
         return [
             index
             for index, text in enumerate(texts)
-            if index != END and (index < self.first_text_id or _UNSAFE.search(text))
+            if index != END and (index < self.first_text_id or UNSAFE.search(text))
         ]
 
 

@@ -13,7 +13,7 @@ _QUOTED = re.compile(r'"([^"]|"")*"')
 def columns(text: Text) -> tuple[Text, Text]:
     """Check every line, and return the two sides as if each were a file."""
     digests, sizes = [hashlib.sha256(), hashlib.sha256()], [0, 0]
-    first_quoted, quoted, doubled, bare = 0, 0, False, False
+    first_quoted, quoted, doubled, bare, filled = 0, 0, False, False, 0
     for number, line in enumerate(text, 1):
         if (tabs := line.count("\t")) != 1 and line.strip():
             raise UserError(
@@ -24,12 +24,13 @@ def columns(text: Text) -> tuple[Text, Text]:
             clean = as_bytes([field])
             digests[side].update(clean)
             sizes[side] += len(clean)
+            filled += bool(field.strip())
             if '"' in field and not bare:
                 bare = _QUOTED.fullmatch(field) is None
                 first_quoted, quoted = first_quoted or number, quoted + 1
                 doubled |= '""' in field[1:-1]
     # Real text has quotation marks inside sentences too, and never doubles them.
-    if not bare and (doubled or quoted >= 20):
+    if not bare and (doubled or quoted >= 20 or 0 < quoted == filled):
         raise UserError(
             f"{text.name}, line {first_quoted}: fields are in quotation marks, as a spreadsheet "
             "writes them. Save the file with no quoting, or give two files, SRC TGT."

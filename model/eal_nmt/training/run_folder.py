@@ -108,7 +108,7 @@ class RunFolder:
                     f"{self.path} has run format {version}, and this eal-kernels reads format "
                     f"{FORMAT}. Upgrade eal-kernels."
                 )
-            content["settings"] = Settings.from_values(content["settings"], str(self.record_path))
+            content["settings"] = Settings.from_stored(content["settings"], str(self.record_path))
             return Record(**content | {"lengths": Lengths(**content["lengths"])})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{self.record_path} is damaged, or not ours: {error!r}.") from error

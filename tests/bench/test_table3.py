@@ -1,0 +1,44 @@
+import sys
+
+from bench import table3
+from eal_nmt.data import synthetic
+from tests.trainer.support import SMALL, rows, write
+
+# Stands in for eflomal, and knows the true links.
+ALIGNER = """#!/bin/sh
+cat ../gold.links ../text.links | tee forward > reverse
+"""
+
+
+def test_one_command_gives_every_row_and_a_second_one_trains_nothing(tmp_path, monkeypatch, capsys):
+    synthetic.write_corpus(tmp_path, {"text": 90, "gold": 12})
+    write(tmp_path / "aligner", [ALIGNER]).chmod(0o755)
+    config = ['preset = "tiny"', *(f"{key} = {value!r}" for key, value in SMALL.items())]
+    arguments = (
+        "text.src text.tgt gold.src gold.tgt gold.links --held-back 4 --updates 4 --out work"
+    )
+    options = (
+        "--eflomal",
+        str(tmp_path / "aligner"),
+        "--config",
+        str(write(tmp_path / "c.toml", config)),
+    )
+    monkeypatch.setattr(sys, "argv", ["table3", *arguments.split(), *options])
+    monkeypatch.setenv("EAL_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    table3.main()
+    table = capsys.readouterr().out
+    names = [line.split("|")[1].strip() for line in table.splitlines()[2:]]
+    assert list(dict.fromkeys(names)) == [
+        "IBM Model 1", "Diagonal", "eflomal", "Plain", "EAL", "JointAlign, full context",
+    ]  # fmt: skip
+    assert "| eflomal | forward | 100.0 | 100.0 | 0.0 |" in table
+    assert [rows(tmp_path / "work" / run)[-1]["update"] for run in table3.RUNS] == [4, 4, 4]
+    truth = {pair.source: pair.links for pair in synthetic.generate(90)}
+    sources, links = (
+        (tmp_path / f"work/train.{x}").read_text().splitlines() for x in ("source", "links")
+    )
+    assert links == [truth[source] for source in sources]
+    table3.main()
+    again = capsys.readouterr()
+    assert (again.out, again.err.count("resuming at update 4")) == (table, 3)
