@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from eal_nmt.data.subwords import _UNSAFE, END, PAD, START, UNKNOWN, WORD_START, Subwords
+from eal_nmt.data.subwords import END, PAD, START, UNKNOWN, UNSAFE, WORD_START, Subwords
 from eal_nmt.export.trained import Trained
 
 # What `str.strip` removes, which is more than the `\s` of their regular expressions.
@@ -77,7 +77,7 @@ def build_tokenizer(subwords: Subwords, only_tag: str | None, tags: Sequence[str
             decoders.Replace(WORD_START, " "),
             decoders.ByteFallback(),
             decoders.Fuse(),
-            decoders.Replace(Regex(_UNSAFE.pattern), " "),
+            decoders.Replace(Regex(UNSAFE.pattern), " "),
             decoders.Replace(Regex(_MARGINS), ""),
         ]
     )
