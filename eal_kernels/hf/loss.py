@@ -41,10 +41,11 @@ def eal_loss(
         CaptureError: Reentrant checkpointing detached the queries and keys.
     """
     checks.fraction("label_smoothing", label_smoothing)
-    first, second = (
-        cross_entropy(outputs, batch["labels"], label_smoothing, num_items_in_batch)
-        for outputs in both_passes(model, batch, tokenizer, eal or EalConfig())
-    )
+
+    def loss_of(outputs: Any) -> Tensor:
+        return cross_entropy(outputs, batch["labels"], label_smoothing, num_items_in_batch)
+
+    first, second = both_passes(model, batch, loss_of, tokenizer, eal or EalConfig())
     return first + second
 
 

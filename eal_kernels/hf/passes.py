@@ -32,9 +32,13 @@ def model_inputs(translator: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def both_passes(
-    model: nn.Module, batch: Mapping[str, Any], tokenizer: Any, config: EalConfig
-) -> tuple[Any, Any]:
-    """Return the model's outputs for the plain source and for the mixed one."""
+    model: nn.Module,
+    batch: Mapping[str, Any],
+    loss_of: Callable[[Any], Tensor],
+    tokenizer: Any,
+    config: EalConfig,
+) -> tuple[Tensor, Tensor]:
+    """Return `loss_of` the model's outputs, for the plain source and for the mixed one."""
     translator = families.find_translator(model)
     inputs = model_inputs(translator, batch)
     attention = families.cross_attention(translator, config.layer)
@@ -44,8 +48,12 @@ def both_passes(
     inner = _unwrap(model)
     forward = inner.forward
 
-    def twice(**inputs: Any) -> tuple[Any, Any]:
-        first, seen = _first_pass(lambda: forward(**inputs), decoder, attention, config.detach)
+    def twice(**inputs: Any) -> tuple[Tensor, Tensor]:
+        def run() -> Tensor:
+            # The logits are the largest tensor, so they are let go before the next pass.
+            return loss_of(forward(**inputs))
+
+        first, seen = _first_pass(run, decoder, attention, config.detach)
         target = decoder.embed_tokens(labels.clamp(min=0).to(inputs["input_ids"].device))
 
         def mix(source: Tensor) -> Tensor:
@@ -59,7 +67,7 @@ def both_passes(
             )  # fmt: skip
 
         with _first_output_changed(translator.get_encoder().embed_tokens, mix):
-            return first, forward(**inputs)
+            return first, run()
 
     # DDP must see both passes as one call. Otherwise it takes a layer that only the second pass
     # dropped for unused, and fails when its gradient comes. A compiled graph would skip the hooks.
@@ -68,23 +76,24 @@ def both_passes(
 
 
 def _first_pass(
-    run: Callable[[], Any], decoder: nn.Module, attention: families.CrossAttention, detach: bool
-) -> tuple[Any, Captured]:
+    run: Callable[[], Tensor], decoder: nn.Module, attention: families.CrossAttention, detach: bool
+) -> tuple[Tensor, Captured]:
     """Run the model and capture the layer. Drawing again exempts it alone from layerdrop."""
-    draws_left = _LAYERDROP_DRAWS if decoder.training and getattr(decoder, "layerdrop", 0) else 0
+    layerdrop = getattr(decoder, "layerdrop", 0.0)
+    draws_left = _LAYERDROP_DRAWS if decoder.training and layerdrop else 0
     while True:
         try:
             with capture_attention(
                 attention.query, attention.key, heads=attention.heads, detach=detach
             ) as seen:
-                outputs = run()
-            return outputs, seen
+                loss = run()
+            return loss, seen
         except NotRunError:
             if draws_left == 0:
                 raise
         draws_left -= 1
         warnings.warn(
-            f"decoder_layerdrop={decoder.layerdrop} skipped the layer that EAL aligns with. "
+            f"decoder_layerdrop={layerdrop} skipped the layer that EAL aligns with. "
             "Whenever that happens, the first pass is run again.",
             stacklevel=1,
         )

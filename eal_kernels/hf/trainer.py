@@ -75,17 +75,23 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
                 inputs = {"decoder_input_ids": shifted, **inputs}
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
 
+        kept = []
+
+        def loss_of(outputs: Any) -> Tensor:
+            if return_outputs:
+                kept.append(outputs)
+            return self._pass_loss(outputs, inputs["labels"], num_items_in_batch)
+
         update = self.state.global_step
         if update < self._warmup():
-            first = model(**passes.model_inputs(translator, inputs))
-            loss = self._pass_loss(first, inputs["labels"], num_items_in_batch)
+            loss = loss_of(model(**passes.model_inputs(translator, inputs)))
         else:
-            first, second = passes.both_passes(model, inputs, self._tokenizer(), self.eal)
-            mixed_loss = self._pass_loss(second, inputs["labels"], num_items_in_batch)
+            first, second = passes.both_passes(model, inputs, loss_of, self._tokenizer(), self.eal)
             since, total = self._unlogged or (update, 0)
-            self._unlogged = since, total + mixed_loss.detach()
-            loss = self._pass_loss(first, inputs["labels"], num_items_in_batch) + mixed_loss
-        return (loss, first) if return_outputs else loss
+            self._unlogged = since, total + second.detach()
+            loss = first + second
+            del kept[-1:]  # The caller gets the outputs for the plain source.
+        return (loss, kept[-1]) if return_outputs else loss
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs and self._unlogged:

@@ -103,6 +103,13 @@ def test_mixed_precision_stays_near_fp32(family, autocast, table, batch):
     assert gradient(model, loss).isfinite().all()
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_bf16_weights_stay_near_fp32(family, batch):
+    model = small_model(family)
+    exact = eal_loss(model, batch, eal=STRONG)
+    assert 0 < abs(eal_loss(model.bfloat16(), batch, eal=STRONG) - exact) < 0.02 * exact
+
+
 def test_the_defaults_are_the_papers_and_each_setting_reaches_the_op(batch, mixes):
     model, settings = small_model("bart"), {"pooling": "max", "backend": "torch"}
     eal_loss(model, batch)

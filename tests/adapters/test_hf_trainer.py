@@ -88,6 +88,12 @@ def test_bf16_gives_the_op_half_queries_and_fp32_embeddings(trainer, mixes):
     assert (change - exact).norm() < 0.1 * exact.norm()
 
 
+def test_a_subclass_that_asks_for_outputs_gets_those_of_the_plain_source(trainer):
+    made, batch = trainer(), collate(pairs(4))
+    _, outputs = made.compute_loss(made.model, batch, return_outputs=True)
+    assert torch.equal(outputs.logits, made.model(**batch).logits)
+
+
 def test_a_loss_function_of_ones_own_scores_both_passes(trainer):
     def tripled(outputs, labels, num_items_in_batch):
         total = torch.nn.functional.cross_entropy(outputs.logits.mT, labels, reduction="sum")
