@@ -1,0 +1,1 @@
+"""EAL in trainers other than ours."""

@@ -1,0 +1,52 @@
+"""EAL in an LSTM encoder-decoder that attends at each step. The marked lines add it.
+
+python -m examples.lstm
+"""
+
+import torch
+from torch import Tensor, nn
+
+from eal_kernels import align_mixup, capture_attention  # EAL
+from examples import toy_task
+from examples.toy_task import PAD, VOCABULARY, cross_entropy
+
+WIDTH = 32
+
+
+class Model(toy_task.Translator):
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(VOCABULARY, WIDTH)
+        self.encoder = nn.LSTM(WIDTH, WIDTH // 2, batch_first=True, bidirectional=True)
+        self.decoder = nn.LSTMCell(2 * WIDTH, WIDTH)
+        self.query, self.key = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.output = nn.Linear(2 * WIDTH, VOCABULARY)
+
+    def forward(self, source_emb: Tensor, padding: Tensor, decoder_input: Tensor) -> Tensor:
+        encoded = self.encoder(source_emb)[0]
+        keys, memory = self.key(encoded), encoded + source_emb
+        context, state, steps = torch.zeros_like(memory[:, 0]), None, []
+        for word in self.embed(decoder_input).unbind(dim=1):
+            state = self.decoder(torch.cat([word, context], dim=1), state)
+            scores = (keys * self.query(state[0])[:, None]).sum(dim=2)
+            weights = scores.masked_fill(padding, -torch.inf).softmax(dim=1)
+            context = (weights[..., None] * memory).sum(dim=1)
+            steps.append(torch.cat([state[0], context], dim=1))
+        return self.output(torch.stack(steps, dim=1))
+
+
+def loss_of(model: Model, source: Tensor, target: Tensor, update: int) -> Tensor:
+    embedded, padding, labels = model.embed(source), source == PAD, target[:, 1:]
+    with capture_attention(model.query, model.key, heads=1, stepwise=True) as seen:  # EAL
+        loss = cross_entropy(model(embedded, padding, target[:, :-1]), labels)
+    if update >= toy_task.UPDATES // 4:  # EAL
+        mixed = align_mixup(  # EAL
+            seen.query, seen.key, embedded, model.embed(labels), scale=1.0,  # EAL
+            source_mask=source >= toy_task.FIRST_WORD, target_mask=labels != PAD,  # EAL
+        )  # fmt: skip  # EAL
+        loss = loss + cross_entropy(model(mixed, padding, target[:, :-1]), labels)  # EAL
+    return loss
+
+
+if __name__ == "__main__":
+    toy_task.train(Model, loss_of)
