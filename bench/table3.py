@@ -116,7 +116,8 @@ def neural_rows(
 
 def main() -> None:
     parser = build_parser(__doc__)
-    parser.add_argument("--updates", type=int, default=6000, help="of each neural row")
+    parser.add_argument("--updates", type=int, default=5000, help="of each neural row")
+    parser.add_argument("--eal-warmup", type=int, default=1500, help="plain updates before EAL")
     parser.add_argument("--config", type=Path, help="other settings than tiny's")
     parser.add_argument("--out", type=Path, default=ROOT / "build/table3", help="keeps the runs")
     add_device(parser)
@@ -154,6 +155,7 @@ def main() -> None:
     )
     shared = with_preset(read_config(options.config)) if options.config else {}
     shared = {"train.valid_every": 1000} | shared | {"train.max_updates": options.updates}
+    shared["eal.warmup"] = options.eal_warmup
     for run, (name, settings) in RUNS.items():
         model = eal_nmt.train(
             training._replace(links=folder / "train.links") if run == "joint" else training,

@@ -14,9 +14,8 @@ def test_one_command_gives_every_row_and_a_second_one_trains_nothing(tmp_path, m
     synthetic.write_corpus(tmp_path, {"text": 90, "gold": 12})
     write(tmp_path / "aligner", [ALIGNER]).chmod(0o755)
     config = ['preset = "tiny"', *(f"{key} = {value!r}" for key, value in SMALL.items())]
-    arguments = (
-        "text.src text.tgt gold.src gold.tgt gold.links --held-back 4 --updates 4 --out work"
-    )
+    arguments = "text.src text.tgt gold.src gold.tgt gold.links"
+    arguments += " --held-back 4 --updates 4 --eal-warmup 2 --out work"
     options = (
         "--eflomal",
         str(tmp_path / "aligner"),
