@@ -8,18 +8,20 @@ import random
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from bench.align import ROOT, build_parser
 
 sys.path.insert(0, str(ROOT / "model"))
 import eal_nmt
 from eal_nmt.alignment import ibm
-from eal_nmt.alignment.aer import Gold, rates, read_gold, read_links
+from eal_nmt.alignment.aer import Gold, Rates, rates, read_gold, read_links
 from eal_nmt.alignment.symmetrize import symmetrize
 from eal_nmt.cli.arguments import add_device
-from eal_nmt.data.links import Links, to_pharaoh
+from eal_nmt.data.links import Links, split_words, to_pharaoh
 from eal_nmt.data.text import as_bytes, read_parallel
 from eal_nmt.files import write_whole
 from eal_nmt.recipes import read_config, with_preset
@@ -70,20 +72,37 @@ def eflomal_links(folder: Path, program: str) -> Pairs:
 class Scorer:
     """Chooses on the first `held_back` gold pairs, and reports on the others."""
 
-    def __init__(self, gold: Gold, held_back: int) -> None:
-        self.gold, self.held_back = gold, held_back
+    def __init__(self, gold: Gold, held_back: int, short: list[int]) -> None:
+        self.gold, self.early = gold, range(held_back)
+        self.late = range(held_back, len(gold.sure))
+        self.short = [number for number in short if number in self.late]
 
-    def rates(self, links: list[Links], part: slice) -> tuple[float, float, float]:
-        return rates(links[part], Gold(*(lines[part] for lines in self.gold)))
+    def rates(self, links: list[Links], numbers: Sequence[int]) -> Rates:
+        found, sure, allowed = ([lines[n] for n in numbers] for lines in (links, *self.gold))
+        return rates(found, Gold(sure, allowed))
 
     def row(self, name: str, choices: dict[str, list[Links]], bleu: str = "") -> str:
-        def early(choice: str) -> float:
-            return self.rates(choices[choice], slice(self.held_back))[0]
+        early = {choice: self.rates(links, self.early).aer for choice, links in choices.items()}
+        print(
+            f"{name}:", *(f"{choice} {aer:.1f};" for choice, aer in early.items()), file=sys.stderr
+        )
+        best = min(early, key=early.__getitem__)
+        aer, precision, recall = self.rates(choices[best], self.late)
+        short = f"{self.rates(choices[best], self.short).aer:.1f}" if self.short else ""
+        return (
+            f"| {name} | {best} | {precision:.1f} | {recall:.1f} | {aer:.1f} | {short} | {bleu} |"
+        )
 
-        best = min(choices, key=early)
-        print(f"{name}:", *(f"{c} {early(c):.1f};" for c in choices), file=sys.stderr)
-        aer, precision, recall = self.rates(choices[best], slice(self.held_back, None))
-        return f"| {name} | {best} | {precision:.1f} | {recall:.1f} | {aer:.1f} | {bleu} |"
+
+def short_pairs(texts: list[list[str]], corpus: list[list[str]]) -> list[int]:
+    """Return the gold pairs that are no longer than 99% of the training pairs."""
+    own, theirs = (
+        np.max([[len(split_words(line)) for line in side] for side in sides], axis=0)
+        for sides in (texts, corpus)
+    )
+    limit = np.percentile(theirs, 99)
+    print(f"a short pair has at most {limit:.0f} words a side", file=sys.stderr)
+    return np.flatnonzero(own <= limit).tolist()
 
 
 def statistical_rows(name: str, pairs: Pairs, scorer: Scorer) -> Iterator[str]:
@@ -143,8 +162,11 @@ def main() -> None:
     eflomal = eflomal[:count]
     found = [forward for forward, _ in eflomal]
     gold = read_gold(options.gold, found, str(options.gold_source), options.gold_base, None)
-    scorer = Scorer(gold, options.held_back)
-    rows = ["| Model | Links | Precision | Recall | AER | BLEU |", "|---|---|--:|--:|--:|--:|"]
+    scorer = Scorer(gold, options.held_back, short_pairs(texts, corpus))
+    rows = [
+        f"| Model | Links | Precision | Recall | AER | AER, {len(scorer.short)} short | BLEU |",
+        "|---|---" + "|--:" * 5 + "|",
+    ]
     for name, method in (("IBM Model 1", "ibm1"), ("Diagonal", "diagonal")):
         rows += statistical_rows(name, ibm_links(folder, everything, method, count), scorer)
     rows += statistical_rows("eflomal", eflomal, scorer)

@@ -84,7 +84,9 @@ def test_words_are_counted_by_spaces_whatever_they_hold(model, odd):
 def test_an_empty_side_gives_one_empty_line_and_a_long_one_keeps_its_links(eal, trained, tmp_path):
     def align(pairs):
         files = [write(tmp_path / str(n), side) for n, side in enumerate(zip(*pairs, strict=True))]
-        return parsed(eal("align", *files, "--model", trained).out)
+        outcome = eal("align", *files, "--model", trained)
+        assert outcome.err.endswith("the links are poor: line 3\n") == (len(pairs) > 1)
+        return parsed(outcome.out)
 
     short, long = ("kama zo", "the dog"), (" ".join(["."] * 1100),) * 2
     found = align([short, ("", "dog"), long, ("zo", " "), short])

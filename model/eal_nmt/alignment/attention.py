@@ -16,6 +16,7 @@ from eal_nmt.data.links import Links, split_words
 from eal_nmt.data.subwords import END, PAD, START
 from eal_nmt.errors import UserError
 from eal_nmt.losses import summed_cross_entropy
+from eal_nmt.progress import name_lines, say
 from eal_nmt.translator import Translator
 
 MOST_SUBWORDS = 8192
@@ -53,7 +54,10 @@ class Aligner:
     def __init__(self, translator: Translator, language: str | None, reading: Reading) -> None:
         self.model, self.subwords = translator.model.eval(), translator.subwords
         self.device, self.reading = translator.device, reading
-        self.prefix = self.subwords.prefix(language)
+        self.prefix, self.longest = (
+            self.subwords.prefix(language),
+            translator.lengths.longest_source,
+        )
 
     def align(self, sources: Sequence[str], targets: Sequence[str]) -> Iterator[Aligned]:
         """Yield each pair's result in order. A line that is too long is refused before any."""
@@ -65,9 +69,14 @@ class Aligner:
                         f"line {number} of the {side} has over {MOST_SUBWORDS:,} subwords. "
                         "Put one sentence on each line."
                     )
+        long = []
         for start in range(0, len(sources), _PAIRS_AT_ONCE):
             chunk = slice(start, start + _PAIRS_AT_ONCE)
-            yield from self.align_encoded(self._encode_pairs(sources[chunk], targets[chunk]))
+            pairs = self._encode_pairs(sources[chunk], targets[chunk])
+            long += [n for n, pair in enumerate(pairs, start + 1) if _size(pair[0]) > self.longest]
+            yield from self.align_encoded(pairs)
+        if long:
+            say(f"longer than any training sentence, so the links are poor: {name_lines(long)}")
 
     @torch.inference_mode()
     def fits_better_swapped(self, sources: Sequence[str], targets: Sequence[str]) -> bool:

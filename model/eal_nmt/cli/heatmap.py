@@ -52,7 +52,7 @@ def run(options: Namespace) -> None:
         from eal_nmt.api import load
 
         if not options.gold:  # which needs every line, to see whether it is read rightly
-            sources, targets, index = [sources[index]], [targets[index]], 0
+            sources, targets = ([""] * index + [side[index]] for side in (sources, targets))
         model = load(options.model, device=options.device)
         aligned = list(model.aligned(sources, targets, options.to, options.reading, options.layer))
         found, weights = [pair.links for pair in aligned], aligned[index].weights
