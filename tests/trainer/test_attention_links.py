@@ -75,10 +75,10 @@ def test_a_pair_aligns_alone_as_beside_a_longer_one(model, data, reading):
 )
 def test_words_are_counted_by_spaces_whatever_they_hold(model, odd):
     pair = [f"{odd} kama  {odd} zo {odd}"], [f"the {odd} dog {odd}"]
-    [found] = model.aligned(*pair)
+    [found] = model.aligned(*pair, reading="plain")
     assert found.weights.shape == (5, 4)
     assert sorted(j for _, j in found.links) == [0, 1, 2, 3]
-    assert sorted(i for i, _ in model.align(*pair, reading="transposed")[0]) == [0, 1, 2, 3, 4]
+    assert sorted(i for i, _ in model.align(*pair)[0]) == [0, 1, 2, 3, 4]
 
 
 def test_an_empty_side_gives_one_empty_line_and_a_long_one_keeps_its_links(eal, trained, tmp_path):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from eal_nmt.errors import UserError
 from eal_nmt.settings import LAYER, Settings
 
-READINGS = ("shift", "plain", "transposed", "joint")
+READINGS = ("transposed", "plain", "shift", "joint")
 
 
 class Reading(NamedTuple):
@@ -25,7 +25,8 @@ def choose_reading(
         LAYER.holds(layer) and (isinstance(layer, str) or layer <= layers)
     ):
         raise UserError(f"the layer must be from 1 to {layers}, or average, not {layer!r}.")
-    how = how or ("joint" if guided else "shift")
+    # The defaults are what measured best: see docs/alignment.md.
+    how = how or ("joint" if guided else "transposed")
     if how == "joint":
         if not guided:
             raise UserError("the joint reading needs a run that was trained with --links.")
@@ -35,4 +36,4 @@ def choose_reading(
                 "choose another reading."
             )
         return Reading(how, settings.joint.layer, settings.joint.full_context)
-    return Reading(how, layer or (max(1, layers // 2) if how == "shift" else max(1, layers - 1)))
+    return Reading(how, layer or (1 if how == "shift" else "average"))

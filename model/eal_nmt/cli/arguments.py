@@ -66,11 +66,11 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--reading", choices=READINGS,
-        help="how attention becomes links (default: joint after training with --links, else shift)",
+        help="how attention becomes links (default: transposed, or joint for a JointAlign run)",
     )  # fmt: skip
     add(
         "--layer", type=lambda text: text if text == "average" else positive(text), metavar="N",
-        help="a decoder layer from 1, or average",
+        help="a decoder layer from 1, or average (the default, but for shift and joint)",
     )  # fmt: skip
     add("--to", metavar="LANG", help="TGT's language, for a model with several")
     add_device(parser)
