@@ -4,6 +4,7 @@ import io
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
@@ -15,7 +16,7 @@ from eal_nmt.errors import UserError
 _FIRST_FONT = "DejaVu Sans"  # comes with matplotlib
 _LONGEST_LABEL = 40
 # Without this, a word between dollar signs would be read as a formula.
-_STYLE = {"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "eal"}
+_STYLE: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "eal"}
 
 
 def label(word: str) -> str:
@@ -37,7 +38,7 @@ def for_page(draw: Callable[[], Figure]) -> bytes:
     return _render(draw, "svg", {"svg.fonttype": "none"})
 
 
-def _render(draw: Callable[[], Figure], kind: str, style: dict[str, object]) -> bytes:
+def _render(draw: Callable[[], Figure], kind: str, style: dict[Any, Any]) -> bytes:
     file = io.BytesIO()
     with matplotlib.rc_context(_STYLE | style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unicodedata import is_normalized
 
 from sacrebleu.metrics import BLEU, CHRF
@@ -53,7 +53,8 @@ def paired_bootstrap(
         {"BLEU": _bleu_metric(references, tokenizer)},
         [("a", baseline), ("b", other)],
     )
-    first, second = PairedTest(systems, metrics, [references], "bs", n_samples=1000)()[1]["BLEU"]
+    results: Any = PairedTest(systems, metrics, [references], "bs", n_samples=1000)()[1]
+    first, second = results["BLEU"]
     # Where no sample differs, sacrebleu counts none as extreme and gives its smallest p.
     return 1.0 if first.score == second.score else float(second.p_value)
 

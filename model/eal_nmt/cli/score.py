@@ -22,5 +22,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     from eal_nmt.scoring import score
 
-    scores = score(*read_parallel(options.hypotheses, options.references), options.tokenize)
+    hypotheses, references = read_parallel(options.hypotheses, options.references)
+    scores = score(hypotheses, references, options.tokenize)
     print(json.dumps(scores._asdict()) if options.json else scores)
