@@ -124,7 +124,7 @@ def test_batches_fill_the_budget_and_peers_lose_only_padding():
     assert all(0.8 * 4096 < workloads.real_labels(batch) <= 4096 for batch in work.batches)
     assert work.batches[-1].labels.shape[1] > 3 * work.batches[0].labels.shape[1]
     for batch in work.batches:
-        for padded, cut in zip(batch, workloads.trimmed(batch), strict=True):
+        for padded, cut in zip(batch.tensors(), workloads.trimmed(batch).tensors(), strict=True):
             assert torch.equal(padded[padded != PAD], cut[cut != PAD])
             assert (cut[:, -1] != PAD).any()
 

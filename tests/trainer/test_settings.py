@@ -53,7 +53,7 @@ def test_flags_override_set_and_that_a_file_and_that_a_recipe(eal, data, tmp_pat
         ("--preset huge", "invalid choice: 'huge'"),
         ("--device tpu", "--device must be"),
         ("--device cuda:99", "there is no cuda:99"),
-        ("--test only-one", "--test takes SRC TGT [LANG]"),
+        ("--test one two three four", "--test takes SRC TGT [LANG]"),
     ],
 )
 def test_a_bad_setting_is_named(refused, data, tmp_path, extra, message):

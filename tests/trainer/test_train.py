@@ -82,7 +82,7 @@ def test_tags_must_agree_between_corpora(refused, data, tmp_path):
         return refused(*train_arguments(data, tmp_path / "run", *extra))
 
     files = data / "train.src", data / "train.tgt"
-    assert "need their target's language" in message("--train", *files, "de")
+    assert "needs its target's language" in message("--train", *files, "de")
     assert "no training corpus has the language de" in message("--test", *files, "de")
     assert "is not a language tag" in message("--train", *files, files[0])
 
