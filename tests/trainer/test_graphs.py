@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from eal_nmt.data.subwords import PAD
 from eal_nmt.training.graphs import GraphedPass
 from eal_nmt.training.ranks import Ranks
 from tests.trainer.support import label_count, random_batch, small_updater
@@ -13,10 +14,16 @@ from tests.trainer.support import label_count, random_batch, small_updater
 SHAPES = [[(5, 3), (2, 7)], [(4, 4)] * 3]
 
 
-def curve(updater):
+def with_links(batch):
+    linked = (batch.labels[:, :, None] + batch.source[:, None]) % 3 == 0
+    return batch._replace(links=linked & (batch.source != PAD)[:, None])
+
+
+def curve(updater, guided):
     losses = []
     for number in range(1, 9):
         batches = [random_batch(SHAPES[(number + k) // 2 % 2], 2 * number + k) for k in range(2)]
+        batches = list(map(with_links, batches)) if guided else batches
         updater.update(number, batches, label_count(*batches), number > 4)
         losses.extend(updater.mean_losses().values())
     return losses
@@ -48,7 +55,8 @@ class Tape(TorchDispatchMode):
                 fresh[id(old)] = new
 
 
-def test_replays_read_new_batches_and_add_to_the_live_gradients(monkeypatch):
+@pytest.mark.parametrize("guided", [False, True])
+def test_replays_read_new_batches_and_add_to_the_live_gradients(monkeypatch, guided):
     graphed = small_updater(eal__ratio=1.0)
 
     @contextmanager
@@ -64,14 +72,16 @@ def test_replays_read_new_batches_and_add_to_the_live_gradients(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, stand_ins.get(name, Mock()))
     monkeypatch.setattr(Tape, "replays", 0)
     graphed._graphed, graphed._pass = True, GraphedPass(graphed._forward_backward)
-    assert curve(graphed) == pytest.approx(curve(small_updater(eal__ratio=1.0)), abs=1e-6)
+    expected = curve(small_updater(eal__ratio=1.0), guided)
+    assert curve(graphed, guided) == pytest.approx(expected, abs=1e-6)
     assert Tape.replays == 16 - 2 * len(SHAPES)  # each shape runs eagerly once in each phase
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "auto"])
-def test_cuda_graphs_change_no_loss(precision):
-    values = {"model__dropout": 0.1, "train__precision": precision}
+@pytest.mark.parametrize("all_terms", [False, True])
+def test_cuda_graphs_change_no_loss(precision, all_terms):
+    values = {"model__dropout": 0.1, "train__precision": precision, "eal__kl": float(all_terms)}
     ranks = Ranks(torch.device("cuda", 0))
     eager, graphed = (small_updater(ranks, train__cuda_graphs=on, **values) for on in (False, True))
-    assert curve(graphed) == pytest.approx(curve(eager), abs=1e-3)
+    assert curve(graphed, all_terms) == pytest.approx(curve(eager, all_terms), abs=1e-3)
