@@ -15,7 +15,7 @@ import torch
 
 from eal_nmt import scoring
 from eal_nmt.comparison.arms import SETS, Arm, choose_arms, read_set
-from eal_nmt.comparison.rows import Row
+from eal_nmt.comparison.rows import Row, read_row
 from eal_nmt.comparison.table import make_table
 from eal_nmt.comparison.tasks import set_key
 from eal_nmt.recipes import read_recipe, with_preset
@@ -132,6 +132,12 @@ def test_other_defaults_for_eal_change_no_stored_result(eal, data, tmp_path, mon
     monkeypatch.setattr(DECLARED["eal.kl"], "default", 5.0)
     assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
     assert RunFolder(ROOT / "tests/trainer/run-format-1/run").record().settings.eal.kl == 0
+
+
+def test_a_released_row_opens_whole():
+    row = read_row(ROOT / "bench/results/multi30k/plain.seed-1.json")
+    assert (row.settings.eal.enabled, row.update, row.curve[-1]["update"]) == (False, 6000, 6000)
+    assert sorted(map(len, row.translations.values())) == [1000, 1014]
 
 
 def test_a_failing_arm_does_not_stop_the_others(eal, data, tmp_path):
