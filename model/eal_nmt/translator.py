@@ -112,7 +112,7 @@ class Translator:
             return spaced and _SENTENCE_END.search(before) is not None
 
         def starts_character(index: int) -> bool:
-            return not re.fullmatch("<0x[89AB].>", pieces[ids[index]])
+            return not self.subwords.continues_character(ids[index])
 
         parts, start = [], 0
         for end in [*filter(starts_sentence, range(1, len(ids))), len(ids)]:

@@ -32,9 +32,7 @@ class Rates(NamedTuple):
 
 
 def rates(found: list[Links], gold: Gold) -> Rates:
-    on_sure, on_allowed = (
-        sum(len(links & right) for links, right in zip(found, lines, strict=True)) for lines in gold
-    )
+    on_sure, on_allowed = _hits(found, gold.sure), _hits(found, gold.allowed)
     count, sure = sum(map(len, found)), sum(map(len, gold.sure))
     return Rates(
         100 * (1 - (on_sure + on_allowed) / (count + sure)),
@@ -82,7 +80,7 @@ def read_gold(
     gold = lowered if base == 1 or (wpt and base is None) else written
 
     # Where words count from 1, index 0 stands for no word. But the file may count from 0.
-    if wpt and zero and base is None and _hits(found, written) > _hits(found, gold):
+    if wpt and zero and base is None and _hits(found, written.sure) > _hits(found, gold.sure):
         raise UserError(
             f"{name} fits the links better when it counts words from 0, which is unusual in this "
             "form. Give --gold-base 0, or 1 if index 0 stands for no word."
@@ -102,8 +100,8 @@ def read_gold(
     return gold
 
 
-def _hits(found: list[Links], gold: Gold) -> int:
-    return sum(len(links & sure) for links, sure in zip(found, gold.sure, strict=True))
+def _hits(found: list[Links], right: list[Links]) -> int:
+    return sum(len(links & own) for links, own in zip(found, right, strict=True))
 
 
 def _lowered(lines: list[Links]) -> list[Links]:

@@ -84,7 +84,7 @@ class Task:
         train(Request(self.train, self.valid, self.folder, (), values, None, device))
 
     def _new_row(self, run: RunFolder) -> Row:
-        metrics, best = read_metrics(run), run.weights()[1]["update"]
+        metrics, best = read_metrics(run), read_note(run.weights_path)["update"]
         return Row(
             self.settings,
             self.data,

@@ -60,6 +60,10 @@ class Subwords:
         # Several bytes in a row can spell what `unsafe_ids` cannot rule out one by one.
         return UNSAFE.sub(" ", self._processor.decode(ids)).strip()
 
+    def continues_character(self, index: int) -> bool:
+        """Whether a token is a byte of a character, other than its first."""
+        return re.fullmatch("<0x[89AB].>", self.pieces[index]) is not None
+
     def prefix(self, language: str | None) -> list[int]:
         """Return what goes before a source sentence that is to be translated into `language`."""
         return [] if language is None else [self.pieces.index(_tag(language))]

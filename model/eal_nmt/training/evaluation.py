@@ -97,10 +97,8 @@ def run_tests(
     tokenizer = run.record().settings.train.bleu_tokenizer
     for held in sets:
         name = f"test{held.name}"
-        texts, path = (
-            translate_set(translator, held, f"translating {name}"),
-            run.path / f"{name}.hyp",
-        )
+        texts = translate_set(translator, held, f"translating {name}")
+        path = run.path / f"{name}.hyp"
         scores = results[name] = scoring.score(texts, held.references, tokenizer)
         write_whole(path, as_bytes(texts))
         write_whole(
