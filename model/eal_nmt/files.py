@@ -24,6 +24,16 @@ def naming_failures(path: Path) -> Iterator[None]:
         raise UserError(f"cannot write {path}: {error.strerror or error}.") from error
 
 
+def sync(*paths: Path) -> None:
+    """Wait until these files, or the names in these folders, are on the disk."""
+    for path in paths:
+        handle = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole and on the disk."""
@@ -38,11 +48,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
         # The new name must be on the disk too before a caller deletes what this file succeeds.
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync(path.parent)
 
 
 @contextmanager

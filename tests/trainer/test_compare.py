@@ -127,6 +127,14 @@ def test_a_stopped_comparison_resumes_without_its_warm_ups(eal, data, tmp_path, 
     )
 
 
+def test_a_copied_warm_up_is_on_the_disk_before_it_counts_as_begun(trained, tmp_path, monkeypatch):
+    run, copy, synced = RunFolder(trained), tmp_path / "copy", set()
+    monkeypatch.setattr(os, "fsync", lambda fd: copy.exists() or synced.add(os.fstat(fd).st_ino))
+    run.fork(copy, run.record().settings)
+    assert [path for path in copy.rglob("*") if path.stat().st_ino not in synced] == []
+    assert results(copy) == results(trained)
+
+
 def test_other_defaults_for_eal_change_no_stored_result(eal, data, tmp_path, monkeypatch, updates):
     table = eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out
     monkeypatch.setattr(DECLARED["eal.kl"], "default", 5.0)

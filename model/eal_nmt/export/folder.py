@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from eal_nmt.errors import UserError
-from eal_nmt.files import naming_failures
+from eal_nmt.files import naming_failures, sync
 
 
 @contextmanager
@@ -22,9 +22,7 @@ def new_folder(path: Path) -> Iterator[Path]:
         hidden.mkdir()
         try:
             yield hidden
-            for file in hidden.iterdir():
-                with file.open("rb") as written:
-                    os.fsync(written.fileno())
+            sync(*hidden.iterdir())
             _require_unused(path, but_for=hidden.name)
             if home == target:
                 _move_files(hidden, target)

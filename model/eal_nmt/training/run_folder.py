@@ -12,7 +12,14 @@ import torch
 
 from eal_nmt.data.subwords import Subwords
 from eal_nmt.errors import UserError
-from eal_nmt.files import PARTIAL, locked_folder, naming_failures, remove_partial_files, write_whole
+from eal_nmt.files import (
+    PARTIAL,
+    locked_folder,
+    naming_failures,
+    remove_partial_files,
+    sync,
+    write_whole,
+)
 from eal_nmt.settings import Settings
 from eal_nmt.training.checkpoints import Checkpoints, read_note, read_tensors
 from eal_nmt.transformer import Transformer
@@ -84,6 +91,7 @@ class RunFolder:
             train = replace(settings.train, accumulate=record.settings.train.accumulate)
             record = replace(record, settings=replace(settings, train=train))
             copy.write(record, self.subwords(record))
+            sync(*copy.path.rglob("*"))
             copy.path.rename(path)
 
     def is_used(self) -> bool:
