@@ -24,12 +24,12 @@ from eal_nmt.cli.arguments import add_device
 from eal_nmt.data.links import Links, split_words, to_pharaoh
 from eal_nmt.data.text import as_bytes, read_parallel
 from eal_nmt.files import write_whole
-from eal_nmt.recipes import read_config, with_preset
+from eal_nmt.recipes import read_config, read_recipe, with_preset
 
 Pairs = list[tuple[Links, Links]]  # each line's forward and reverse links
 RUNS = {
     "plain": ("Plain", {"eal.enabled": False}),
-    "eal": ("EAL", {}),
+    "eal": ("EAL", read_recipe("paper-eal")),
     "joint": ("JointAlign, full context", {"eal.enabled": False}),
 }
 
@@ -107,8 +107,8 @@ def short_pairs(texts: list[list[str]], corpus: list[list[str]]) -> list[int]:
 
 def statistical_rows(name: str, pairs: Pairs, scorer: Scorer) -> Iterator[str]:
     yield scorer.row(name, {"forward": [forward for forward, _ in pairs]})
-    ways = "intersection", "grow-diag"
-    yield scorer.row(name, {how: [symmetrize(*pair, how) for pair in pairs] for how in ways})
+    for how in ("grow-diag", "intersection"):
+        yield scorer.row(name, {how: [symmetrize(*pair, how) for pair in pairs]})
 
 
 def neural_rows(

@@ -1,7 +1,7 @@
 """Builds the CUDA library with nvcc and ninja. It needs no torch.
 
 setup.py calls this module. `python csrc/build.py` builds in place, for a checkout with no install.
-EAL_BUILD_CUDA, CUDA_HOME and TORCH_CUDA_ARCH_LIST steer both; docs/cuda.md says how.
+EAL_BUILD_CUDA, CUDA_HOME and TORCH_CUDA_ARCH_LIST steer both; docs/kernels.md says how.
 """
 
 import argparse

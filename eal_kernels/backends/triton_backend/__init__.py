@@ -1,4 +1,4 @@
-"""The Triton backend: one launch forward and at most two backward. See docs/triton.md."""
+"""The Triton backend: one launch forward and at most two backward. See docs/kernels.md."""
 
 import functools
 
