@@ -11,11 +11,13 @@ from eal_kernels.hf import families, passes
 from eal_kernels.hf.config import EalConfig, check_whole
 from eal_kernels.hf.loss import cross_entropy
 
+_OWN_CHECKPOINTING_OPTIONS = {"every_n_layers", "offload"}  # which the Trainer keeps from torch
+
 
 class EalSeq2SeqTrainer(Seq2SeqTrainer):
     """A drop-in `Seq2SeqTrainer` that adds the second pass after a warm-up of plain updates.
 
-    Evaluation, generation and saving are its parent's. From the first EAL update on, the logged
+    Evaluation and generation are its parent's. From the first EAL update on, the logged
     `loss` is the sum of both passes, and `eal_loss` is the second's.
 
     Args:
@@ -51,14 +53,44 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
                 f"with {self.args.n_gpu} GPUs in one process the Trainer uses nn.DataParallel, "
                 "under which EAL cannot run. Start with torchrun, or set CUDA_VISIBLE_DEVICES."
             )
+        if self._reentrant() and (not self.eal.detach or self.args.world_size > 1):
+            raise ValueError(
+                "reentrant checkpointing detaches EAL's queries and keys, and under DDP it cannot "
+                "run a layer twice. Set use_reentrant to False in the checkpointing options."
+            )
+
+    def _reentrant(self) -> bool:
+        """Whether the arguments, or else the model itself, ask for reentrant checkpointing."""
         for name in ("activation_checkpointing", "gradient_checkpointing"):  # new and old
-            options = getattr(self.args, f"{name}_kwargs", None) or {}
-            reentrant = getattr(self.args, name, False) and options.get("use_reentrant")
-            if reentrant and (not self.eal.detach or self.args.world_size > 1):
-                raise ValueError(
-                    "reentrant checkpointing detaches EAL's queries and keys, and under DDP it "
-                    f"cannot run a layer twice. Set use_reentrant to False in {name}_kwargs."
-                )
+            if getattr(self.args, name, False):
+                options = getattr(self.args, f"{name}_kwargs", None) or {}
+                # With any option for torch, its default applies and not that of transformers.
+                return options.get("use_reentrant", bool({*options} - _OWN_CHECKPOINTING_OPTIONS))
+        model: Any = self.model
+        return any(
+            getattr(module._gradient_checkpointing_func, "keywords", {}).get("use_reentrant", True)
+            for module in model.modules()
+            if getattr(module, "gradient_checkpointing", False)
+        )
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        output = super().train(*args, **kwargs)
+        state, warmup = self.state, self._warmup()
+        loaded = self.args.load_best_model_at_end and state.best_global_step
+        if (update := loaded or state.global_step) <= warmup < state.max_steps:
+            warnings.warn(
+                f"these weights never trained with EAL: they are from update {update}, and the "
+                f"warm-up has {warmup}. Give a lower eal_warmup.",
+                stacklevel=2,
+            )
+        return output
+
+    def save_model(self, *args: Any, **kwargs: Any) -> None:
+        # A loaded Marian trains its position tables, yet leaves them out of its file as constants.
+        translator = families.find_translator(self.model)
+        trained = {name for name, weight in translator.named_parameters() if weight.requires_grad}
+        translator._keys_to_ignore_on_save = {*(translator._keys_to_ignore_on_save or ())} - trained
+        super().save_model(*args, **kwargs)
 
     def compute_loss(
         self,

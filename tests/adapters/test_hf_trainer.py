@@ -2,12 +2,18 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments
+from transformers import (
+    AutoModelForSeq2SeqLM,
+    EarlyStoppingCallback,
+    Seq2SeqTrainer,
+    Seq2SeqTrainingArguments,
+)
 
 from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer, eal_loss
 from tests.adapters import two_ranks
@@ -127,6 +133,55 @@ def test_m2m100_is_evaluated_under_label_smoothing(trainer):
     assert made.evaluate()["eval_loss"] == pytest.approx(expected.item())
 
 
+@pytest.mark.parametrize("on_model", [False, True])
+@pytest.mark.parametrize(
+    ("options", "reentrant"),
+    [
+        (None, False),
+        ({"use_reentrant": False}, False),
+        ({"use_reentrant": True}, True),
+        ({"preserve_rng_state": True}, True),
+    ],
+)
+def test_checkpointing_is_refused_at_once_or_trains(options, reentrant, on_model, tmp_path):
+    model = small_model("marian")
+    arguments = {"gradient_checkpointing": True, "gradient_checkpointing_kwargs": options}
+    if on_model:
+        model.gradient_checkpointing_enable(options)
+    make = partial(
+        make_trainer, EalSeq2SeqTrainer, model, tmp_path, **{} if on_model else arguments
+    )
+    if reentrant:
+        with pytest.raises(ValueError, match="use_reentrant to False"):
+            make()
+    else:
+        assert change_from_training(make()).any()
+
+
+@pytest.mark.parametrize(("stops", "loads"), [(True, False), (False, True), (False, False)])
+def test_weights_from_the_warm_up_do_not_pass_for_eals(trainer, stops, loads, recwarn):
+    every = {"eval_strategy": "steps", "eval_steps": 1, "save_strategy": "steps", "save_steps": 1}
+    made = trainer(
+        options={"callbacks": [EarlyStoppingCallback()] * stops},
+        max_steps=8, learning_rate=0.0, metric_for_best_model="loss",
+        load_best_model_at_end=loads, **every,
+    )  # fmt: skip
+    made.train()
+    assert made.state.global_step == (2 if stops else 8)
+    assert any("never trained with EAL" in str(w.message) for w in recwarn) == (stops or loads)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_saved_model_is_the_trained_one(family, tmp_path):
+    small_model(family).save_pretrained(tmp_path / "before")
+    model = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "before")
+    made = make_trainer(EalSeq2SeqTrainer, model, tmp_path)
+    made.train()
+    made.save_model(tmp_path / "after")
+    saved = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "after")
+    assert torch.equal(flat(saved.parameters()), flat(model.parameters()))
+
+
 def test_what_would_fail_after_the_warm_up_is_refused_at_once(trainer, monkeypatch):
     with pytest.raises(TypeError, match="capture_attention"):
         trainer("blenderbot")
@@ -136,8 +191,6 @@ def test_what_would_fail_after_the_warm_up_is_refused_at_once(trainer, monkeypat
         trainer(options={"eal_warmup": 0.25})
     with pytest.raises(TypeError, match="EalConfig"):
         trainer(options={"eal": {"gamma": 0.2}})
-    with pytest.raises(ValueError, match="use_reentrant to False"):
-        trainer(gradient_checkpointing=True, gradient_checkpointing_kwargs={"use_reentrant": True})
     monkeypatch.setattr(Seq2SeqTrainingArguments, "n_gpu", 2)
     with pytest.raises(ValueError, match="torchrun"):
         trainer()
