@@ -59,6 +59,7 @@ def load_ct2(folder: Path) -> Translate:
             sources,
             max_batch_size=_BATCH,
             beam_size=beam,
+            patience=2,
             length_penalty=0.6,
             max_decoding_length=512,
         )
