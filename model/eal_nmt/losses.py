@@ -1,5 +1,6 @@
 """Losses summed over the real labels: torch's own forms on a GPU, leaner ones on the CPU."""
 
+import math
 from typing import Any
 
 import torch
@@ -133,7 +134,9 @@ class _CpuPairedLosses(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         weight, mean_weight, labels, gap, *pairs = ctx.saved_tensors
         states, chances, rights, means = (pairs[n : n + 2] for n in range(0, 8, 2))
-        *shares, kl = grad.tolist()
+        # fp16's loss scale may not fit in fp16. A power of two is set aside with no rounding.
+        scale = 2.0 ** math.frexp(grad.abs().max().item())[1]
+        *shares, kl = (share / scale for share in grad.tolist())
         results = []
         for own, sign in enumerate((1, -1)):
             # The two KL terms' gradient is p * (1 + gap - mean gap under p) - q.
@@ -147,4 +150,5 @@ class _CpuPairedLosses(torch.autograd.Function):
             gradient[_at(labels)] = at_label.to(gap.dtype)
             rest = states[own], weight, mean_weight, labels[:, None] != PAD
             results.append(_project_back(gradient, share * ctx.smoothing, *rest))
-        return results[0][0], results[1][0], results[0][1] + results[1][1], None, None
+        (first, to_weight), (second, more) = results
+        return first * scale, second * scale, (to_weight + more) * scale, None, None
