@@ -87,7 +87,8 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
 
     def save_model(self, *args: Any, **kwargs: Any) -> None:
         # A loaded Marian trains its position tables, yet leaves them out of its file as constants.
-        translator = families.find_translator(self.model)
+        model: Any = self.model
+        translator = families.find_translator(model)
         trained = {name for name, weight in translator.named_parameters() if weight.requires_grad}
         translator._keys_to_ignore_on_save = {*(translator._keys_to_ignore_on_save or ())} - trained
         super().save_model(*args, **kwargs)

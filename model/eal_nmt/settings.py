@@ -114,14 +114,16 @@ class TrainSettings:
 @dataclass(frozen=True)
 class EalSettings:
     enabled: bool = setting(True, SWITCH, "train with EAL")
-    warmup: int = setting(None, whole(0), "plain updates first; by default a quarter of them all")
+    warmup: int = setting(
+        None, whole(0), "plain updates first; by default 1/12 of them all, or 1/4 with eal.kl=0"
+    )
     layer: int | str = setting(
         None, LAYER, "decoder layer from 1, or average; by default two thirds of the way up"
     )
     ratio: float = setting(0.2, SHARE, "chance that a source position is mixed")
     gamma: float = setting(0.1, SHARE, "share of the aligned target in a mixed position")
     pooling: str = setting("mean", one_of("mean", "max", "min"), "how the heads' logits are pooled")
-    kl: float = setting(0.0, NOT_NEGATIVE, "weight of the KL term between the two passes")
+    kl: float = setting(2.0, NOT_NEGATIVE, "weight of the KL term between the two passes")
     backend: str = setting("auto", one_of("auto", "triton", "cuda", "torch"), "what runs the op")
 
 
@@ -152,7 +154,8 @@ class Settings:
         full |= values
         layers = full["model.decoder_layers"]
         if full["eal.warmup"] is None:
-            full["eal.warmup"] = full["train.max_updates"] // 4
+            # The early start was measured only with the KL term: see docs/comparing.md.
+            full["eal.warmup"] = full["train.max_updates"] // (12 if full["eal.kl"] else 4)
         if full["eal.layer"] is None:
             full["eal.layer"] = round(2 * layers / 3)
         if full["joint.layer"] is None:

@@ -47,13 +47,15 @@ def test_arms_share_their_plain_updates_and_equal_runs_of_their_own(eal, data, t
     early = "--arm", "early", "eal.warmup=1", "eal.kl=1"
     arms = [word for arm in read_set("controls") for word in ("--arm", arm.name)]
     table = cells(eal(*compare_arguments(data, tmp_path / "c", *arms, *early, "--seeds", 7)).out)
-    assert [row["Updates"] for row in table.values()] == ["6", "10", "6", "6", "6"]
-    assert len(updates) == 10 + 4 + 4 + 5
+    assert [row["Updates"] for row in table.values()] == ["6", "10", "6", "6", "6", "6", "6"]
+    assert len(updates) == 10 + 4 * 4 + 5
     for arm, values in {
         "plain": {"eal__enabled": "false"},
         "plain-equal-passes": {"eal__enabled": "false", "train__max_updates": 10},
-        "two-pass": {"eal__gamma": 0.0},
-        "eal": {},
+        "two-pass": {"eal__gamma": 0.0, "eal__kl": 0},
+        "eal": {"eal__kl": 0},
+        "r-drop": {"eal__gamma": 0.0},
+        "eal-kl": {},
         "early": {"eal__warmup": 1, "eal__kl": 1},
     }.items():
         values = {"train__max_updates": 6, "eal__warmup": 2, "train__valid_every": 3} | values
@@ -139,7 +141,25 @@ def test_other_defaults_for_eal_change_no_stored_result(eal, data, tmp_path, mon
     table = eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out
     monkeypatch.setattr(DECLARED["eal.kl"], "default", 5.0)
     assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
+    shutil.rmtree(tmp_path / "results")  # as if the run had been stopped before its row
+    assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
     assert RunFolder(ROOT / "tests/trainer/run-format-1/run").record().settings.eal.kl == 0
+
+
+@pytest.mark.parametrize(
+    ("arms", "folder", "updates"),
+    [
+        ("controls", "multi30k", 6000),
+        (f"{ROOT}/bench/multi30k-search.toml", "multi30k-search", 3500),
+    ],
+)
+def test_the_stored_rows_are_of_the_arms_that_bear_their_names(arms, folder, updates):
+    by_name, paths = {arm.name: arm for arm in read_set(arms)}, ROOT / "bench/results" / folder
+    found = {tuple(path.stem.split(".seed-")): read_row(path) for path in paths.iterdir()}
+    assert {name for name, _ in found} == by_name.keys()
+    for (name, seed), row in found.items():
+        settings = by_name[name].settings({"train.max_updates": updates}, int(seed))
+        assert row.settings.decisive_values() == settings.decisive_values(), name
 
 
 def test_a_released_row_opens_whole():

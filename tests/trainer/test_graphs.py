@@ -57,6 +57,7 @@ class Tape(TorchDispatchMode):
 
 @pytest.mark.parametrize("guided", [False, True])
 def test_replays_read_new_batches_and_add_to_the_live_gradients(monkeypatch, guided):
+    monkeypatch.setattr("eal_nmt.losses.eager_on_cpu", lambda _: False)  # the forms that a GPU runs
     graphed = small_updater(eal__ratio=1.0)
 
     @contextmanager

@@ -40,7 +40,7 @@ def test_the_decoder_cannot_see_ahead():
 @pytest.mark.parametrize(("layer", "pooling"), [(1, "mean"), (2, "max"), ("average", "min")])
 def test_the_loss_and_its_gradient_are_the_papers(layer, pooling):
     objective = small_objective(
-        eal__layer=layer, eal__pooling=pooling, eal__gamma=0.4, eal__ratio=0.5
+        eal__layer=layer, eal__pooling=pooling, eal__gamma=0.4, eal__ratio=0.5, eal__kl=0
     )
     model, batch = objective.model, random_batch(LENGTHS)
 

@@ -59,7 +59,7 @@ def test_in_a_browser_the_corpus_stays_text_and_every_picture_shows(eal, data, t
     assert (events, page.title()) == ([], "<b>run: EAL report")
     assert page.locator("script, b, [onerror]").count() == 0
     assert page.locator(".sample td").all_inner_texts()[:2] == [ATTACK, ATTACK]
-    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 50)") == [True] * 6
+    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 50)") == [True] * 7
     assert page.locator("tr", has_text="eal.gamma").inner_text().split() == ["eal.gamma", "0.1"]
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 400

@@ -42,7 +42,7 @@ def test_a_run_in_stages_equals_one_in_one_go(eal, data, tmp_path, monkeypatch, 
 
 
 def test_a_longer_run_keeps_the_start_of_eal(eal, data, tmp_path):
-    for updates in (8, 40):
+    for updates in (24, 40):
         eal(*train_arguments(data, tmp_path / "run", "--max-updates", updates))
     assert RunFolder(tmp_path / "run").record().settings.eal.warmup == 2
 
@@ -159,7 +159,7 @@ def test_other_settings_or_data_are_refused_by_name_and_change_nothing(
     for extra, name in [
         (["--seed", 2], "train.seed was 1 and is now 2"),
         (["--no-eal"], "eal.enabled"),
-        (["--eal-warmup", 3], "eal.warmup was 25"),
+        (["--eal-warmup", 3], "eal.warmup was 8"),
         (["--max-updates", 99], "train.max_updates was 100"),
         (["--set", "train.accumulate=2"], "train.accumulate"),
         (["--init-from", trained], "--init-from"),
@@ -191,6 +191,7 @@ def test_a_stored_run_of_format_1_translates_and_resumes(eal, tmp_path):
     options = "--config", folder / "settings.toml", "--max-updates", 175, "--device", "cpu"
     assert "resuming at update 150" in eal("train", *text, *options, "--out", run).err
     assert rows(run)[:-1] == log
+    assert RunFolder(run).record().settings.eal.kl == 0  # as it began, whatever the default is
     assert rows(run)[-1]["loss"] < log[-1]["loss"] + 0.1
 
 

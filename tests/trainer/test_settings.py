@@ -2,6 +2,7 @@ import pytest
 
 from eal_nmt import recipes
 from eal_nmt.cli.parser import COMMANDS
+from eal_nmt.comparison.rows import read_row
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.training.run_folder import RunFolder
 from tests.trainer.support import ROOT, train_arguments, write
@@ -21,7 +22,17 @@ def test_presets_have_their_published_shapes(name, shape):
     model = settings.model
     sizes = model.decoder_layers, model.width, model.ffn_width, model.heads, model.dropout
     assert (*sizes, settings.data.subwords, settings.eal.layer) == shape
-    assert settings.eal.warmup == settings.train.max_updates // 4
+
+
+def test_the_default_is_the_measured_arm_and_the_papers_method_has_a_name():
+    def eal(values):
+        return Settings.from_values(values | {"train.max_updates": 6000}).eal
+
+    def measured(arm):
+        return read_row(ROOT / f"bench/results/multi30k/{arm}.seed-1.json").settings.eal
+
+    assert eal({}) == measured("eal-kl")
+    assert eal(recipes.read_recipe("paper-eal")) == measured("eal")
 
 
 def test_the_defaults_are_the_tiny_preset():

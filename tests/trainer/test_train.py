@@ -13,11 +13,9 @@ from eal_nmt.training.run_folder import RunFolder
 from tests.trainer.support import launch, results, rows, train_arguments, write
 
 
-def test_the_log_shows_both_losses_once_eal_has_started(trained):
+def test_the_log_has_a_falling_loss_and_every_term_in_use(trained):
     log = rows(trained)
-    assert [(row["update"], "eal_loss" in row) for row in log] == [
-        (25, False), (50, True), (75, True), (100, True),
-    ]  # fmt: skip
+    assert [row["update"] for row in log if {"eal_loss", "kl_loss"} <= {*row}] == [25, 50, 75, 100]
     assert log[-1]["loss"] < log[0]["loss"] - 1
     assert {"world_size", "learning_rate", "valid_loss", "valid_bleu"} <= log[-1].keys()
 

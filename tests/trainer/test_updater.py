@@ -38,7 +38,7 @@ def test_updates_are_plain_adam_on_the_loss_per_token(clip):
         torch.nn.utils.clip_grad_norm_(objective.parameters(), clip or torch.inf)
         adam.param_groups[0]["lr"] = 3e-4 * number
         adam.step()
-        assert list(updater.mean_losses().values()) == pytest.approx(losses[:2].tolist(), abs=1e-5)
+        assert list(updater.mean_losses().values()) == pytest.approx(losses[:3].tolist(), abs=1e-5)
     ours, theirs = updater.objective.model.embedding.weight, objective.model.embedding.weight
     torch.testing.assert_close(
         updater.optimizer.state[ours]["exp_avg"], adam.state[theirs]["exp_avg"]

@@ -84,7 +84,7 @@ class Loop:
     def _rehearse(self) -> None:
         """Compute and drop the largest gradient, so that a lack of memory shows now.
 
-        Otherwise it would show only when EAL starts, a quarter of the way through the run.
+        Otherwise it would show only when EAL starts, which may be hours into the run.
         """
         pairs = max(self.stream.plan, key=self.batches.tokens)
         self.updater.compute_gradients(0, [self.batches.collate(pairs)], 1, self.eal.enabled)

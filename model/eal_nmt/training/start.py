@@ -12,7 +12,7 @@ from eal_nmt.data.text import as_bytes
 from eal_nmt.errors import UserError
 from eal_nmt.files import write_whole
 from eal_nmt.progress import printable, say
-from eal_nmt.settings import DECLARED, Settings
+from eal_nmt.settings import Settings
 from eal_nmt.training.ranks import Ranks
 from eal_nmt.training.run_folder import Record, RunFolder
 from eal_nmt.training.updater import learning_rate
@@ -185,12 +185,11 @@ def _resumed_settings(
 ) -> Settings:
     """Return the settings to go on with, or refuse and name all that differs."""
     old, parent = stored.settings.values(), stored.parent or {"run": None, "settings": {}}
-    # The default warm-up was fixed when the run began, so a longer run does not move it.
-    settings = _for_ranks(
-        parent["settings"] | {"eal.warmup": old["eal.warmup"]}, request.values, world_size
-    )
+    # These defaults were fixed when the run began: neither a longer run nor an upgrade moves them.
+    kept = {key: old[key] for key in ("eal.warmup", "eal.kl")}
+    settings = _for_ranks(parent["settings"] | kept, request.values, world_size)
     new = settings.values()
-    allowed = {key for key, entry in DECLARED.items() if entry.metadata["free"]}
+    allowed = new.keys() - settings.decisive_values().keys()
     if new["train.max_updates"] > old["train.max_updates"]:
         allowed.add("train.max_updates")
     # Ranks and accumulation can be traded: an update is made of the same batches.
