@@ -53,8 +53,7 @@ def race(trainers: dict[Any, Trainer], rounds: int, device: torch.device) -> dic
 
 def phases(settings: Settings) -> dict[bool, int]:
     """Return how many batches a run trains on, without EAL and with it."""
-    train, eal = settings.train, settings.eal
-    plain = min(eal.warmup, train.max_updates) if eal.enabled else train.max_updates
+    train, plain = settings.train, settings.plain_updates
     counts = {False: plain, True: train.max_updates - plain}
     return {k: n * (train.update_batches or train.accumulate) for k, n in counts.items() if n}
 

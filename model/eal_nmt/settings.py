@@ -174,6 +174,12 @@ class Settings:
         """Build from a file's values. What its version lacked is off, whatever the default is."""
         return cls.from_values({"eal.kl": 0.0} | {**values}, place)
 
+    @property
+    def plain_updates(self) -> int:
+        """How many of the run's updates come before EAL."""
+        updates = self.train.max_updates
+        return min(self.eal.warmup, updates) if self.eal.enabled else updates
+
     def values(self) -> dict[str, Any]:
         return {
             f"{name}.{key}": value

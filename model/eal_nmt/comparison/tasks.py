@@ -43,11 +43,6 @@ class Task:
     sets: Sequence[HeldOut] = ()  # to translate for the row
     parent: "Task | None" = None
 
-    @property
-    def plain_updates(self) -> int:
-        eal, updates = self.settings.eal, self.settings.train.max_updates
-        return min(eal.warmup, updates) if eal.enabled else updates
-
     def plain_values(self) -> dict[str, object]:
         """Return all the settings that the plain updates depend on."""
         values = self.settings.decisive_values().items()
@@ -112,7 +107,7 @@ def with_warm_ups(tasks: list[Task], folder: Path) -> list[Task]:
         groups.setdefault(fingerprint(task.plain_values(), task.data), []).append(task)
     parents: dict[str, Task] = {}
     for key, group in groups.items():
-        lengths, parent = sorted(task.plain_updates for task in group), None
+        lengths, parent = sorted(task.settings.plain_updates for task in group), None
         # The longest has no other to share with, unless two are equal.
         for length in sorted(set(lengths[:-1]) - {0}):
             first = group[0]
@@ -128,7 +123,9 @@ def with_warm_ups(tasks: list[Task], folder: Path) -> list[Task]:
                 sets=(),
                 parent=parent,
             )
-            parents |= {task.name: parent for task in group if task.plain_updates >= length}
+            parents |= {
+                task.name: parent for task in group if task.settings.plain_updates >= length
+            }
     return [replace(task, parent=parents.get(task.name)) for task in tasks]
 
 
