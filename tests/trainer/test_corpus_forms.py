@@ -7,6 +7,7 @@ import pytest
 
 from eal_nmt.data.corpus import Files, scan_bitext
 from eal_nmt.data.holdout import hold_out
+from eal_nmt.errors import UserError
 from tests.trainer.support import results, train_arguments, write
 
 
@@ -49,6 +50,8 @@ def test_a_tsv_file_takes_a_language_and_blank_lines(eal, data, tmp_path):
         (["a\tb", "c,d"], "line 2: it has 0 tabs"),
         (["1\ta\tb"], "line 1: it has 2 tabs"),
         (["a\tb", '"he said ""no"""\t"c, d"'], "line 2: fields are in quotation marks"),
+        (["source\ttarget", "a\tb"], "line 1: 'source\\ttarget' looks like a header"),
+        (["", "\t", "de\ten", "a\tb"], "line 3: 'de\\ten' looks like a header"),
         (['"a"\t"b"'], "line 1: fields are in quotation marks"),
         (['"a, b"\tc'] * 20, "line 1: fields are in quotation marks"),
     ],
@@ -56,6 +59,21 @@ def test_a_tsv_file_takes_a_language_and_blank_lines(eal, data, tmp_path):
 def test_a_file_that_is_not_two_plain_columns_is_refused(refused, data, tmp_path, lines, cause):
     path = write(tmp_path / "a.tsv", lines)
     assert cause in refused(*train_arguments(data, tmp_path / "run", "--train", path))
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["German\tEnglish", "src_text\ttgt_text", "0\t1", "en-US\tpt_BR", "sentence1\tsentence2"],
+)
+def test_the_usual_headers_are_refused(tmp_path, header):
+    with pytest.raises(UserError, match="looks like a header"):
+        scan_bitext(Files(write(tmp_path / "a.tsv", [header, "a\tb"])), tmp_path)
+
+
+@pytest.mark.parametrize("first", ["Text\ttext", "source\tQuelle", "Hi.\tHallo.", "1\t1", "de\t"])
+def test_a_short_first_pair_is_no_header_and_nor_is_a_later_line(tmp_path, first):
+    path = write(tmp_path / "a.tsv", [first, "it\tes"])
+    assert scan_bitext(Files(path), tmp_path).target.read() == [first.split("\t")[1], "es"]
 
 
 def test_quotation_marks_of_the_text_itself_are_kept(tmp_path):

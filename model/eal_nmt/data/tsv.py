@@ -8,6 +8,14 @@ from eal_nmt.data.text import Text, as_bytes
 from eal_nmt.errors import UserError
 
 _QUOTED = re.compile(r'"([^"]|"")*"')
+# What pandas, Hugging Face datasets and people call the two columns.
+_COLUMN_WORDS = (
+    "source|src|target|tgt|trg|original|translation|reference|ref|input|output|text|sentence|lang|"
+    "[012]|ar|cs|de|en|es|fi|fr|hi|it|ja|ko|nl|pl|pt|ro|ru|tr|uk|vi|zh|deu|eng|fra|spa|zho|"
+    "arabic|chinese|czech|dutch|english|french|german|hindi|italian|japanese|korean|portuguese|"
+    "romanian|russian|spanish"
+)
+_COLUMN = re.compile(rf"(?:{_COLUMN_WORDS})(?:[ ._-]?(?:{_COLUMN_WORDS})|[_-][a-z]{{2}}){{0,2}}")
 
 
 def columns(text: Text) -> tuple[Text, Text]:
@@ -19,6 +27,11 @@ def columns(text: Text) -> tuple[Text, Text]:
             raise UserError(
                 f"{text.name}, line {number}: it has {tabs} tabs. A corpus in one file needs a "
                 "source, one tab and a target on each line. Otherwise give two files, SRC TGT."
+            )
+        if not filled and _is_header(line):
+            raise UserError(
+                f"{text.name}, line {number}: {line!r} looks like a header. Delete that line or, "
+                "if it is a real pair, give two files, SRC TGT."
             )
         for side, field in enumerate(line.partition("\t")[::2]):
             clean = as_bytes([field])
@@ -40,3 +53,8 @@ def columns(text: Text) -> tuple[Text, Text]:
         for side in (0, 1)
     )
     return source, target
+
+
+def _is_header(line: str) -> bool:
+    names = {field.strip().lower() for field in line.split("\t")}
+    return len(names) == 2 and all(map(_COLUMN.fullmatch, names))
