@@ -104,6 +104,13 @@ def test_a_curve_is_the_mean_over_seeds_and_marks_where_eal_starts():
     assert (mark.get_label(), mark.get_xdata()[0]) == ("EAL starts", 7)
 
 
+def test_a_longer_run_does_not_cover_a_shorter_one():
+    log = [{"update": update, "loss": 1 / update} for update in (1, 2, 3)]
+    subjects = [Subject(str(length), {}, [log[:length]], None) for length in (2, 3)]
+    short, long = charts.curve(subjects, {"loss": "loss"}, "").axes[0].lines
+    assert short.get_zorder() > long.get_zorder()
+
+
 def test_figure_2_pairs_true_translations_and_measures_their_embeddings(trained, data):
     model = eal_nmt.load(trained, device="cpu")
     texts = ((data / f"train.{side}").read_text().splitlines() for side in ("src", "tgt"))
