@@ -166,6 +166,19 @@ def test_a_released_row_opens_whole():
     row = read_row(ROOT / "bench/results/multi30k/plain.seed-1.json")
     assert (row.settings.eal.enabled, row.update, row.curve[-1]["update"]) == (False, 6000, 6000)
     assert sorted(map(len, row.translations.values())) == [1000, 1014]
+    assert row.precisions == []
+
+
+def test_the_table_says_when_auto_gave_its_runs_other_precisions(eal, data, tmp_path, monkeypatch):
+    def compare(has_bf16, *extra):
+        monkeypatch.setattr("eal_nmt.devices._cpu_has_bf16", lambda: has_bf16)
+        return eal(*compare_arguments(data, tmp_path, *extra, train__precision="auto")).out
+
+    assert "precision" not in compare(False, *ONE_ARM, "--arm", "two-pass")
+    # `eal` goes on from the warm-up that the first machine left.
+    assert compare(True, *ONE_ARM, "--arm", "eal").endswith(
+        "The runs differ in precision (fp32: plain.seed-1, eal.seed-1; bf16: eal.seed-1).\n"
+    )
 
 
 def test_a_failing_arm_does_not_stop_the_others(eal, data, tmp_path):

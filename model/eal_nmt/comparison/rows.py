@@ -1,7 +1,7 @@
 """The result of one arm on one seed, as a file that is all the table needs."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from eal_nmt.errors import UserError
 from eal_nmt.files import naming_failures, write_whole
 from eal_nmt.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Row:
     weights: str  # the SHA-256 of model.safetensors
     curve: list[dict[str, Any]]  # some rows of metrics.jsonl
     translations: dict[str, list[str]]  # by a hash of the sources and the language
+    precisions: list[str] = field(default_factory=list)  # that it trained in; format 1 has none
 
     def write(self, path: Path) -> None:
         content = {"format": FORMAT} | vars(self) | {"settings": self.settings.values()}
@@ -35,8 +36,8 @@ def read_row(path: Path) -> Row | None:
         return None
     try:
         content = json.loads(path.read_bytes())
-        if (version := content.pop("format")) != FORMAT:
-            raise UserError(f"{path} has format {version}, not {FORMAT}. Upgrade eal-kernels.")
+        if (version := content.pop("format")) not in (1, FORMAT):
+            raise UserError(f"{path} has format {version}. Upgrade eal-kernels.")
         return Row(**content | {"settings": Settings.from_stored(content["settings"], str(path))})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged, or not ours: {error!r}. Delete it.") from error

@@ -73,7 +73,20 @@ def make_table(
     )
     for score in [score for own in scores.values() for score in own.values()][:1]:
         note += f" BLEU: `{score.signature}`. chrF: `{score.chrf_signature}`."
-    return Table(title, cells, note)
+    return Table(title, cells, note + _mixed_precisions(rows))
+
+
+def _mixed_precisions(rows: dict[str, dict[int, Row]]) -> str:
+    """Equal settings hide this: `auto` depends on the device that each run got."""
+    names: dict[str, list[str]] = {}
+    for arm, own in rows.items():
+        for seed, row in own.items():
+            for precision in row.precisions:
+                names.setdefault(precision, []).append(f"{arm}.seed-{seed}")
+    if len(names) < 2:
+        return ""
+    groups = "; ".join(f"{precision}: {', '.join(runs)}" for precision, runs in names.items())
+    return f" The runs differ in precision ({groups})."
 
 
 def _spread(values: list[float], digits: int) -> str:

@@ -80,15 +80,17 @@ class Task:
 
     def _new_row(self, run: RunFolder) -> Row:
         metrics, best = read_metrics(run), read_note(run.weights_path)["update"]
+        last = read_note(run.checkpoints.path(run.checkpoints.updates()[-1]))
         return Row(
             self.settings,
             self.data,
             best,
             next(row.get("valid_loss") for row in metrics if row["update"] == best),
-            read_note(run.checkpoints.path(run.checkpoints.updates()[-1]))["seconds"],
+            last["seconds"],
             _digest(run.weights_path),
             [row for row in metrics if "valid_loss" in row or row["update"] % _CURVE_EVERY == 0],
             {},
+            last.get("precisions", []),
         )
 
 

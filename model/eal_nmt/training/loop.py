@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from eal_nmt.data.batches import Batches, Stream
 from eal_nmt.errors import UserError
@@ -32,6 +32,7 @@ class State:
     best_update: int | None = None
     best_score: list[float] | None = None  # validation BLEU, then minus the loss for ties
     seconds: float = 0.0  # spent on updates, without validation and saving
+    precisions: list[str] = field(default_factory=list)  # `auto` may differ at each resumption
 
 
 class Loop:
@@ -101,6 +102,7 @@ class Loop:
         ]
         self.updater.update(number, own, tokens, self.eal.enabled and number > self.eal.warmup)
         self.state.update = number
+        self.state.precisions = sorted({*self.state.precisions, self.updater.precision})
         if number % REPORT_EVERY == 0 or number == self.settings.max_updates:
             self._require_finite()
         self.state.seconds += time.monotonic() - started
