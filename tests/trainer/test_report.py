@@ -7,9 +7,11 @@ from html import unescape
 import pytest
 
 import eal_nmt
+from eal_nmt.comparison.table import Table
 from eal_nmt.data import synthetic
 from eal_nmt.report import charts, findings
-from eal_nmt.report.subjects import Subject
+from eal_nmt.report.page import write_page
+from eal_nmt.report.subjects import Report, Subject
 from eal_nmt.training.evaluation import HeldOut
 from tests.trainer.support import ROOT, compare_arguments, train_arguments, write
 
@@ -88,6 +90,16 @@ def test_a_comparison_shows_its_arms_together(eal, data, tmp_path, browse):
         "no embeddings, heat maps or translations for plain, eal"
         in (tmp_path / "report.html").read_text()
     )
+
+
+def test_a_table_of_many_seeds_shows_its_last_columns(tmp_path, browse):
+    header = "Arm,Seeds,Updates,BLEU,chrF,Valid loss,Minutes,Over plain,p,Over its control,p"
+    row = ["plain-equal-passes", "5", "10,500", *["40.83 ± 0.39"] * 3, "46.9"]
+    table = Table("", [header.split(","), row + ["-0.30", " ".join(["0.283"] * 5)] * 2], "")
+    report = Report("", [table], [Subject("a", {}, [], None)])
+    page, _ = browse(write(tmp_path / "a.html", [write_page(report)]))
+    page.set_viewport_size({"width": 1280, "height": 800})
+    assert page.locator(".wide").first.evaluate("box => box.scrollWidth - box.clientWidth") == 0
 
 
 def test_a_curve_is_the_mean_over_seeds_and_marks_where_eal_starts():
