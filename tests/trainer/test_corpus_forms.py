@@ -70,7 +70,7 @@ def test_the_usual_headers_are_refused(tmp_path, header):
         scan_bitext(Files(write(tmp_path / "a.tsv", [header, "a\tb"])), tmp_path)
 
 
-@pytest.mark.parametrize("first", ["Text\ttext", "source\tQuelle", "Hi.\tHallo.", "1\t1", "de\t"])
+@pytest.mark.parametrize("first", ["Text\ttext", "source\tQuelle", "Ende\tdear", "1\t1", "de\t"])
 def test_a_short_first_pair_is_no_header_and_nor_is_a_later_line(tmp_path, first):
     path = write(tmp_path / "a.tsv", [first, "it\tes"])
     assert scan_bitext(Files(path), tmp_path).target.read() == [first.split("\t")[1], "es"]

@@ -15,7 +15,9 @@ _COLUMN_WORDS = (
     "arabic|chinese|czech|dutch|english|french|german|hindi|italian|japanese|korean|portuguese|"
     "romanian|russian|spanish"
 )
-_COLUMN = re.compile(rf"(?:{_COLUMN_WORDS})(?:[ ._-]?(?:{_COLUMN_WORDS})|[_-][a-z]{{2}}){{0,2}}")
+_COLUMN = re.compile(
+    rf"(?:{_COLUMN_WORDS})(?:[ ._-](?:{_COLUMN_WORDS})|[_-][a-z]{{2}}){{0,2}}[12]?"
+)
 
 
 def columns(text: Text) -> tuple[Text, Text]:
