@@ -66,9 +66,22 @@ typedef struct {
   void *grad_query, *grad_key, *grad_source, *grad_target; /* NULL where not wanted */
 } eal_backward_call;
 
+/* A chunk of the loss. `Backend.loss_rows` in eal_kernels/backends/interface.py has the meanings. */
+typedef struct {
+  int64_t tokens, passes, pitch, entries; /* the pitch is a multiple of 8 */
+  int64_t dtype;
+  int64_t known, first_entry; /* if known, `summary` is read, and the logits start at this entry */
+  double on_label, on_each, half_kl;
+  void* logits;          /* [tokens, passes, pitch] */
+  const int64_t* labels; /* [tokens]; negative where ignored */
+  float* summary;        /* [tokens, passes, 4] */
+  const float* scale;    /* of the gradient; NULL leaves the logits as they are */
+} eal_loss_call;
+
 /* `size` is that of the caller's struct, so that a stale library is refused and not misread. */
 EAL_API const char* eal_forward(const eal_forward_call* call, int64_t size, void* stream);
 EAL_API const char* eal_backward(const eal_backward_call* call, int64_t size, void* stream);
+EAL_API const char* eal_loss_rows(const eal_loss_call* call, int64_t size, void* stream);
 
 /* Says whether the driver can load the kernels on the current device. */
 EAL_API const char* eal_probe(void);

@@ -5,13 +5,22 @@ import functools
 import importlib.metadata
 import platform
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
-from eal_kernels import __version__, accuracy, align_mixup, backends
+from eal_kernels import (
+    __version__,
+    accuracy,
+    align_mixup,
+    backends,
+    linear_cross_entropy,
+    two_pass_loss,
+)
 
 # The queries' dtype, the embeddings' dtype and the pooling. Each case costs Triton a compilation.
-_CASES = (
+_MIXUP_CASES = (
     (torch.float32, torch.float32, "mean"),
     (torch.float32, torch.float32, "min"),
     (torch.float16, torch.float32, "mean"),
@@ -19,6 +28,10 @@ _CASES = (
     (torch.bfloat16, torch.float32, "mean"),
 )
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+# The products' dtype, and the number of passes.
+_LOSS_CASES = ((torch.float32, 1), (torch.bfloat16, 1), *((dtype, 2) for dtype in _DTYPES))
+
+Errors = dict[str, accuracy.Error]
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -27,6 +40,7 @@ def main(arguments: list[str] | None = None) -> int:
         description="Print versions and each backend's state, and check each usable backend "
         "against the reference. The exit status is 1 if a check fails.",
     ).parse_args(arguments)
+    accuracy.use_ieee_products()
     _print_versions()
     failures = sum(_report(device) for device in _devices())
     print(f"\n{failures} checks FAILED." if failures else "\nAll checks passed.")
@@ -80,37 +94,27 @@ def _report_backend(name: str, device: torch.device) -> int:
         print(f"  {name}: cannot run: {refusals[torch.float32]}")
         return 0
     print(f"  {name}: usable")
+    cases: list[tuple[str, torch.dtype, Callable[[], Errors]]] = []
+    for dtype, emb_dtype, pooling in _MIXUP_CASES:
+        label = f"align_mixup, {_short(dtype)} queries, {_short(emb_dtype)} embeddings, {pooling}"
+        check = functools.partial(_mixup_errors, name, device, dtype, emb_dtype, pooling)
+        cases.append((label, dtype, check))
+    for dtype, passes in _LOSS_CASES:
+        label = f"{'two_pass_loss' if passes == 2 else 'linear_cross_entropy'}, {_short(dtype)}"
+        cases.append((label, dtype, functools.partial(_loss_errors, name, device, dtype, passes)))
     failures = 0
-    for dtype, emb_dtype, pooling in _CASES:
-        passed, verdict = True, f"cannot run: {refusals[dtype]}"
-        if refusals[dtype] is None:
-            passed, verdict = _check(name, device, dtype, emb_dtype, pooling)
+    for label, dtype, errors_of in cases:
+        refusal = refusals[dtype]
+        passed, verdict = (True, f"cannot run: {refusal}") if refusal else _judge(errors_of)
         failures += not passed
-        case = f"{_short(dtype)} queries, {_short(emb_dtype)} embeddings, {pooling}"
-        print(f"    {case:<44}{verdict}", flush=True)
+        print(f"    {label:<58}{verdict}", flush=True)
     return failures
 
 
-def _check(
-    name: str, device: torch.device, dtype: torch.dtype, emb_dtype: torch.dtype, pooling: str
-) -> tuple[bool, str]:
-    """Compare a backend's values and gradients with the reference's on a small padded batch."""
-    randn = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
+def _judge(errors_of: Callable[[], Errors]) -> tuple[bool, str]:
     # A bug report needs the other checks too, whatever this one raises.
     try:
-        query, key = (randn(3, length, 2, 32).to(device, dtype) for length in (21, 19))
-        source, target, grad = (randn(3, n, 64).to(device, emb_dtype) for n in (19, 21, 19))
-        options = {
-            "source_mask": (torch.arange(19) < torch.tensor([[19], [11], [5]])).to(device),
-            "target_mask": (torch.arange(21) < torch.tensor([[21], [9], [0]])).to(device),
-            "ratio": 0.6,
-            "gamma": 0.5,
-            "pooling": pooling,
-        }
-        tensors = query, key, source, target
-        op = functools.partial(align_mixup, backend=name)
-        found = accuracy.results(op, tensors, grad, accuracy.ALL, **options)
-        errors = accuracy.errors(found, tensors, grad, **options)
+        errors = errors_of()
     except Exception as error:
         return False, f"FAILED: {type(error).__name__}: {error}"
     wrong = [
@@ -122,6 +126,38 @@ def _check(
         return False, f"MISMATCH: {'; '.join(wrong)}"
     worst = max(error.found / error.allowed for error in errors.values())
     return True, f"ok ({worst:.0%} of the tolerance)"
+
+
+def _mixup_errors(
+    name: str, device: torch.device, dtype: torch.dtype, emb_dtype: torch.dtype, pooling: str
+) -> Errors:
+    """Compare a backend's values and gradients with the reference's on a small padded batch."""
+    randn = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
+    query, key = (randn(3, length, 2, 32).to(device, dtype) for length in (21, 19))
+    source, target, grad = (randn(3, n, 64).to(device, emb_dtype) for n in (19, 21, 19))
+    options = {
+        "source_mask": (torch.arange(19) < torch.tensor([[19], [11], [5]])).to(device),
+        "target_mask": (torch.arange(21) < torch.tensor([[21], [9], [0]])).to(device),
+        "ratio": 0.6,
+        "gamma": 0.5,
+        "pooling": pooling,
+    }
+    tensors = query, key, source, target
+    op = functools.partial(align_mixup, backend=name)
+    found = accuracy.results(op, tensors, grad, accuracy.ALL, **options)
+    return accuracy.errors(found, tensors, grad, **options)
+
+
+def _loss_errors(name: str, device: torch.device, dtype: torch.dtype, passes: int) -> Errors:
+    """The same for a loss, whose vocabulary ends within a vector of the kernels' second tile."""
+    randn = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
+    tensors = [randn(6, 32).to(device, dtype) for _ in range(passes)]
+    tensors += [(randn(5003, 32) / 4).to(device), randn(5003).to(device)]
+    labels = torch.tensor([0, 5002, -100, 4096, 77, 77], device=device)
+    options: dict[str, Any] = {"labels": labels, "label_smoothing": 0.1}
+    op = two_pass_loss if passes == 2 else linear_cross_entropy
+    found = accuracy.loss_results(op, tensors, backend=name, **options)
+    return accuracy.loss_errors(found, tensors, **options)
 
 
 def _short(dtype: torch.dtype) -> str:

@@ -1,5 +1,6 @@
 """Measures a result against the reference, by one rule for the self-check and the tests."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,10 @@ from torch import Tensor
 from eal_kernels import reference
 
 GRADIENTS = ("grad_query", "grad_key", "grad_source", "grad_target")
+LOSS_GRADIENTS = {
+    1: ("grad_states", "grad_weight", "grad_bias"),
+    2: ("grad_first", "grad_second", "grad_weight", "grad_bias"),
+}
 ALL = (True, True, True, True)
 
 
@@ -50,8 +55,53 @@ def errors(
     return {name: error(found[name], exact[name], eager[name], dtype) for name in found}
 
 
+def loss_results(
+    op: Callable[..., Any],
+    tensors: Sequence[Tensor | None],
+    grad: float = 1.0,
+    frozen: Sequence[str] = (),
+    autocast: torch.dtype | None = None,
+    **options: Any,
+) -> dict[str, Tensor]:
+    """Run a loss forward and backward on each pass's states, the weight and the bias."""
+    names = LOSS_GRADIENTS[len(tensors) - 2]
+    leaves = {
+        name: tensor.detach().requires_grad_(name not in frozen)
+        for name, tensor in zip(names, tensors, strict=True)
+        if tensor is not None
+    }
+    *states, weight = (leaves[name] for name in names[:-1])
+    with torch.autocast(weight.device.type, autocast, enabled=autocast is not None):
+        loss = op(*states, weight, bias=leaves.get("grad_bias"), **options)
+    found = {"total": loss} if isinstance(loss, Tensor) else loss._asdict()
+    wanted = {name: leaf for name, leaf in leaves.items() if leaf.requires_grad}
+    gradients = torch.autograd.grad(found["total"] * grad, list(wanted.values())) if wanted else ()
+    values = {name: value.detach() for name, value in found.items()}
+    return values | dict(zip(wanted, gradients, strict=True))
+
+
+def loss_errors(
+    found: dict[str, Tensor],
+    tensors: Sequence[Tensor | None],
+    autocast: torch.dtype | None = None,
+    **options: Any,
+) -> dict[str, Error]:
+    """Compare the `loss_results` of these arguments with the reference's in float64."""
+    op = reference.two_pass_loss if len(tensors) == 4 else reference.linear_cross_entropy
+    exact = loss_results(op, [None if t is None else t.double() for t in tensors], **options)
+    eager = loss_results(op, tensors, autocast=autocast, **options)
+    dtype = autocast or next(tensor.dtype for tensor in tensors if tensor is not None)
+    return {name: error(found[name], exact[name], eager[name], dtype) for name in found}
+
+
+def use_ieee_products() -> None:
+    """Turn TF32 off for the process. It errs as fp16 does, and so fails the tolerance for fp32."""
+    os.environ.pop("NVIDIA_TF32_OVERRIDE", None)
+    torch.set_float32_matmul_precision("highest")
+
+
 def error(found: Tensor, exact: Tensor, eager: Tensor, dtype: torch.dtype) -> Error:
-    """Allow twice eager PyTorch's own error in the queries' `dtype`, plus a small floor."""
+    """Allow twice eager PyTorch's own error in the products' `dtype`, plus a small floor."""
     eps = torch.finfo(dtype).eps
     size = _largest(exact)
     # Half precision makes eager PyTorch overflow, or pick the wrong head. That excuses nobody.

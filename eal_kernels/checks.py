@@ -14,6 +14,7 @@ MAX_HEADS = 2**15 - 1  # the winning head is saved as an int16
 
 _HALF = (torch.float16, torch.bfloat16)
 _FLOATING = (torch.float32, *_HALF, torch.float64)
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _LARGEST = sys.float_info.max
 
 
@@ -90,6 +91,78 @@ def mask(
     return value.bool()
 
 
+def projection(
+    passes: dict[str, Tensor], weight: Tensor, bias: Tensor | None, labels: Tensor
+) -> torch.dtype:
+    """Check a loss's tensors, and return the dtype of its products. `passes` names the states."""
+    (name, states), *others = passes.items()
+    parameters = {"weight": weight} if bias is None else {"weight": weight, "bias": bias}
+    for key, tensor in {**passes, **parameters, "labels": labels}.items():
+        _check_tensor(key, tensor)
+        _check_device(key, tensor, states.device, name)
+    if states.ndim == 0 or states.shape[-1] == 0:
+        raise ValueError(f"{name} must be [..., E] with E of 1 or more, not {list(states.shape)}")
+    if states.dtype not in _FLOATING:
+        raise TypeError(f"{name} must be float32, float16, bfloat16 or float64, not {states.dtype}")
+    for key, tensor in others:
+        if tensor.shape != states.shape:
+            raise ValueError(
+                f"{key} must have {name}'s shape, {list(states.shape)}, not {list(tensor.shape)}"
+            )
+        if tensor.dtype != states.dtype:
+            raise TypeError(f"{key} must have {name}'s dtype, {states.dtype}, not {tensor.dtype}")
+    if weight.ndim != 2 or weight.shape[0] == 0 or weight.shape[1] != states.shape[-1]:
+        raise ValueError(
+            f"weight must be [V, E] = [V, {states.shape[-1]}] to match {name}, with V of 1 or "
+            f"more, not {list(weight.shape)}"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"bias must be [V] = [{weight.shape[0]}], not {list(bias.shape)}")
+    if labels.shape != states.shape[:-1]:
+        raise ValueError(
+            f"labels must be {list(states.shape[:-1])} to match {name}, not {list(labels.shape)}"
+        )
+    if labels.dtype not in _INTEGERS:
+        raise TypeError(f"labels must be integers, not {labels.dtype}")
+
+    dtype, allowed = states.dtype, [states.dtype]
+    kind = states.device.type
+    if dtype != torch.float64 and kind != "meta" and torch.is_autocast_enabled(kind):
+        dtype, allowed = torch.get_autocast_dtype(kind), [torch.float32, *_HALF]
+    elif dtype in _HALF:
+        allowed.append(torch.float32)
+    for key, tensor in parameters.items():
+        if tensor.dtype not in allowed:
+            choices = " or ".join(map(str, allowed))
+            raise TypeError(f"{key} must be {choices} to match {name}, not {tensor.dtype}")
+    return dtype
+
+
+def no_second_derivative(op: str) -> None:
+    # `once_differentiable` stays silent when the incoming gradient is a constant, and a gradient
+    # penalty would then lose this op's part.
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            f"{op} has no second derivative, so it cannot run under create_graph=True. "
+            "Its form in eal_kernels.reference has one."
+        )
+
+
+def integer(name: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    if not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit 64 bits, not {value}")
+    return int(value)
+
+
+def not_negative(name: str, value: float) -> float:
+    value = _as_float(name, value)
+    if not 0.0 <= value <= _LARGEST:
+        raise ValueError(f"{name} must be finite and 0 or more, not {value}")
+    return value
+
+
 def fraction(name: str, value: float) -> float:
     value = _as_float(name, value)
     if not 0.0 <= value <= 1.0:
@@ -128,13 +201,17 @@ def _as_float(name: str, value: float) -> float:
     return float(value)
 
 
-def _check_rank(name: str, value: Tensor, rank: int, layout: str) -> None:
+def _check_tensor(name: str, value: Tensor) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+
+
+def _check_rank(name: str, value: Tensor, rank: int, layout: str) -> None:
+    _check_tensor(name, value)
     if value.ndim != rank:
         raise ValueError(f"{name} must have {rank} dimensions, {layout}, not {list(value.shape)}")
 
 
-def _check_device(name: str, value: Tensor, device: torch.device) -> None:
+def _check_device(name: str, value: Tensor, device: torch.device, of: str = "query") -> None:
     if value.device != device:
-        raise ValueError(f"{name} is on {value.device}, but query is on {device}")
+        raise ValueError(f"{name} is on {value.device}, but {of} is on {device}")

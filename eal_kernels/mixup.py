@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor
 
-from eal_kernels import backends, checks, ops
-
-_BACKENDS = ("auto", *backends.NAMES)
+from eal_kernels import backends, checks, mixup_ops
 
 
 def align_mixup(
@@ -73,14 +71,14 @@ def align_mixup(
     gamma = checks.fraction("gamma", gamma)
     scale = checks.scale(scale)
     checks.choice("pooling", pooling, checks.POOLINGS)
-    checks.choice("backend", backend, _BACKENDS)
+    checks.choice("backend", backend, backends.CHOICES)
     checks.generator(generator, device)
 
     draws = None if ratio == 1.0 else _draw(batch, sources, device, generator)
     tensors = query, key, source_emb, target_emb, draws, source_mask, target_mask
     if torch.compiler.is_compiling():
-        return ops.forward_op(*tensors, ratio, gamma, scale, pooling, backend)[0]
-    return ops.EagerMixup.apply(*tensors, (ratio, gamma, scale, pooling, backend))
+        return mixup_ops.forward_op(*tensors, ratio, gamma, scale, pooling, backend)[0]
+    return mixup_ops.EagerMixup.apply(*tensors, (ratio, gamma, scale, pooling, backend))
 
 
 def _draw(

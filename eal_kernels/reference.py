@@ -1,7 +1,10 @@
-"""The paper's equations 6 to 8 in eager PyTorch: the oracle of every test, never optimised."""
+"""Each op's equations in eager PyTorch: the oracle of every test, never optimised."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from eal_kernels.loss import TwoPassLoss
 
 
 def alignment_weights(
@@ -60,3 +63,54 @@ def align_mixup(
         target_mask = torch.ones(query.shape[:2], dtype=torch.bool, device=device)
     sampled = sampled & target_mask.bool().any(dim=1, keepdim=True)
     return torch.where(sampled[:, :, None], mixed, source_emb)
+
+
+def linear_cross_entropy(
+    states: Tensor,
+    weight: Tensor,
+    labels: Tensor,
+    *,
+    bias: Tensor | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int = -100,
+) -> Tensor:
+    """Sum the cross-entropy of states [..., E] projected by weight [V, E], over the real labels."""
+    log_p = _log_probabilities(states, weight, bias)
+    return _cross_entropy(log_p, labels, label_smoothing, ignore_index)
+
+
+def two_pass_loss(
+    first: Tensor,
+    second: Tensor,
+    weight: Tensor,
+    labels: Tensor,
+    *,
+    kl: float = 2.0,
+    bias: Tensor | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int = -100,
+) -> TwoPassLoss:
+    """Add two passes' cross-entropies and `kl` times (KL(p ‖ q) + KL(q ‖ p)) / 2."""
+    log_p, log_q = (_log_probabilities(states, weight, bias) for states in (first, second))
+    from_p = (log_p.exp() * (log_p - log_q)).sum(dim=-1)
+    from_q = (log_q.exp() * (log_q - log_p)).sum(dim=-1)
+    divergence = torch.where(labels != ignore_index, (from_p + from_q) / 2, 0.0).sum()
+    one, two = (
+        _cross_entropy(log, labels, label_smoothing, ignore_index) for log in (log_p, log_q)
+    )
+    return TwoPassLoss(one + two + kl * divergence, one, two, divergence)
+
+
+def _log_probabilities(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    logits = functional.linear(
+        states, weight.to(states.dtype), None if bias is None else bias.to(states.dtype)
+    )
+    return logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(dim=-1)
+
+
+def _cross_entropy(log_p: Tensor, labels: Tensor, smoothing: float, ignore_index: int) -> Tensor:
+    real = labels != ignore_index
+    losses = -log_p.gather(-1, labels.long().where(real, 0).unsqueeze(-1)).squeeze(-1)
+    if smoothing:
+        losses = (1 - smoothing) * losses - smoothing * log_p.mean(dim=-1)
+    return losses.where(real, 0.0).sum()

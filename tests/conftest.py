@@ -8,6 +8,12 @@ if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
+def pytest_configure():
+    from eal_kernels import accuracy
+
+    accuracy.use_ieee_products()
+
+
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run every combination, not a sample")
 

@@ -9,6 +9,7 @@ import torch
 from eal_kernels.backends.interface import Backend
 
 NAMES = ("triton", "cuda", "torch")
+CHOICES = ("auto", *NAMES)
 
 
 @functools.cache
@@ -18,7 +19,7 @@ def load(name: str) -> Backend:
 
 
 def refusal(name: str, device: torch.device, dtype: torch.dtype) -> str | None:
-    """Say why a backend cannot take queries of this device and dtype, or None if it can."""
+    """Say why a backend cannot take tensors of this device and dtype, or None if it can."""
     if dtype == torch.float64 and name != "torch":
         return "float64 runs on the torch backend only"
     try:

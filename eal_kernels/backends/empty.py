@@ -1,13 +1,9 @@
-"""Stands in for any backend when B, M, N or E is 0, so that no kernel meets an empty tensor."""
+"""Stands in for any backend's mixup when B, M, N or E is 0, so no kernel meets an empty tensor."""
 
 import torch
 from torch import Tensor
 
 from eal_kernels.backends.interface import Gradients, Options, Saved
-
-
-def refusal(device: torch.device, dtype: torch.dtype) -> str | None:
-    return None
 
 
 def forward(

@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+PITCH = 8  # a row of logits is padded to a multiple of this, so that it is whole vectors
+
 
 class Options(NamedTuple):
     ratio: float
@@ -34,8 +36,14 @@ class Gradients(NamedTuple):
     target: Tensor | None
 
 
-class Backend(Protocol):
-    """A module that computes the op.
+class LossOptions(NamedTuple):
+    on_label: float  # the smoothed label's own mass: 1 - smoothing
+    on_each: float  # and what every entry gets: smoothing / V
+    kl: float
+
+
+class Mixup(Protocol):
+    """A module that computes the mixup.
 
     Arguments are already checked. Tensors have any strides, masks are bool, and no size is 0.
     Row m of a sentence is sampled if `draws[m] < ratio` in fp32, `source_mask[m]` is set and the
@@ -43,9 +51,6 @@ class Backend(Protocol):
     padded targets and in unsampled keys, NaN included, reach no result. Of equal heads, the first
     wins. No input is written to.
     """
-
-    def refusal(self, device: torch.device, dtype: torch.dtype) -> str | None:
-        """Say why queries of this device and dtype cannot run here, or None if they can."""
 
     def forward(
         self,
@@ -73,6 +78,43 @@ class Backend(Protocol):
         needs: tuple[bool, ...],
     ) -> Gradients:
         """Return the gradients that `needs` asks for, in their order. `saved` stays as it is."""
+
+
+class Backend(Mixup, Protocol):
+    """A module that computes the mixup, and the loss between its matrix products."""
+
+    def refusal(self, device: torch.device, dtype: torch.dtype) -> str | None:
+        """Say why products of this device and dtype cannot run here, or None if they can."""
+
+    def loss_rows(
+        self,
+        logits: Tensor,
+        labels: Tensor,
+        summary: Tensor,
+        scale: Tensor | None,
+        options: LossOptions,
+        entries: int,
+        first_entry: int | None = None,
+    ) -> None:
+        """Fill `summary`, and with a `scale` replace the logits by that times their gradient.
+
+        With p for a pass's softmax, q for the other's, and d for its logits less the other's::
+
+            gradient = p - smoothed label + kl / 2 * (p - q + p * (d - sum of p * d))
+
+        Args:
+            logits: [R, P, entries rounded up to `PITCH`] for P of 1 or 2 passes, contiguous. No
+                size is 0. What lies past a row's entries has no meaning, before or after.
+            labels: [R] int64, contiguous. A negative one is ignored: its gradient, its
+                cross-entropy and its mean gap are 0.
+            summary: [R, P, 4] in fp32 (fp64 for fp64), contiguous: the largest logit, the sum of
+                exp(logit - largest), the mean gap, and the cross-entropy. The mean gap is the sum
+                of p * d, where d may be off by a constant. A token's two add up to
+                KL(p ‖ q) + KL(q ‖ p).
+            scale: One number in `summary`'s dtype.
+            first_entry: If given, `summary` is read and not written, and the logits are those of
+                a part of the vocabulary that starts here.
+        """
 
 
 def allocate_saved(query: Tensor, key: Tensor, pooling: str) -> Saved:

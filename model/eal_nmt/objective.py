@@ -1,16 +1,27 @@
 """The training loss: translate once, and with EAL a second time."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from eal_kernels import align_mixup
+from eal_kernels import align_mixup, linear_cross_entropy, two_pass_loss
 from eal_nmt.data.batches import Batch
 from eal_nmt.data.subwords import PAD
-from eal_nmt.losses import link_loss, paired_losses, summed_cross_entropy
 from eal_nmt.settings import Settings
 from eal_nmt.transformer import Decoded, Transformer
 
 TERMS = ("loss", "eal_loss", "kl_loss", "link_loss")
+
+
+def link_loss(query: Tensor, key: Tensor, source_mask: Tensor, links: Tensor) -> Tensor:
+    """Sum the cross-entropy of one head's attention against each label's evenly shared links.
+
+    The shapes are query [B, N, Dh], key [B, M, Dh], source_mask [B, M] and links [B, N, M].
+    """
+    logits = (query @ key.mT).float() * key.shape[2] ** -0.5
+    log_weights = logits.masked_fill(~source_mask[:, None], -torch.inf).log_softmax(2)
+    return -(torch.where(links, log_weights, 0.0).sum(2) / links.sum(2).clamp(min=1)).sum()
 
 
 class Objective(nn.Module):
@@ -26,24 +37,27 @@ class Objective(nn.Module):
         source, target = self.model.embed(batch.source), self.model.embed(batch.target)
         source_mask = batch.source != PAD
         smoothing = self.label_smoothing if self.training else 0.0
-        scoring = self.model.embedding.weight, batch.labels, smoothing
-        eal_loss = kl_loss = links = source.new_zeros(())
+        scored = self.model.embedding.weight, batch.labels
+        options: dict[str, Any] = {
+            "label_smoothing": smoothing, "ignore_index": PAD, "backend": self.eal.backend,
+        }  # fmt: skip
+        eal_loss = divergence = links = source.new_zeros(())
 
         first = self.model(source, target[:, :-1], source_mask)
-        if not (with_eal and self.eal.kl):
-            loss = summed_cross_entropy(first.states, *scoring)
         if with_eal:
             # A position's query belongs to the token that it predicts, not the one that it reads.
             mixed = self._mix(first, source, target[:, 1:], batch)
             second = self.model(mixed, target[:, :-1], source_mask)
-            if self.eal.kl:
-                loss, eal_loss, kl_loss = paired_losses(first.states, second.states, *scoring)
-            else:
-                eal_loss = summed_cross_entropy(second.states, *scoring)
+            total, loss, eal_loss, divergence = two_pass_loss(
+                first.states, second.states, *scored, kl=self.eal.kl, **options
+            )
+            loss = loss + (total - total.detach())
+        else:
+            total = loss = linear_cross_entropy(first.states, *scored, **options)
         if batch.links is not None:
             query, key = self._guided_layer(first, target[:, :-1], batch)
             links = link_loss(query[:, :, 0], key[:, :, 0], source_mask, batch.links)
-        return torch.stack([loss, eal_loss, self.eal.kl * kl_loss, self.joint.weight * links])
+        return torch.stack([loss, eal_loss, self.eal.kl * divergence, self.joint.weight * links])
 
     def terms_in_use(self, batch: Batch, with_eal: bool) -> list[int]:
         used = True, with_eal, with_eal and self.eal.kl > 0, batch.links is not None

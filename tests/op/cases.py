@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 from typing import NamedTuple
 
 import pytest
@@ -113,6 +114,16 @@ class Backend:
         found = self.run(case, needs)
         assert_matches_reference(found, case)
         return found
+
+
+@contextlib.contextmanager
+def running(name, on_cpu=False):
+    """Yield a backend's device: the GPU if there is one, else the interpreter or the emulation."""
+    harness = contextlib.nullcontext()
+    if name != "torch" and not GPU:
+        harness = importlib.import_module(f"tests.op.{name}.harness").on_cpu()
+    with harness:
+        yield torch.device("cuda:0" if GPU and not on_cpu else "cpu")
 
 
 @contextlib.contextmanager

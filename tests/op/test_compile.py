@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from eal_kernels import accuracy, align_mixup, ops
+from eal_kernels import accuracy, align_mixup
+from eal_kernels import mixup_ops as ops
 from tests.op.cases import Shape, assert_matches_reference, assert_same, make_case
 
 

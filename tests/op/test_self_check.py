@@ -12,6 +12,7 @@ import eal_kernels
 from eal_kernels import __main__ as self_check
 from eal_kernels import accuracy, backends
 from eal_kernels.backends import torch_backend
+from tests.op.cases import GPU, running
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def test_the_self_check_passes_with_no_gpu_and_few_packages(absent):
     assert done.returncode == 0, done.stdout + done.stderr
     for text in (torch.__version__, "auto takes torch", "triton: cannot run", "cuda: cannot run"):
         assert text in done.stdout
-    assert done.stdout.count(" ok (") == 5
+    assert done.stdout.count(" ok (") == 10
     assert "Sparse" not in done.stderr
 
 
@@ -55,6 +56,34 @@ def test_a_wrong_result_fails_the_self_check(result, factor, monkeypatch, capsys
     assert self_check.main([]) == 1
     name = result if result == "mixed" else f"grad_{result}"
     assert f"MISMATCH: {name} is off by" in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("only_the_fallback")
+@pytest.mark.parametrize(("part", "result"), [(0, "grad_weight"), (2, "total")])
+def test_a_wrong_loss_fails_the_self_check(part, result, monkeypatch, capsys):
+    loss_rows = torch_backend.loss_rows
+
+    def wrong(*arguments):
+        loss_rows(*arguments)
+        arguments[part].mul_(1.001)
+
+    monkeypatch.setattr(torch_backend, "loss_rows", wrong)
+    assert self_check.main([]) == 1
+    assert f"{result} is off by" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(GPU, reason="a card has TF32 of its own")
+def test_the_self_check_passes_with_tf32_on(monkeypatch, capsys):
+    monkeypatch.setattr(backends, "NAMES", ("triton",))
+    monkeypatch.setattr(self_check, "_MIXUP_CASES", self_check._MIXUP_CASES[:2])
+    monkeypatch.setattr(self_check, "_LOSS_CASES", ())
+    try:
+        torch.set_float32_matmul_precision("high")
+        with running("triton"):
+            assert self_check.main([]) == 0
+    finally:
+        accuracy.use_ieee_products()
+    assert capsys.readouterr().out.count(" ok (") == 2
 
 
 @pytest.mark.usefixtures("only_the_fallback")

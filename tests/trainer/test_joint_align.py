@@ -7,7 +7,7 @@ import torch
 from eal_nmt.data.batches import Batches
 from eal_nmt.data.corpus import Files, load_corpus, scan_bitext
 from eal_nmt.data.subwords import PAD, WORD_START
-from eal_nmt.losses import link_loss
+from eal_nmt.objective import link_loss
 from eal_nmt.training.run_folder import RunFolder
 from tests.trainer.support import (
     random_batch,

@@ -11,8 +11,10 @@ from tests.trainer.support import (
     flat_gradient,
     label_count,
     random_batch,
+    rows,
     small_objective,
     small_updater,
+    train_arguments,
 )
 
 LENGTHS = [(5, 3), (2, 7), (9, 8)]
@@ -119,3 +121,21 @@ def test_both_passes_compile_to_one_graph_for_all_shapes():
         batch = random_batch(lengths)
         torch.testing.assert_close(compiled(batch, True), objective(batch, True))
     assert len(graphs) == 1
+
+
+def test_the_kl_term_is_weighted_and_leaves_the_two_losses_as_they_were():
+    def terms(**values):
+        objective = small_objective(eal__ratio=1.0, **values)
+        return objective(random_batch([(5, 3), (2, 7)]), True).tolist()
+
+    without, once, thrice = terms(eal__kl=0), terms(eal__kl=1.0), terms(eal__kl=3.0)
+    assert once[:2] == pytest.approx(without[:2])
+    assert without[2] == 0 < once[2] == pytest.approx(thrice[2] / 3)
+    assert terms(eal__kl=1.0, eal__gamma=0.0)[2] == 0
+
+
+@pytest.mark.parametrize(("kl", "terms"), [(0, ["eal_loss"]), (1, ["eal_loss", "kl_loss"])])
+def test_the_log_has_eals_terms_once_it_has_started(eal, data, tmp_path, kl, terms):
+    eal(*train_arguments(data, tmp_path, "--max-updates", 27, "--eal-warmup", 25, eal__kl=kl))
+    found = [[key for key in ("eal_loss", "kl_loss") if key in row] for row in rows(tmp_path)]
+    assert found == [[], terms]

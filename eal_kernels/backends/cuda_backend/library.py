@@ -76,7 +76,7 @@ def _runs_on(target: str, major: int, minor: int) -> bool:
 
 def bind(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
-    for function in (library.eal_forward, library.eal_backward):
+    for function in (library.eal_forward, library.eal_backward, library.eal_loss_rows):
         function.argtypes = [ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p]
         function.restype = ctypes.c_char_p
     library.eal_probe.restype = ctypes.c_char_p

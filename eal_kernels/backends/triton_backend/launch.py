@@ -11,7 +11,7 @@ from torch import Tensor
 from triton.runtime import driver
 
 MAX_PROGRAMS = 2**31 - 1  # of a grid's first axis; the other two stop at 65,535
-COMPILE_OPTIONS = {"num_warps": 4, "num_stages": 3}
+COMPILE_OPTIONS = {"num_stages": 3}
 
 
 class Kernel:
@@ -21,7 +21,8 @@ class Kernel:
     and alignment of the tensors. That is a much cheaper look-up than Triton's own.
     """
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., None], warps: int = 4) -> None:
+        self.options = COMPILE_OPTIONS | {"num_warps": warps}
         parameters = inspect.signature(function).parameters.values()
         numbers = [p.name for p in parameters if isinstance(p.annotation, tl.dtype)]
         # A slice of a mask starts at any byte, and nothing is gained by knowing which.
@@ -70,9 +71,7 @@ class Kernel:
         )
         binary = self.binaries.get(key)
         if binary is None:
-            self.binaries[key] = self.function[grid](
-                *tensors, *numbers, *constants, **COMPILE_OPTIONS
-            )
+            self.binaries[key] = self.function[grid](*tensors, *numbers, *constants, **self.options)
         else:
             stream = driver.active.get_current_stream(device)
             binary[grid](*addresses, *numbers, *constants, stream=stream)

@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from eal_kernels import alignment_weights
+from eal_kernels import alignment_weights, linear_cross_entropy
 from eal_nmt.alignment.readings import Reading
 from eal_nmt.data.batches import Batch, by_length
 from eal_nmt.data.links import Links, split_words
 from eal_nmt.data.subwords import END, PAD, START
 from eal_nmt.errors import UserError
-from eal_nmt.losses import summed_cross_entropy
 from eal_nmt.progress import name_lines, say
 from eal_nmt.translator import Translator
 
@@ -89,7 +88,8 @@ class Aligner:
         for batch in map(self._collate, (pairs, [(target, source) for source, target in pairs])):
             embedded = map(self.model.embed, (batch.source, batch.target[:, :-1]))
             states = self.model(*embedded, batch.source != PAD).states
-            loss = summed_cross_entropy(states, self.model.embedding.weight, batch.labels, 0.0)
+            weight = self.model.embedding.weight
+            loss = linear_cross_entropy(states, weight, batch.labels, ignore_index=PAD)
             losses.append(float(loss / (batch.labels != PAD).sum()))
         return losses[1] < 0.7 * losses[0]
 

@@ -20,15 +20,12 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from eal_kernels.backends import triton_backend
-from eal_kernels.backends.interface import Options, allocate_saved
-from eal_kernels.backends.triton_backend import support
+from eal_kernels.backends.interface import LossOptions, Options, allocate_saved
+from eal_kernels.backends.triton_backend import loss, mixup, support
 from eal_kernels.backends.triton_backend.launch import Kernel
 
-KERNELS = (
-    triton_backend.mix_rows,
-    triton_backend.embedding_gradients,
-    triton_backend.attention_gradients,
-)
+MIXUP_KERNELS = (mixup.mix_rows, mixup.embedding_gradients, mixup.attention_gradients)
+KERNELS = (*MIXUP_KERNELS, loss.row_kernel)
 
 
 class StubDriver:
@@ -89,7 +86,7 @@ def card(arch):
         kernel.function.device_caches.clear()
     support._probe.device_caches.clear()
     support._toolchain_refusal.cache_clear()
-    triton_backend._tile_widths.cache_clear()
+    mixup._tile_widths.cache_clear()
     driver.set_active(stub)
     with (
         mock.patch("torch.cuda.device", stub.switch),
@@ -154,6 +151,25 @@ class Call:
             triton_backend.backward(
                 source, query, key, target, target_mask, options, saved, self.needs
             )
+
+
+@dataclasses.dataclass(frozen=True)
+class LossCall:
+    """One launch of the loss's row kernel."""
+
+    dtype: torch.dtype = torch.bfloat16
+    passes: int = 2
+    tokens: int = 3
+    entries: int = 32_000
+    gradient: bool = True
+    first_entry: int | None = None
+
+    def run(self):
+        shape = self.tokens, self.passes, -(-self.entries // 8) * 8
+        logits = torch.empty(shape, dtype=self.dtype).as_subclass(OnCard)
+        labels, summary = torch.empty(self.tokens, dtype=torch.int64), torch.empty(*shape[:2], 4)
+        scale, options = torch.ones(()) if self.gradient else None, LossOptions(0.9, 1e-5, 2.0)
+        loss.loss_rows(logits, labels, summary, scale, options, self.entries, self.first_entry)
 
 
 def binaries(arch, call):
@@ -235,7 +251,7 @@ def cache_keys(calls):
     with card(90), _without_compiling() as tritons:
         for call in calls:
             call.run()
-            ours += [(i, kernel.binaries.popitem()[0]) for i, kernel in enumerate(KERNELS)]
+            ours += [(i, kernel.binaries.popitem()[0]) for i, kernel in enumerate(MIXUP_KERNELS)]
     return list(zip(ours, tritons, strict=True))
 
 

@@ -7,7 +7,7 @@ import torch
 
 from tests.op.cases import DTYPES, POOLINGS, sample
 from tests.op.triton import stub_gpu
-from tests.op.triton.stub_gpu import Call
+from tests.op.triton.stub_gpu import Call, LossCall
 
 SHARED_KB = {70: 96, 75: 64, 80: 163, 86: 99, 90: 227, 100: 227}
 FEW_WORDS = 64  # bytes that ptxas may choose to spill, off the fast path, to fit one more program
@@ -97,3 +97,42 @@ def test_unusual_calls_compile_and_fit(compiler, arch, name):
     for binary in binaries:
         assert binary.shared <= SHARED_KB[arch] * 1024, binary.name
         assert binary.spilled <= FEW_WORDS, binary.name
+
+
+LOSS_CALLS = {
+    "bf16": LossCall(),
+    "fp16": LossCall(torch.float16),
+    "fp32": LossCall(torch.float32),
+    "one-pass": LossCall(passes=1),
+    "no-gradient": LossCall(gradient=False),
+    "late": LossCall(torch.float16, first_entry=8),
+}
+
+
+@pytest.mark.parametrize(
+    ("arch", "name"),
+    sample(
+        itertools.product(SHARED_KB, LOSS_CALLS),
+        [
+            (90, "bf16"),
+            (70, "fp16"),
+            (80, "fp32"),
+            (86, "one-pass"),
+            (75, "late"),
+            (100, "no-gradient"),
+        ],
+    ),
+)
+def test_the_losss_kernel_fits_each_card_and_moves_16_bytes_at_a_time(compiler, arch, name):
+    call = LOSS_CALLS[name]
+    [binary] = compiler(stub_gpu.binaries, arch, call)
+    print(f"\n{arch}, {name}: {binary.registers} registers, {binary.shared} bytes", end="")
+    assert binary.spilled == 0
+    assert binary.shared <= 1024
+    assert 2 * 512 * binary.registers <= 65_536  # two programs on each multiprocessor
+    assert count(binary, "ld.global.v4") >= call.passes
+    assert bool(count(binary, "st.global.v4")) == call.gradient
+    # Only the label's logit is read alone.
+    assert count(binary, "global", "b16") <= call.passes
+    assert count(binary, "ld.global.b32") <= 4 * call.passes
+    assert not any(name.startswith(("atom.", "red.")) for name in binary.instructions)

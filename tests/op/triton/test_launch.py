@@ -5,9 +5,9 @@ import random
 import pytest
 import torch
 
-from eal_kernels.backends.triton_backend import mix_rows
+from eal_kernels.backends.triton_backend.forward_kernel import mix_rows
 from tests.op.triton import stub_gpu
-from tests.op.triton.stub_gpu import Call
+from tests.op.triton.stub_gpu import Call, LossCall
 
 SMALL = {"heads": 2, "head_dim": 16, "width": 32}
 
@@ -24,6 +24,13 @@ def test_200_random_shapes_compile_each_kernel_once(compiler, layout, width):
     keys = compiler(stub_gpu.cache_keys, calls)
     assert len(keys) == 600
     assert len({tritons for _, tritons in keys}) == 3
+
+
+def test_the_losss_kernel_is_compiled_once_for_all_vocabularies_and_batches(compiler):
+    calls = [LossCall(tokens=n, entries=v) for n in (1, 16, 33) for v in (1, 16, 77, 2**18)]
+    seen = compiler(stub_gpu.launches, calls).launches
+    assert [launch.grid[0] for launch in seen] == [call.tokens for call in calls]
+    assert len({launch.binary for launch in seen}) == 1
 
 
 def test_the_backends_cache_tells_apart_all_that_tritons_does(compiler):

@@ -1,16 +1,12 @@
-"""The op in plain torch: what a CPU runs, and any device that has no kernel of ours."""
+"""The mixup in plain torch."""
 
 import torch
 from torch import Tensor
 
 from eal_kernels import logits
 from eal_kernels.backends.interface import Gradients, Options, Saved
-from eal_kernels.backends.rows import select_rows
+from eal_kernels.backends.torch_backend.rows import select_rows
 from eal_kernels.logits import widen
-
-
-def refusal(device: torch.device, dtype: torch.dtype) -> str | None:
-    return None
 
 
 def forward(

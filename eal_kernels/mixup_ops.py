@@ -1,4 +1,4 @@
-"""Joins the backends to autograd: directly in eager mode, and as opaque ops for a compiler.
+"""Joins the mixup to autograd: directly in eager mode, and as opaque ops for a compiler.
 
 On a GPU the dispatcher's trip through Python takes about as long as a kernel, so eager calls skip
 it. A compiler needs it: the ops hide the choice of a backend, its launches and the CPU's gathering
@@ -11,33 +11,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eal_kernels import backends
+from eal_kernels import backends, checks
 from eal_kernels.backends import empty
-from eal_kernels.backends.interface import Backend, Options, Saved, allocate_saved
+from eal_kernels.backends.interface import Mixup, Options, Saved, allocate_saved
 
 Settings = tuple[float, float, float | None, str, str]  # ratio, gamma, scale, pooling, backend
 
 
 def _resolve(
     query: Tensor, key: Tensor, target: Tensor, settings: Settings
-) -> tuple[Backend, Options]:
+) -> tuple[Mixup, Options]:
     ratio, gamma, scale, pooling, name = settings
-    backend = backends.choose(name, query.device, query.dtype)
+    backend: Mixup = backends.choose(name, query.device, query.dtype)
     if key.numel() == 0 or target.numel() == 0:
         backend = empty
     if scale is None:
         scale = query.shape[3] ** -0.5
     return backend, Options(ratio, gamma, scale, pooling)
-
-
-def _refuse_second_derivative() -> None:
-    # `once_differentiable` stays silent when the incoming gradient is a constant, and a gradient
-    # penalty would then lose this op's part.
-    if torch.is_grad_enabled():
-        raise RuntimeError(
-            "align_mixup has no second derivative, so it cannot run under create_graph=True. "
-            "eal_kernels.reference.align_mixup has one."
-        )
 
 
 class EagerMixup(torch.autograd.Function):
@@ -63,7 +53,7 @@ class EagerMixup(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _refuse_second_derivative()
+        checks.no_second_derivative("align_mixup")
         backend, options = ctx.plan
         query, key, target, target_mask, *saved = ctx.saved_tensors
         gradients = backend.backward(
@@ -151,7 +141,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 
 def _differentiate(ctx: Any, grad: Tensor, *_saved_grads: Tensor) -> tuple[Tensor | None, ...]:
-    _refuse_second_derivative()
+    checks.no_second_derivative("align_mixup")
     query, key, target, target_mask, *saved = ctx.saved_tensors
     needs = ctx.needs_input_grad
     gradients = iter(

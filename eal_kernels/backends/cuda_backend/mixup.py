@@ -1,4 +1,4 @@
-"""Lays tensors out as the structs of csrc/eal_kernels.h."""
+"""Lays the mixup's tensors out as the structs of csrc/eal_kernels.h."""
 
 import struct
 

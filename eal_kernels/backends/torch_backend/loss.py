@@ -1,0 +1,73 @@
+"""The loss's row step in plain torch, a few rows at a time, so that its temporaries are small."""
+
+import torch
+from torch import Tensor
+
+from eal_kernels.backends.interface import LossOptions
+
+# Logits in a step. On a CPU they stay in the cores' own caches; elsewhere launches count for more.
+_ON_CPU, _ELSEWHERE = 2**18, 2**22
+
+
+def loss_rows(
+    logits: Tensor,
+    labels: Tensor,
+    summary: Tensor,
+    scale: Tensor | None,
+    options: LossOptions,
+    entries: int,
+    first_entry: int | None = None,
+) -> None:
+    logits = logits[:, :, :entries]
+    rows, passes, _ = logits.shape
+    step = min(rows, max(1, (_ON_CPU if logits.is_cpu else _ELSEWHERE) // (passes * entries)))
+    buffers = summary.new_empty(passes, step, passes, entries)
+    places = (labels - (first_entry or 0))[:, None, None].expand(rows, passes, 1)
+    inside = (places >= 0) & (places < entries)
+    places = places.clamp(0, entries - 1)
+    real = (labels >= 0)[:, None, None]
+    factors = real.to(summary.dtype) if scale is None else real * scale
+    on_label, on_each = inside * factors * -options.on_label, factors * options.on_each
+    top, total, mean_gap, loss = summary.split(1, dim=2)
+    sweep, half_kl = first_entry is None, options.kl / 2
+    if sweep:
+        expected = summary.new_zeros(rows, passes, 1)  # the logit, under the smoothed label
+        mean_gap.zero_()
+
+    for start in range(0, rows, step):
+        part = slice(start, start + step)
+        own, *other = buffers[:, : min(step, rows - start)]
+        own.copy_(logits[part])
+        if sweep:
+            torch.amax(own, 2, keepdim=True, out=top[part])
+        own.sub_(top[part])
+        if sweep:
+            torch.mul(own.gather(2, places[part]), options.on_label, out=expected[part])
+            if options.on_each:  # or a logit of -inf would give NaN
+                expected[part].add_(own.sum(2, keepdim=True), alpha=options.on_each)
+        for gap in other:
+            torch.sub(own[:, 0], own[:, 1], out=gap[:, 0])
+            torch.neg(gap[:, 0], out=gap[:, 1])
+        own.exp_()
+        if sweep:
+            torch.sum(own, 2, keepdim=True, out=total[part])
+        for gap in other:
+            gap.mul_(own)
+            if sweep:
+                torch.div(gap.sum(2, keepdim=True), total[part], out=mean_gap[part])
+        if scale is None:
+            continue
+        share = factors[part] / total[part]
+        gradient = own.mul_(share)
+        for gap in other:
+            gap.mul_(share * half_kl).addcmul_(own, 1 + half_kl * (1 - mean_gap[part]))
+            gap[:, 0].sub_(own[:, 1], alpha=half_kl)
+            gap[:, 1].sub_(own[:, 0], alpha=half_kl)
+            gradient = gap
+        if options.on_each:
+            gradient.sub_(on_each[part])
+        logits[part] = gradient.scatter_add_(2, places[part], on_label[part])
+
+    if sweep:
+        loss.copy_((total.log() - expected).where(real, 0.0))
+        mean_gap.masked_fill_(~real, 0.0)
