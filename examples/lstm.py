@@ -6,9 +6,9 @@ python -m examples.lstm
 import torch
 from torch import Tensor, nn
 
-from eal_kernels import align_mixup, capture_attention  # EAL
+from eal_kernels import align_mixup, capture_attention, two_pass_loss  # EAL
 from examples import toy_task
-from examples.toy_task import PAD, VOCABULARY, cross_entropy
+from examples.toy_task import PAD, VOCABULARY, summed_loss
 
 WIDTH = 32
 
@@ -32,20 +32,23 @@ class Model(toy_task.Translator):
             weights = scores.masked_fill(padding, -torch.inf).softmax(dim=1)
             context = (weights[..., None] * memory).sum(dim=1)
             steps.append(torch.cat([state[0], context], dim=1))
-        return self.output(torch.stack(steps, dim=1))
+        return torch.stack(steps, dim=1)
 
 
 def loss_of(model: Model, source: Tensor, target: Tensor, update: int) -> Tensor:
     embedded, padding, labels = model.embed(source), source == PAD, target[:, 1:]
     with capture_attention(model.query, model.key, heads=1, stepwise=True) as seen:  # EAL
-        loss = cross_entropy(model(embedded, padding, target[:, :-1]), labels)
-    if update >= toy_task.UPDATES // 4:  # EAL
+        states = model(embedded, padding, target[:, :-1])
+    if update >= toy_task.UPDATES // 12:  # EAL
         mixed = align_mixup(  # EAL
             seen.query, seen.key, embedded, model.embed(labels), scale=1.0,  # EAL
             source_mask=source >= toy_task.FIRST_WORD, target_mask=labels != PAD,  # EAL
         )  # fmt: skip  # EAL
-        loss = loss + cross_entropy(model(mixed, padding, target[:, :-1]), labels)  # EAL
-    return loss
+        second, head = model(mixed, padding, target[:, :-1]), model.output  # EAL
+        return two_pass_loss(  # EAL
+            states, second, head.weight, labels, kl=2.0, bias=head.bias, ignore_index=PAD  # EAL
+        ).total  # fmt: skip  # EAL
+    return summed_loss(model.output(states), labels)
 
 
 if __name__ == "__main__":

@@ -16,9 +16,10 @@ class Translator(nn.Module):
     """A model that takes embeddings for its source, since those are what EAL mixes."""
 
     embed: nn.Embedding
+    output: nn.Linear
 
     def forward(self, source_emb: Tensor, padding: Tensor, decoder_input: Tensor) -> Tensor:
-        """[B, M, E], [B, M] and [B, N] give the logits, [B, N, VOCABULARY]."""
+        """[B, M, E], [B, M] and [B, N] give the states [B, N, ...] that `output` takes."""
         raise NotImplementedError
 
 
@@ -37,8 +38,8 @@ def draw_pairs(count: int) -> tuple[Tensor, Tensor]:
     return source, nn.functional.pad(labels, (1, 0), value=START)
 
 
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), ignore_index=PAD)
+def summed_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(logits.mT, labels, ignore_index=PAD, reduction="sum")
 
 
 def train(
@@ -51,7 +52,8 @@ def train(
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, UPDATES)
     for update in range(UPDATES):
         optimizer.zero_grad()
-        loss_of(model, *draw_pairs(32), update).backward()
+        source, target = draw_pairs(32)
+        (loss_of(model, source, target, update) / (target[:, 1:] != PAD).sum()).backward()
         optimizer.step()
         schedule.step()
     share = exact_share(model.eval(), *draw_pairs(500))
@@ -63,6 +65,6 @@ def train(
 def exact_share(model: Translator, source: Tensor, target: Tensor) -> float:
     written = target[:, :1]
     while written.shape != target.shape:
-        logits = model(model.embed(source), source == PAD, written)
+        logits = model.output(model(model.embed(source), source == PAD, written))
         written = torch.cat([written, logits[:, -1:].argmax(dim=2)], dim=1)
     return ((written == target) | (target == PAD)).all(dim=1).float().mean().item()

@@ -6,9 +6,9 @@ python -m examples.transformer
 import torch
 from torch import Tensor, nn
 
-from eal_kernels import align_mixup, capture_attention  # EAL
+from eal_kernels import align_mixup, capture_attention, two_pass_loss  # EAL
 from examples import toy_task
-from examples.toy_task import LONGEST, PAD, VOCABULARY, cross_entropy
+from examples.toy_task import LONGEST, PAD, VOCABULARY, summed_loss
 
 WIDTH = 32
 
@@ -28,27 +28,29 @@ class Model(toy_task.Translator):
         source, target = (
             emb + self.positions[: emb.shape[1]] for emb in (source_emb, self.embed(decoder_input))
         )
-        states = self.core(
+        return self.core(
             source,
             target,
             tgt_mask=nn.Transformer.generate_square_subsequent_mask(target.shape[1]),
             src_key_padding_mask=padding,
             memory_key_padding_mask=padding,
         )
-        return self.output(states)
 
 
 def loss_of(model: Model, source: Tensor, target: Tensor, update: int) -> Tensor:
     embedded, padding, labels = model.embed(source), source == PAD, target[:, 1:]
     with capture_attention(model.core.decoder.layers[0].multihead_attn) as seen:  # EAL
-        loss = cross_entropy(model(embedded, padding, target[:, :-1]), labels)
-    if update >= toy_task.UPDATES // 4:  # EAL
+        states = model(embedded, padding, target[:, :-1])
+    if update >= toy_task.UPDATES // 12:  # EAL
         mixed = align_mixup(  # EAL
             seen.query, seen.key, embedded, model.embed(labels),  # EAL
             source_mask=source >= toy_task.FIRST_WORD, target_mask=labels != PAD,  # EAL
         )  # fmt: skip  # EAL
-        loss = loss + cross_entropy(model(mixed, padding, target[:, :-1]), labels)  # EAL
-    return loss
+        second, head = model(mixed, padding, target[:, :-1]), model.output  # EAL
+        return two_pass_loss(  # EAL
+            states, second, head.weight, labels, kl=2.0, bias=head.bias, ignore_index=PAD  # EAL
+        ).total  # fmt: skip  # EAL
+    return summed_loss(model.output(states), labels)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ class EalConfig:
         checks.fraction("ratio", self.ratio)
         checks.fraction("gamma", self.gamma)
         checks.choice("pooling", self.pooling, checks.POOLINGS)
-        checks.choice("backend", self.backend, ("auto", *backends.NAMES))
+        checks.choice("backend", self.backend, backends.CHOICES)
         check_whole("prefix_length", self.prefix_length, 0)
         if self.layer is not None:
             check_whole("layer", self.layer, 1)

@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 
+from eal_kernels import two_pass_loss
 from examples import t5_multi30k, toy_task
 
 LOOPS = ["transformer", "lstm", "convolutional"]
@@ -27,12 +28,12 @@ def without_eal(source):
     return re.sub(r".*# EAL\n", "", source)
 
 
-@pytest.mark.parametrize(("name", "limit"), [*((name, 10) for name in LOOPS), ("t5_multi30k", 5)])
+@pytest.mark.parametrize(("name", "limit"), [*((name, 12) for name in LOOPS), ("t5_multi30k", 5)])
 def test_few_changed_lines_turn_a_plain_script_into_the_example(name, limit):
     example = source_of(name)
     plain = without_eal(example)
     code = compile(plain, name, "exec")
-    assert not re.search(r"eal_kernels|Eal|mix|seen|\.plain", plain)
+    assert not re.search(r"eal_kernels|Eal|two_pass|mix|seen|\.plain", plain)
     matcher = difflib.SequenceMatcher(None, plain.splitlines(), example.splitlines(), False)
     edits = [edit for edit in matcher.get_opcodes() if edit[0] != "equal"]
     assert 0 < sum(max(b - a, d - c) for _, a, b, c, d in edits) <= limit
@@ -48,16 +49,22 @@ def test_the_shared_loop_holds_no_eal():
 @pytest.mark.parametrize("name", LOOPS)
 def test_the_example_learns_with_eal(name, monkeypatch):
     example, moved = importlib.import_module(f"examples.{name}"), []
-    op = example.align_mixup
+    op, with_kl = example.align_mixup, []
 
     def spy(query, key, source, *rest, **options):
         mixed = op(query, key, source, *rest, **options)
         moved.append(query.requires_grad and not torch.equal(mixed, source))
         return mixed
 
+    def watched_loss(*tensors, **options):
+        losses = two_pass_loss(*tensors, **options)
+        with_kl.append(options["kl"] == 2 and bool(losses.divergence != 0))
+        return losses
+
     monkeypatch.setattr(example, "align_mixup", spy)
+    monkeypatch.setattr(example, "two_pass_loss", watched_loss)
     assert toy_task.train(example.Model, example.loss_of) > 0.9
-    assert moved == [True] * (toy_task.UPDATES * 3 // 4)
+    assert moved == with_kl == [True] * (toy_task.UPDATES - toy_task.UPDATES // 12)
 
 
 def test_t5_small_learns_with_eal_and_its_prefix_is_not_mixed(tmp_path, capsys, mixes):
