@@ -5,29 +5,97 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from eal_nmt.errors import UserError
+from eal_nmt.progress import say
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DEVICE_FILES = Path("/dev")
 
 
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
-    """Resolve `auto`, `cpu`, `cuda` or `cuda:N`. Plain `cuda` is each rank's own card."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, colon, number = name.partition(":")
-    if name == "cpu":
+    """Find the device and make it this process's own. A card must show that it runs a kernel."""
+    device = find_device(name, local_rank)
+    if device.type == "cpu":
         tune_cpu_memory()
+        return device
+    with _naming_unusable(device):
+        torch.cuda.set_device(device)
+        torch.ones((), device=device).item()
+    return device
+
+
+def find_device(name: str, local_rank: int = 0) -> torch.device:
+    """Resolve `auto`, `cpu`, `cuda` or `cuda:N`, and open no context on any card.
+
+    Plain `cuda` is each rank's own card.
+    """
+    if name == "auto":
+        name = "cuda" if _has_card() else "cpu"
+        if name == "cuda" and not torch.backends.cuda.is_built():
+            say(f"note: using the CPU and not the GPU, since torch {torch.__version__} lacks CUDA")
+            name = "cpu"
+    if name == "cpu":
         return torch.device("cpu")
+    kind, colon, number = name.partition(":")
     if kind != "cuda" or (colon and not number.isdecimal()):
         raise UserError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}.")
+    if torch.backends.cuda.is_built() and not torch.cuda.is_available():
+        with _naming_unusable(torch.device("cuda")):
+            torch.cuda.init()  # raises the cause
     index, cards = int(number or local_rank), torch.cuda.device_count()
     if index >= cards:
         raise UserError(f"there is no cuda:{index}: torch {torch.__version__} sees {cards} GPUs.")
-    torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+def _has_card() -> bool:
+    """Whether this process was given a card, be it one that torch can use or not."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    # Torch counts cards under too old a driver, but none under one that is half updated.
+    return torch.cuda.device_count() > 0 or any(
+        os.access(path, os.R_OK) for path in _DEVICE_FILES.glob("nvidia[0-9]*")
+    )
+
+
+@contextmanager
+def _naming_unusable(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        cause, remedy = first_line(error), "Check the card and its driver with nvidia-smi"
+        if "no kernel image" in cause:
+            major, minor = torch.cuda.get_device_capability(device)
+            cause = f"it is built for {' '.join(torch.cuda.get_arch_list())}"
+            remedy = f"Install a torch that is built for this card's sm_{major}{minor}"
+        elif "too old" in cause:
+            cause = f"the driver is too old for its CUDA {torch.version.cuda}"
+            remedy = "Install a torch that is built for the CUDA version that nvidia-smi shows"
+        raise UserError(
+            f"torch {torch.__version__} cannot use {device}: {cause}. {remedy}, or use "
+            "--device cpu."
+        ) from error
+
+
+def first_line(error: Exception) -> str:
+    """Return the cause, without the lines of advice on debugging that torch adds."""
+    line = str(error).partition("\n")[0].removeprefix("CUDA error: ")
+    return line.rstrip(". ") or type(error).__name__
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy from the host with no wait for the device, which pageable memory would cost."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def to_host(*tensors: Tensor) -> list[Tensor]:
+    """Copy to the host with one wait: a stream keeps its order, so the last copy ends last."""
+    return [*(tensor.to("cpu", non_blocking=True) for tensor in tensors[:-1]), tensors[-1].cpu()]
 
 
 def tune_cpu_memory() -> None:

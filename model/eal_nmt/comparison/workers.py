@@ -13,7 +13,7 @@ import torch
 
 from eal_nmt import progress
 from eal_nmt.comparison.tasks import Task
-from eal_nmt.devices import choose_device
+from eal_nmt.devices import find_device
 from eal_nmt.errors import UserError
 from eal_nmt.progress import say
 from eal_nmt.training.stopping import Stopped, StopRequest
@@ -22,8 +22,8 @@ from eal_nmt.training.stopping import Stopped, StopRequest
 def choose_slots(devices: list[str], jobs: int) -> list[str]:
     """Return a device for each run that may train at one time. `auto` is every GPU."""
     if devices == ["auto"]:
-        devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())] or ["cpu"]
-    return [str(choose_device(name)) for name in devices] * jobs
+        devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())] or devices
+    return [str(find_device(name)) for name in devices] * jobs
 
 
 def run_tasks(tasks: list[Task], slots: list[str]) -> list[Task]:
