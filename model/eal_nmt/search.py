@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from eal_nmt.data.subwords import END, PAD, START
+from eal_nmt.devices import to_device, to_host
 from eal_nmt.transformer import Transformer
 
 _BLOCK = 64
@@ -29,41 +30,45 @@ def beam_search(
 
     A translation has from 1 to `limits` [B] tokens, none of them among the `banned` ids. Each
     sentence starts and stops on its own, so its batch has no say in the result.
+
+    The device finds each step's candidates and the host keeps the beams, so a step waits for the
+    device once.
     """
-    device, source_mask = source.device, source != PAD
+    device, source_mask, limits = source.device, source != PAD, limits.cpu()
     caches = model.start_search(source, source_mask)
     finished: list[list[Hypothesis]] = [[] for _ in source]
     # Per sentence still in the search: its number, and the score that a translation must beat.
-    sentences = torch.arange(len(source), device=device)
-    to_beat = torch.full((len(source),), -torch.inf, device=device)
-    tokens = torch.full((len(source), 1), START, device=device)  # [B * beams, length]
-    scores = torch.zeros(len(source), 1, device=device)  # [B, beams]; one beam at first
+    sentences = torch.arange(len(source))
+    to_beat = torch.full((len(source),), -torch.inf)
+    tokens = torch.full((len(source), 1), START)  # [B * beams, length]
+    scores = torch.zeros(len(source), 1)  # [B, beams]; one beam at first
 
     while len(sentences):
         length = tokens.shape[1]
-        logits = model.step(tokens[:, -1], caches, source_mask)
+        logits = model.step(to_device(tokens[:, -1].contiguous(), device), caches, source_mask)
         log_chances = torch.log_softmax(logits, 1, out=logits if logits.is_cpu else None)
         log_chances = log_chances.view(*scores.shape, -1)
-        ending = scores + log_chances[:, :, END]
+        end_chances = log_chances[:, :, END].clone()
         log_chances.index_fill_(2, banned, -torch.inf)
         if length == 1:
-            log_chances[:, :, END] = -torch.inf
+            log_chances[:, :, END].fill_(-torch.inf)
         at_limit = (limits < length)[:, None]
-        scores = scores.masked_fill(at_limit, -torch.inf)
+        open_scores = to_device(scores.masked_fill(at_limit, -torch.inf), device)
         # At most `beam` candidates end, so twice as many always leave a full beam.
-        best, parents, words = _best_candidates(scores, log_chances, 2 * beam)
-        parents += torch.arange(len(scores), device=device)[:, None] * scores.shape[1]
+        candidates = _best_candidates(open_scores, log_chances, 2 * beam)
+        best, parents, words, end_chances = to_host(*candidates, end_chances)
+        parents += torch.arange(len(scores))[:, None] * scores.shape[1]
 
         ends = torch.zeros_like(best, dtype=torch.bool)
         ends[:, :beam] = (words[:, :beam] == END) & best[:, :beam].isfinite()
-        closing = torch.zeros(scores.numel(), dtype=torch.bool, device=device)
+        closing = torch.zeros(scores.numel(), dtype=torch.bool)
         closing[parents[ends]] = True
         closing = closing.view_as(scores) | at_limit
         rows = closing.nonzero()[:, 0]
         for row, sentence, score, ids in zip(
             rows.tolist(),
             sentences[rows].tolist(),
-            (ending[closing] / length**length_penalty).tolist(),
+            ((scores + end_chances)[closing] / length**length_penalty).tolist(),
             tokens[closing.flatten(), 1:].tolist(),
             strict=True,
         ):
@@ -78,15 +83,17 @@ def beam_search(
         going = scores[:, 0] / length**length_penalty > to_beat
         if not going.all():
             left = going.nonzero()[:, 0]
-            sentences, to_beat, limits, source_mask, scores, parents, words = (
-                tensor[left]
-                for tensor in (sentences, to_beat, limits, source_mask, scores, parents, words)
+            sentences, to_beat, limits, scores, parents, words = (
+                tensor[left] for tensor in (sentences, to_beat, limits, scores, parents, words)
             )
+            left = to_device(left, device)
+            source_mask = source_mask[left]
             for cache in caches:
                 cache.source = cache.source.index_select(1, left)
         tokens = torch.cat([tokens[parents.flatten()], words.reshape(-1, 1)], dim=1)
+        parents = to_device(parents.flatten(), device)
         for cache in caches:
-            cache.parents = parents.flatten()
+            cache.parents = parents
     return finished
 
 

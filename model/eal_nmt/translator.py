@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from eal_nmt.data.batches import by_length
 from eal_nmt.data.subwords import END, PAD, WORD_START, Subwords
+from eal_nmt.devices import to_device
 from eal_nmt.errors import UserError
 from eal_nmt.progress import name_lines, say
 from eal_nmt.search import Hypothesis, beam_search
@@ -84,8 +85,8 @@ class Translator:
     ) -> list[list[Hypothesis]]:
         prefix = self.subwords.prefix(language)
         rows = [torch.tensor([*prefix, *part, END]) for part in parts]
-        source = pad_sequence(rows, batch_first=True, padding_value=PAD).to(self.device)
-        limits = torch.tensor([self._limit(part) for part in parts], device=self.device)
+        source = to_device(pad_sequence(rows, batch_first=True, padding_value=PAD), self.device)
+        limits = torch.tensor([self._limit(part) for part in parts])
         results = beam_search(
             self.model, source, limits, self._banned, settings.beam, settings.length_penalty
         )

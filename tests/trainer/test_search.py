@@ -1,4 +1,5 @@
 import itertools
+import warnings
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from eal_nmt import search
 from eal_nmt.data.subwords import END, PAD, START
 from eal_nmt.search import beam_search
 from tests.trainer.support import FIRST_TEXT_ID, VOCABULARY, random_batch, small_objective
+from tests.trainer.waits import CUDA, Waits, put_on_card
 
 MARKS = torch.tensor([index for index in range(FIRST_TEXT_ID) if index != END])
 
@@ -99,3 +101,38 @@ def test_a_translation_does_not_depend_on_its_batch(model, beam):
             assert hypothesis.score == pytest.approx(
                 score(model, source[row], hypothesis.ids), abs=1e-4
             )
+
+
+def waits_by_step(model, device, beam, count):
+    """Return the translations, and by how much `count` has grown after each step."""
+    source = random_batch([(m, 1) for m in (2, 20, 7, 1, 13)]).source.to(device)
+    limits, banned, counts, step = torch.tensor([9, 20, 3, 1, 14]), MARKS.to(device), [], model.step
+    model.step = lambda *arguments: counts.append(count()) or step(*arguments)
+    found = beam_search(model, source, limits, banned, beam)
+    del model.step
+    waits = [after - before for before, after in itertools.pairwise([*counts, count()])]
+    return [[h.ids for h in hypotheses] for hypotheses in found], waits
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_a_step_waits_for_the_device_once(model, beam):
+    expected, steps = waits_by_step(model, "cpu", beam, int)
+    put_on_card(list(model.parameters()))
+    with Waits() as waits:
+        found = waits_by_step(model, CUDA, beam, lambda: waits.count)
+    assert found == (expected, [1] * len(steps))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_step_waits_for_a_real_card_once(model):
+    expected, steps = waits_by_step(model, "cpu", 4, int)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            found = waits_by_step(
+                model.to(CUDA), CUDA, 4, lambda: sum("synchroniz" in str(w.message) for w in said)
+            )
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert found == (expected, [1] * len(steps))
