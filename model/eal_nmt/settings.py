@@ -99,7 +99,7 @@ class TrainSettings:
         "of matrix products; auto follows the device",
     )
     compile: bool = setting(False, SWITCH, "pass the objective through torch.compile")
-    cuda_graphs: bool = setting(True, SWITCH, "replay batches as CUDA graphs on one GPU", free=True)
+    cuda_graphs: bool = setting(True, SWITCH, "replay batches as CUDA graphs on a GPU", free=True)
     valid_every: int = setting(500, whole(1), "updates between validations, which also save")
     bleu_tokenizer: str = setting(
         "auto",

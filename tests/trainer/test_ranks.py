@@ -1,17 +1,25 @@
 import os
 import signal
 import socket
+import sys
 import time
+from datetime import timedelta
 
 import pytest
+import torch
 from safetensors.torch import load_file
+from torch import distributed
 
+from eal_nmt.devices import choose_device
+from eal_nmt.errors import UserError
+from eal_nmt.training.ranks import Ranks, connected
 from eal_nmt.training.run_folder import RunFolder
 from tests.trainer import two_ranks
 from tests.trainer.support import (
     flat_gradient,
     label_count,
     launch,
+    random_batch,
     results,
     rows,
     small_updater,
@@ -20,13 +28,16 @@ from tests.trainer.support import (
 )
 
 
-def torchrun(ranks, *arguments, module="eal_nmt", nodes=1):
-    """Start one launcher for each node, all on the loopback address."""
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def torchrun(ranks, *arguments, module="eal_nmt", nodes=1):
+    """Start one launcher for each node, all on the loopback address."""
     common = "-m", "torch.distributed.run", f"--nnodes={nodes}", f"--nproc-per-node={ranks}"
-    address = "--master-addr=127.0.0.1", f"--master-port={port}"
+    address = "--master-addr=127.0.0.1", f"--master-port={free_port()}"
     return [
         launch(*arguments, python=(*common, *address, f"--node-rank={node}", "-m", module))
         for node in range(nodes)
@@ -41,7 +52,20 @@ def finish(launchers):
 
 @pytest.fixture(autouse=True)
 def _loopback(monkeypatch):
-    monkeypatch.setitem(os.environ, "GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        monkeypatch.setitem(os.environ, name, socket.if_indextoname(1))
+
+
+@pytest.fixture
+def _one_rank(monkeypatch):
+    """Launch this very process, as the only rank."""
+    launched = {"RANK": 0, "WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    for name, value in launched.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # which joining replaces
+    yield
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def test_half_a_launch_is_named(refused, data, tmp_path, monkeypatch):
@@ -51,13 +75,59 @@ def test_half_a_launch_is_named(refused, data, tmp_path, monkeypatch):
     assert "Start with torchrun" in refused(*train_arguments(data, tmp_path / "run"))
 
 
+@pytest.mark.usefixtures("_one_rank")
+def test_a_network_that_gloo_cannot_use_is_named(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "missing0")
+    with (
+        pytest.raises(UserError, match=r"missing0.*Set GLOO_SOCKET_IFNAME"),
+        connected(torch.device("cpu")),
+    ):
+        pass
+
+
+@pytest.mark.usefixtures("_one_rank")
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long(name, monkeypatch):
+    if name == "cuda" and not (torch.cuda.is_available() and distributed.is_nccl_available()):
+        pytest.skip("needs a GPU and NCCL")
+    device, reduce, limits = choose_device(name), distributed.all_reduce, {}
+
+    def watched(tensor, group=None):
+        backend = (group or distributed.group.WORLD)._get_backend(tensor.device)
+        limits.setdefault(tensor.dtype, []).append((backend.name(), backend.options._timeout))
+        reduce(tensor, group=group)
+
+    def curve(ranks):
+        updater, losses = small_updater(ranks, model__dropout=0.1), []
+        updater.rehearse(two_ranks.JOINED, True)
+        for number in range(1, 13):
+            batch = random_batch([(3, 2 + number % 2), (4, 1)], number)
+            assert ranks.any(number == 3) == (number == 3)
+            updater.update(number, [batch], label_count(batch), number > 6)
+            losses.extend(updater.mean_losses().values())
+        assert name == "cpu" or len(updater._graphs._graphs) == 3
+        updater.drop_graphs()
+        return losses
+
+    monkeypatch.setattr(distributed, "all_reduce", watched)
+    with connected(device) as ranks:
+        assert curve(ranks) == pytest.approx(curve(Ranks(device)), abs=1e-4)
+    own = ("nccl", timedelta(minutes=10)) if name == "cuda" else ("gloo", timedelta(minutes=30))
+    assert limits[torch.float32] == [own] * 13  # one sum for the rehearsal, and for each update
+    assert set(limits[torch.int64]) == {("gloo", timedelta(hours=6))}
+
+
 def test_two_ranks_reduce_to_one_ranks_gradient_on_the_joined_batch(tmp_path):
-    finish(torchrun(2, tmp_path, module=two_ranks.__name__))
+    log = finish(torchrun(2, tmp_path, module=two_ranks.__name__))
+    assert "note from rank 1: going on without CUDA graphs (no capture)" in log
     updater = small_updater(eal__ratio=1.0)
     updater.compute_gradients(1, [two_ranks.JOINED], label_count(two_ranks.JOINED), True)
     expected = flat_gradient(updater.objective)
-    for rank in "01":
-        assert (load_file(tmp_path / rank)["gradient"] - expected).norm() < 1e-5 * expected.norm()
+    for rank, replays in (("0", 4), ("1", 5)):
+        found = load_file(tmp_path / rank)
+        assert found["replays"] == replays
+        for kind in ("eager", "graphed", "mixed"):
+            assert (found[kind] - expected).norm() < 1e-5 * expected.norm()
 
 
 @pytest.mark.parametrize(("batches", "nodes"), [(3, 1), (1, 2)])

@@ -7,10 +7,18 @@ from contextlib import contextmanager
 import torch
 
 from eal_nmt.data.batches import Batch
+from eal_nmt.progress import counted, say
 
 MOST_GRAPHS = 256
+# Kept free beside one eager pass: for the next graph, NCCL's buffers and validation's search.
+SPARE_BYTES = 2**30
 
 Pass = Callable[[Batch, bool], None]
+Shape = tuple[torch.Size, torch.Size]
+
+
+def has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 @contextmanager
@@ -35,34 +43,41 @@ class GraphedPass:
     def __init__(self, run: Pass) -> None:
         self._run = run
         self._stream = torch.cuda.Stream()
-        self._start_afresh(with_eal=False)
+        self._with_eal: bool | None = None
+        self._graphs: dict[Shape, tuple[torch.cuda.CUDAGraph, Batch]] = {}
 
-    def _start_afresh(self, with_eal: bool) -> None:
-        self._with_eal = with_eal
-        self._pool = torch.cuda.graph_pool_handle()
-        self._seen: set[tuple[object, ...]] = set()
-        self._graphs: dict[tuple[object, ...], tuple[torch.cuda.CUDAGraph, Batch]] = {}
+    def begin(self, largest: Batch, with_eal: bool) -> None:
+        """If this kind of pass is new, run and capture it on `largest`, which adds to its results.
+
+        Smaller shapes reuse the pool's blocks, but a larger one that came later would add its own.
+        """
+        if with_eal != self._with_eal:
+            self(largest, with_eal)
+            self(largest, with_eal)
+
+    def drop(self) -> None:
+        """Free all graphs. One may never go alone: it takes their cuBLAS workspace with it."""
+        torch.cuda.synchronize()
+        self._with_eal = None
+        self._graphs.clear()
+        gc.collect()  # a failed pass leaves its tensors in the cycles of its traceback
+        torch.cuda.empty_cache()
 
     def __call__(self, batch: Batch, with_eal: bool) -> None:
         if with_eal != self._with_eal:
             # The warm-up's graphs are never needed again, and their memory is.
-            torch.cuda.synchronize()
-            self._start_afresh(with_eal)
+            self.drop()
+            self._with_eal, self._pool = with_eal, torch.cuda.graph_pool_handle()
+            self._seen: set[Shape] = set()
+            self._full = False
         key = (batch.source.shape, batch.target.shape)
+        if key in self._seen and key not in self._graphs and self._has_room():
+            self._graphs[key] = self._capture(batch, with_eal)
         if key in self._graphs:
             graph, inputs = self._graphs[key]
             for kept, new in zip(inputs.tensors(), batch.tensors(), strict=True):
                 kept.copy_(new)
             graph.replay()
-        elif key in self._seen and len(self._graphs) < MOST_GRAPHS:
-            graph, inputs = torch.cuda.CUDAGraph(), Batch(*(t.clone() for t in batch.tensors()))
-            with (
-                _no_garbage_collection(),
-                torch.cuda.graph(graph, pool=self._pool, stream=self._stream),
-            ):
-                self._run(inputs, with_eal)
-            self._graphs[key] = graph, inputs
-            graph.replay()  # capturing computes nothing
         else:
             # Kernels compile and libraries set up their workspaces now, on the capturing stream.
             self._seen.add(key)
@@ -70,3 +85,35 @@ class GraphedPass:
             with torch.cuda.stream(self._stream):
                 self._run(batch, with_eal)
             torch.cuda.current_stream().wait_stream(self._stream)
+
+    def _has_room(self) -> bool:
+        """Whether an eager pass will still fit beside one more graph.
+
+        Only the driver can tell: each graph holds memory there that torch does not count.
+        """
+        if self._full or len(self._graphs) == MOST_GRAPHS:
+            return False
+        reserved = torch.cuda.memory_reserved()
+        torch.cuda.empty_cache()
+        if not self._graphs:
+            self._pass_bytes = reserved - torch.cuda.memory_reserved()
+        passes = 1 if self._graphs else 2  # the first graph brings the pool
+        self._full = torch.cuda.mem_get_info()[0] < passes * self._pass_bytes + SPARE_BYTES
+        if self._full:
+            say(
+                f"note: the card has memory for {counted(len(self._graphs), 'CUDA graph')} "
+                f"{'with' if self._with_eal else 'without'} EAL. Other batch shapes run eagerly."
+            )
+        return not self._full
+
+    def _capture(self, batch: Batch, with_eal: bool) -> tuple[torch.cuda.CUDAGraph, Batch]:
+        graph, inputs = torch.cuda.CUDAGraph(), Batch(*(t.clone() for t in batch.tensors()))
+        with (
+            _no_garbage_collection(),
+            # A capture that fails at its end does not switch back from its stream.
+            torch.cuda.stream(self._stream),
+            # In the default mode, a query by NCCL's watchdog thread would spoil the capture.
+            torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
+        ):
+            self._run(inputs, with_eal)
+        return graph, inputs

@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
+import numpy as np
+
 from eal_nmt.data.batches import Batches, Stream
 from eal_nmt.errors import UserError
 from eal_nmt.progress import Progress, say
@@ -64,9 +66,10 @@ class Loop:
 
     def train(self) -> None:
         """Train to the last update, or save and raise `Stopped` on a signal."""
-        if self.state.update < self.settings.max_updates:
-            self._rehearse()
         self.ranks.wait()  # all have read the checkpoint before any is replaced
+        if self.state.update < self.settings.max_updates:
+            largest = max(self.stream.plan, key=self._positions)
+            self.updater.rehearse(self.batches.collate(largest), self.eal.enabled)
         with self.stop, self.progress:
             if self.ranks.main:
                 done = self.state.update if self._ends_off_schedule() else self.state.reported
@@ -79,16 +82,14 @@ class Loop:
                 if self.ranks.any(bool(self.stop.signal_number)):
                     self._stop()
                 if self.state.update == self.settings.max_updates:
-                    return
+                    break
                 self._update()
+        self.updater.drop_graphs()  # the test sets' search may need their memory
 
-    def _rehearse(self) -> None:
-        """Compute and drop the largest gradient, so that a lack of memory shows now.
-
-        Otherwise it would show only when EAL starts, which may be hours into the run.
-        """
-        pairs = max(self.stream.plan, key=self.batches.tokens)
-        self.updater.compute_gradients(0, [self.batches.collate(pairs)], 1, self.eal.enabled)
+    def _positions(self, pairs: np.ndarray) -> int:
+        """Measure a batch as its memory does: with the padding."""
+        lengths = self.batches.source_lengths, self.batches.target_lengths
+        return len(pairs) * sum(int(side[pairs].max()) for side in lengths)
 
     def _update(self) -> None:
         started, number = time.monotonic(), self.state.update + 1

@@ -1,16 +1,16 @@
 """The processes of a data-parallel run, as `torchrun` starts them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed
 
 from eal_nmt import progress
-from eal_nmt.devices import choose_device
+from eal_nmt.devices import choose_device, first_line
 from eal_nmt.errors import UserError
 
 # The other ranks wait for the first while it encodes a large corpus or validates.
@@ -22,21 +22,26 @@ class Ranks:
     device: torch.device
     rank: int = 0
     count: int = 1
+    patient: distributed.ProcessGroup | None = None  # for the long waits; a lone process has none
 
     @property
     def main(self) -> bool:
         """Whether this is the rank that writes the run folder and speaks to the user."""
         return self.rank == 0
 
+    def note(self, text: str) -> None:
+        """Tell the user what befell this rank alone, even if it is not the one that speaks."""
+        progress.mute(False)
+        progress.say(f"note: {text}" if self.count == 1 else f"note from rank {self.rank}: {text}")
+        progress.mute(not self.main)
+
     def any(self, flag: bool) -> bool:
         """Wait for all ranks, and say whether any set its flag. This does not wait for a GPU."""
-        if self.count == 1:
+        if self.patient is None:
             return flag
         votes = torch.tensor([int(flag)])
-        try:
-            distributed.all_reduce(votes)
-        except RuntimeError as error:
-            raise UserError(f"rank {self.rank} lost another rank; see that one's error.") from error
+        with self._naming_loss():
+            distributed.all_reduce(votes, group=self.patient)
         return bool(votes)
 
     def wait(self) -> None:
@@ -50,6 +55,29 @@ class Ranks:
         if self.main:
             self.wait()
 
+    def add_up(self, tensor: Tensor) -> None:
+        """Sum over the ranks, in place. All must get here within the backend's own time limit."""
+        if self.patient is not None:
+            with self._naming_loss():
+                distributed.all_reduce(tensor)
+
+    def copy_from_main(self, tensors: Iterable[Tensor]) -> None:
+        if self.patient is not None:
+            self.wait()  # a rank on another machine may still be encoding the corpus
+            with self._naming_loss():
+                for tensor in tensors:
+                    distributed.broadcast(tensor.detach(), 0)
+
+    @contextmanager
+    def _naming_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise UserError(
+                f"rank {self.rank} lost another rank: {first_line(error)}. See that one's error, "
+                "or on GPUs run with NCCL_DEBUG=WARN."
+            ) from error
+
 
 @contextmanager
 def join_ranks(device_name: str) -> Iterator[Ranks]:
@@ -60,12 +88,22 @@ def join_ranks(device_name: str) -> Iterator[Ranks]:
         return
     if ":" in device_name and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
         raise UserError(f"--device {device_name} would put all ranks on one card. Use cuda.")
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    with connected(device) as ranks:
+        yield ranks
+
+
+@contextmanager
+def connected(device: torch.device) -> Iterator[Ranks]:
     try:
-        distributed.init_process_group(backend, timeout=_PATIENCE)
-    except (ValueError, distributed.DistError) as error:
-        raise UserError(f"cannot join the other ranks: {error}. Start with torchrun.") from error
-    ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size())
+        # Gradients keep the backend's own time limit, so that a hang soon frees the cards.
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        patient = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    except (ValueError, RuntimeError) as error:
+        remedy = "Start with torchrun"
+        if "gloo" in str(error).lower():
+            remedy = "Set GLOO_SOCKET_IFNAME to the network interface that reaches them, as eth0"
+        raise UserError(f"cannot join the other ranks: {first_line(error)}. {remedy}.") from error
+    ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size(), patient)
     progress.mute(not ranks.main)
     try:
         yield ranks

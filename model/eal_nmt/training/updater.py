@@ -1,19 +1,16 @@
 """One update: forward, backward and Adam, during which the host never waits for the device."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import numpy as np
 import torch
-from torch import Tensor, distributed, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor, nn
 
 from eal_nmt.data.batches import Batch
-from eal_nmt.data.subwords import END, START
-from eal_nmt.devices import DTYPES, choose_precision
+from eal_nmt.devices import DTYPES, choose_precision, first_line
 from eal_nmt.objective import TERMS, Objective
 from eal_nmt.settings import TrainSettings
-from eal_nmt.training.graphs import GraphedPass, Pass
+from eal_nmt.training.graphs import GraphedPass, Pass, has_graphs
 from eal_nmt.training.ranks import Ranks
 
 MOST_SKIPPED_IN_A_ROW = 20
@@ -39,38 +36,59 @@ class Updater:
         device = ranks.device
         self.precision = choose_precision(settings.precision, device)
         self.parameters = dict(objective.model.named_parameters())
+        ranks.copy_from_main(self.parameters.values())
         self.optimizer = torch.optim.Adam(
             self.parameters.values(), betas=(0.9, 0.98), eps=1e-8, fused=True
         )
+        # Adam would make its state at its first step, too late for the rehearsal.
+        for parameter in self.parameters.values():
+            self.optimizer.state[parameter] = {
+                "step": torch.zeros((), device=device),
+                "exp_avg": torch.zeros_like(parameter),
+                "exp_avg_sq": torch.zeros_like(parameter),
+            }
         self.loss_scale = torch.tensor(_FIRST_LOSS_SCALE, device=device)
         self.finite_streak, self.skipped_streak, self.skipped = (
             torch.zeros((), dtype=torch.int64, device=device) for _ in range(3)
         )
         # Losses and tokens for each term since the last report, over all ranks.
         self.window = torch.zeros(2, len(TERMS), dtype=torch.float64, device=device)
-        self._losses = torch.zeros(len(TERMS), device=device)
         self._loss_weight = torch.ones((), device=device)
 
         if device.type == "cuda":
             # cuDNN's attention would build a plan for each of some 200 batch shapes.
             torch.backends.cuda.enable_cudnn_sdp(False)
-        self._module: nn.Module = objective
-        self._pass: Pass = self._forward_backward
-        if ranks.count > 1:
-            self._module = DistributedDataParallel(objective, gradient_as_bucket_view=True)
-            # DDP reorders its buckets after its first backward pass, which changes how sums round.
-            # With that pass spent here, a resumed run adds up as an unbroken one does.
-            nothing = Batch(torch.tensor([[END]]), torch.tensor([[START, END]]))
-            self._forward_backward(nothing.to(device), False)
-        self._graphed = device.type == "cuda" and ranks.count == 1 and settings.cuda_graphs
-        if self._graphed:
-            self._pass = GraphedPass(self._forward_backward)
+        graphed = settings.cuda_graphs and has_graphs(device)
+        self._graphs = GraphedPass(self._forward_backward) if graphed else None
+        self._largest: Batch | None = None
+        # A graph adds into the very tensors that it was captured with, and ranks add up one tensor.
+        self._flat = graphed or ranks.patient is not None
+        kept = list(self.parameters.values()) if self._flat else []
+        sizes = [*(parameter.numel() for parameter in kept), len(TERMS)]
+        self._sums = torch.zeros(sum(sizes), device=device)
+        *gradients, self._losses = self._sums.split(sizes)
+        for parameter, gradient in zip(kept, gradients, strict=True):
+            parameter.grad = gradient.view_as(parameter)
         if settings.compile:
             objective.compile(dynamic=True)
 
     def autocast(self) -> torch.autocast:
         dtype = DTYPES[self.precision]
         return torch.autocast(self.ranks.device.type, dtype, enabled=dtype != torch.float32)
+
+    def rehearse(self, largest: Batch, with_eal: bool) -> None:
+        """Compute and drop the largest gradient, so that a lack of memory shows now.
+
+        Otherwise it would show only when EAL starts, which may be hours into the run.
+        """
+        self._largest = largest.to(self.ranks.device) if self._graphs else None
+        self.compute_gradients(0, [largest], 1, with_eal)
+
+    def drop_graphs(self) -> None:
+        """Give the graphs' memory back, and run eagerly from now on."""
+        if self._graphs:
+            self._graphs.drop()
+        self._graphs = None
 
     def update(self, number: int, batches: Sequence[Batch], tokens: int, with_eal: bool) -> None:
         """Take one step. `batches` are this rank's; `tokens` counts the labels of all ranks."""
@@ -94,22 +112,37 @@ class Updater:
     ) -> None:
         """Leave in each parameter the gradient of the loss per token, times the loss scale."""
         self.objective.train()
-        # A graph adds into the very tensors that it was captured with.
-        self.optimizer.zero_grad(set_to_none=not self._graphed)
-        self._losses.zero_()
-        # DDP averages over the ranks, where a sum is wanted.
-        self._loss_weight.fill_(self.ranks.count / tokens).mul_(self._scale())
+        self._loss_weight.fill_(1 / tokens).mul_(self._scale())
+        if self._graphs and not self._add_graphed(self._graphs, number, batches, with_eal):
+            self.drop_graphs()
+        if not self._graphs:
+            self._add_passes(self._forward_backward, number, batches, with_eal)
+        self.ranks.add_up(self._sums)
+
+    def _add_graphed(
+        self, graphs: GraphedPass, number: int, batches: Sequence[Batch], with_eal: bool
+    ) -> bool:
+        """Say whether it worked. A fault that is not the graphs' own comes again without them."""
+        try:
+            if self._largest is not None:
+                graphs.begin(self._largest, with_eal)
+            self._add_passes(graphs, number, batches, with_eal)
+        except RuntimeError as error:
+            self.ranks.note(f"going on without CUDA graphs ({first_line(error)})")
+            return False
+        return True
+
+    def _add_passes(self, run: Pass, number: int, batches: Sequence[Batch], with_eal: bool) -> None:
+        if not self._flat:
+            self.optimizer.zero_grad()
+        self._sums.zero_()
         for index, batch in enumerate(batches):
             seed_torch(self.settings.seed, number, index * self.ranks.count + self.ranks.rank)
-            hold = self._module if index + 1 < len(batches) else None
-            with hold.no_sync() if isinstance(hold, DistributedDataParallel) else nullcontext():
-                self._pass(batch.to(self.ranks.device), with_eal)
-        if self.ranks.count > 1:
-            distributed.all_reduce(self._losses)
+            run(batch.to(self.ranks.device), with_eal)
 
     def _forward_backward(self, batch: Batch, with_eal: bool) -> None:
         with self.autocast():
-            losses = self._module(batch, with_eal)
+            losses = self.objective(batch, with_eal)
         (losses.sum() * self._loss_weight).backward()
         self._losses += losses.detach()
 
@@ -134,29 +167,19 @@ class Updater:
         totals = zip(TERMS, *self.window.tolist(), strict=True)
         return {name: loss / tokens for name, loss, tokens in totals if tokens}
 
-    def _counters(self) -> dict[str, Tensor]:
-        names = "loss_scale", "finite_streak", "skipped_streak", "skipped", "window"
-        return {f"updater.{name}": getattr(self, name) for name in names}
-
     def state(self) -> dict[str, Tensor]:
         """Return all that the next update depends on."""
-        tensors = self._counters()
+        counters = "loss_scale", "finite_streak", "skipped_streak", "skipped", "window"
+        tensors = {f"updater.{name}": getattr(self, name) for name in counters}
         for name, parameter in self.parameters.items():
             tensors[f"model.{name}"] = parameter.detach()
             for kind, moment in self.optimizer.state[parameter].items():
                 tensors[f"adam.{kind}.{name}"] = moment
         return tensors
 
-    @torch.no_grad()
     def restore(self, tensors: dict[str, Tensor]) -> None:
         # Checkpoints of version 0.1 have the first two terms only.
         window = tensors["updater.window"]
         window = nn.functional.pad(window, (0, len(TERMS) - window.shape[1]))
-        for name, counter in self._counters().items():
-            counter.copy_(window if counter is self.window else tensors[name])
-        for name, parameter in self.parameters.items():
-            parameter.copy_(tensors[f"model.{name}"])
-            self.optimizer.state[parameter] = {
-                kind: tensors[f"adam.{kind}.{name}"].to(parameter.device, copy=True)
-                for kind in ("step", "exp_avg", "exp_avg_sq")
-            }
+        for name, tensor in self.state().items():
+            tensor.copy_(window if tensor is self.window else tensors[name])
