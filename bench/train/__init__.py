@@ -1,4 +1,4 @@
-"""Times training and decoding beside Marian and eole: `python -m bench.train`."""
+"""Times training and decoding beside other toolkits: `python -m bench.train`."""
 
 import sys
 from pathlib import Path

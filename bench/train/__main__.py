@@ -1,4 +1,4 @@
-"""Times training and decoding beside Marian and eole, and says which targets are met."""
+"""Times training and decoding beside other toolkits, and says which targets are met."""
 
 import argparse
 import json

@@ -59,10 +59,11 @@ def races(request: Request) -> Iterator[Race]:
         attention = "sdpa" if gpu else "eager"
         for mode in ("reduce-overhead", "default") if gpu else ("default",):
             options = {"attention": attention, "compiled": mode}
-            name = f"Marian, compiled ({mode})"
-            marian = Contender(name, "Marian compiled", "bench.train.marian:Trainer", options)
+            name = f"Hugging Face, compiled ({mode})"
+            maker = "bench.train.hugging_face:Trainer"
+            compiled = Contender(name, "Hugging Face compiled", maker, options)
             for preset in request.presets:
-                race = _training(request, preset, [marian])
+                race = _training(request, preset, [compiled])
                 limit = request.limit or (140 if gpu else 1200)
                 yield race._replace(rules=replace(race.rules, limit=limit))
 
@@ -71,7 +72,7 @@ def _trainers(gpu: bool) -> list[Contender]:
     def ours(name: str, **options: bool) -> Contender:
         return Contender(name, name, "bench.train.ours:Trainer", options)
 
-    contenders = [ours("ours", eal=False), ours("ours, EAL", eal=True), *_marians("Trainer")]
+    contenders = [ours("ours", eal=False), ours("ours, EAL", eal=True), *_hugging_face("Trainer")]
     if gpu:
         return [
             *contenders,
@@ -82,10 +83,10 @@ def _trainers(gpu: bool) -> list[Contender]:
     return [*contenders, eole]
 
 
-def _marians(kind: str) -> list[Contender]:
-    maker = f"bench.train.marian:{kind}"
+def _hugging_face(kind: str) -> list[Contender]:
+    maker = f"bench.train.hugging_face:{kind}"
     return [
-        Contender(f"Marian, {name} attention", "Marian", maker, {"attention": name})
+        Contender(f"Hugging Face, {name} attention", "Hugging Face", maker, {"attention": name})
         for name in _ATTENTIONS
     ]
 
@@ -121,7 +122,7 @@ def _decoding(request: Request, preset: str) -> Iterator[Race]:
     else:
         count = 12 if preset == "toy" else 400
         text, sentences = "generated text", workloads.generated_sentences(settings, count)
-    contenders = [Contender("ours", "ours", "bench.train.ours:Decoder"), *_marians("Decoder")]
+    contenders = [Contender("ours", "ours", "bench.train.ours:Decoder"), *_hugging_face("Decoder")]
     rules = _rules(request, 1, 3 if request.device.type == "cuda" else 7)
     work = workloads.decoding(settings, sentences, even=False)
     yield Race(preset, f"beam {workloads.BEAM} on {text}", work, contenders, rules)

@@ -48,12 +48,12 @@ def _ratio(first: Result | None, second: Result | None) -> float | None:
 
 
 def comparisons(section: Section, gpu: bool) -> list[Comparison]:
-    ours, marian = section.fastest("ours"), section.fastest("Marian")
+    ours, hugging_face = section.fastest("ours"), section.fastest("Hugging Face")
     if section.job != "training":
         bound = None if section.job == EVEN_DECODING else _BEAM_AGAINST_GENERATE
-        return [Comparison("our speed / generate's", _ratio(marian, ours), bound)]
+        return [Comparison("our speed / generate's", _ratio(hugging_face, ours), bound)]
     eal = section.fastest("ours, EAL")
-    peer = section.fastest("Marian", "Marian compiled", "eole")
+    peer = section.fastest("Hugging Face", "Hugging Face compiled", "eole")
     found = [
         Comparison(
             f"our speed / fastest peer's ({peer.family if peer else 'none'})",
@@ -63,8 +63,8 @@ def comparisons(section: Section, gpu: bool) -> list[Comparison]:
         Comparison("EAL's time / our plain time", _ratio(eal, ours), _EAL_AGAINST_PLAIN, True),
     ]
     if gpu:
-        claim = "EAL's time / uncompiled Marian's plain time"
-        found.append(Comparison(claim, _ratio(eal, marian), 1.0, True))
+        claim = "EAL's time / uncompiled Hugging Face's plain time"
+        found.append(Comparison(claim, _ratio(eal, hugging_face), 1.0, True))
     return found
 
 

@@ -20,11 +20,11 @@ EXACT = {"model.norm": "post", "model.dropout": 0.0, "train.precision": "fp32", 
 
 
 @pytest.fixture
-def marian():
+def hugging_face():
     pytest.importorskip("transformers")
-    from bench.train import marian
+    from bench.train import hugging_face
 
-    return marian
+    return hugging_face
 
 
 def toy_training(changes, batches=2):
@@ -33,7 +33,7 @@ def toy_training(changes, batches=2):
 
 @torch.no_grad()
 def copy_weights(model, peer):
-    """Give Marian our weights, after moving biases and norms off their neutral start."""
+    """Give Hugging Face our weights, after moving biases and norms off their neutral start."""
     for parameter in model.parameters():
         parameter += 0.05 * torch.randn_like(parameter)
 
@@ -70,10 +70,13 @@ def loss_curve(trainer, runs):
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 @pytest.mark.parametrize("batches", [1, 2])  # with one, the first loss precedes any update
-def test_marian_with_our_weights_follows_our_loss_curve(marian, attention, batches):
+def test_hugging_face_with_our_weights_follows_our_loss_curve(hugging_face, attention, batches):
     torch.manual_seed(0)
     work = toy_training(EXACT, batches)
-    own, peer = ours.Trainer(work, CPU, eal=False), marian.Trainer(work, CPU, attention=attention)
+    own, peer = (
+        ours.Trainer(work, CPU, eal=False),
+        hugging_face.Trainer(work, CPU, attention=attention),
+    )
     copy_weights(own.model, peer.model)
     curve = loss_curve(own, 8)
     assert loss_curve(peer, 8) == pytest.approx(curve, rel=1e-4)
@@ -81,20 +84,23 @@ def test_marian_with_our_weights_follows_our_loss_curve(marian, attention, batch
     assert count_parameters(peer.model) == count_parameters(own.model)
 
 
-def test_marian_learns_in_fp16_with_loss_scaling_as_we_do(marian):
+def test_hugging_face_learns_in_fp16_with_loss_scaling_as_we_do(hugging_face):
     torch.manual_seed(0)
     work = toy_training(EXACT | {"train.precision": "fp16"}, 1)
-    own, peer = ours.Trainer(work, CPU, eal=False), marian.Trainer(work, CPU, attention="eager")
+    own, peer = (
+        ours.Trainer(work, CPU, eal=False),
+        hugging_face.Trainer(work, CPU, attention="eager"),
+    )
     copy_weights(own.model, peer.model)
     assert loss_curve(peer, 4) == pytest.approx(loss_curve(own, 4), rel=3e-3)
 
 
 @pytest.mark.parametrize("even", [False, True])
-def test_generate_with_our_weights_finds_our_translations(marian, even):
+def test_generate_with_our_weights_finds_our_translations(hugging_face, even):
     torch.manual_seed(0)
     settings = workloads.preset_settings("toy", EXACT)
     work = workloads.decoding(settings, workloads.generated_sentences(settings, 6), even=even)
-    own, peer = ours.Decoder(work, CPU), marian.Decoder(work, CPU, attention="sdpa")
+    own, peer = ours.Decoder(work, CPU), hugging_face.Decoder(work, CPU, attention="sdpa")
     # A tied embedding at its full size makes an untrained model repeat one token for ever.
     own.model.embedding.weight.data *= 0.1
     copy_weights(own.model, peer.model)
@@ -217,7 +223,7 @@ def test_a_v100_runs_one_contender_at_a_time_and_compiles_last(monkeypatch):
     assert {race.rules.at_once for race in races} == {1}
     assert all(race.rules.warm_ups >= 3 for race in races if race.job == "training")
     families = [contender.family for race in races for contender in race.contenders]
-    assert families[-2:] == ["Marian compiled"] * 2
+    assert families[-2:] == ["Hugging Face compiled"] * 2
     assert {"ours, EAL, no graphs", "op, triton", "op, cuda", "op, torch"} <= set(families)
 
 
@@ -231,18 +237,18 @@ def verdicts(preset, job, gpu, seconds):
 
 
 def test_targets_are_judged_by_medians_against_the_fastest_rival():
-    times = [("ours", 1), ("ours, EAL", 2), ("Marian", 3), ("Marian", 1.9)]
+    times = [("ours", 1), ("ours, EAL", 2), ("Hugging Face", 3), ("Hugging Face", 1.9)]
     assert verdicts("tiny", "training", False, times) == ["met", "met"]
     assert verdicts("tiny", "training", False, [*times, ("eole", 1.4)]) == ["MISSED", "met"]
     assert verdicts("small", "training", False, [*times, ("eole", 1.4)]) == ["met", "met"]
     assert verdicts("base", "training", True, times) == ["no target", "met", "MISSED"]
     assert verdicts("tiny", "beam 4", False, times) == ["MISSED"]
     assert verdicts("tiny", "beam 4", False, times[:3]) == ["met"]
-    times = [("ours", 1), ("ours, EAL", 2.1), ("Marian", 0)]
+    times = [("ours", 1), ("ours, EAL", 2.1), ("Hugging Face", 0)]
     assert verdicts("tiny", "training", False, times) == ["not measured", "MISSED"]
 
 
-@pytest.mark.usefixtures("marian")
+@pytest.mark.usefixtures("hugging_face")
 def test_a_quick_run_works_in_a_bare_checkout_and_notes_that_eole_is_missing(tmp_path):
     for folder in ("bench", "eal_kernels", "model"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

@@ -1,4 +1,4 @@
-"""Hugging Face's Marian, set up to do our job as fast as it can."""
+"""Hugging Face's `MarianMTModel`, set up to do our job as fast as it can."""
 
 from typing import Any
 
@@ -73,7 +73,7 @@ class Trainer:
             self._loss = torch.compile(self._summed_loss, dynamic=True, mode=compiled)
 
     def _summed_loss(self, source: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
-        # The inner model spares Marian the sum with `final_logits_bias`, which is all zeros.
+        # The inner model spares it the sum with `final_logits_bias`, which is all zeros.
         states = self.model.model(
             input_ids=source,
             attention_mask=source != PAD,
