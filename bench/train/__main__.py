@@ -112,6 +112,7 @@ def _run(options: argparse.Namespace) -> int:
             section.results += track.race(contenders, work, rules)
             # Written after each race, so that a run that is cut short keeps what it has.
             record["seconds"] = round(time.monotonic() - start)
+            record["targets"] = report.targets(list(sections.values()), gpu)
             record["sections"] = [report.as_json(section, gpu) for section in sections.values()]
             path.write_text(json.dumps(record, indent=1) + "\n")
     print(

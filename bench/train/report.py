@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from bench.train.plan import EVEN_DECODING
 from bench.train.race import Result
 
-_PLAIN_AGAINST_PEERS = {"tiny": 1.5, "small": 1.1}
-_EAL_AGAINST_PLAIN = 2.05
+_RIVALS = ("Hugging Face", "Hugging Face compiled", "eole")
+_PLAIN_AGAINST_RIVALS = {"tiny": 1.6, "small": 1.1}  # on a CPU
+_EAL_AGAINST_PLAIN = 1.95  # on a CPU
+_EAL_AGAINST_HUGGING_FACE = {"base": 1.0}  # on a GPU, in time and in memory
 _BEAM_AGAINST_GENERATE = 2.0
 
 
@@ -26,17 +28,21 @@ class Section:
         sound = [r for r in self.results if r.family in families and r.status == "ok"]
         return min(sound, key=lambda result: result.median, default=None)
 
+    def least_memory(self, family: str) -> int | None:
+        facts = [result.facts for result in self.results if result.family == family]
+        return min((f["peak_bytes"] for f in facts if "peak_bytes" in f), default=None)
+
 
 class Comparison(NamedTuple):
     claim: str
-    ratio: float | None  # None if a side has no time
+    ratio: float | None  # None if a side has no figure
     bound: float | None  # None if there is no target
     at_most: bool = False
 
     @property
     def verdict(self) -> str:
         if self.ratio is None:
-            return "not measured"
+            return "unmeasured"
         if self.bound is None:
             return "no target"
         met = self.ratio <= self.bound if self.at_most else self.ratio >= self.bound
@@ -52,20 +58,41 @@ def comparisons(section: Section, gpu: bool) -> list[Comparison]:
     if section.job != "training":
         bound = None if section.job == EVEN_DECODING else _BEAM_AGAINST_GENERATE
         return [Comparison("our speed / generate's", _ratio(hugging_face, ours), bound)]
-    eal = section.fastest("ours, EAL")
-    peer = section.fastest("Hugging Face", "Hugging Face compiled", "eole")
-    found = [
-        Comparison(
-            f"our speed / fastest peer's ({peer.family if peer else 'none'})",
-            _ratio(peer, ours),
-            None if gpu else _PLAIN_AGAINST_PEERS.get(section.preset),
-        ),
-        Comparison("EAL's time / our plain time", _ratio(eal, ours), _EAL_AGAINST_PLAIN, True),
+    eal, rival = section.fastest("ours, EAL"), section.fastest(*_RIVALS)
+    against_rival = f"our speed / fastest rival's ({rival.family if rival else 'none'})"
+    against_plain = "EAL's time / our plain time"
+    if not gpu:
+        bound = _PLAIN_AGAINST_RIVALS.get(section.preset)
+        return [
+            Comparison(against_rival, _ratio(rival, ours), bound),
+            Comparison(against_plain, _ratio(eal, ours), _EAL_AGAINST_PLAIN, True),
+        ]
+    bound = _EAL_AGAINST_HUGGING_FACE.get(section.preset)
+    own, theirs = section.least_memory("ours, EAL"), section.least_memory("Hugging Face")
+    memory = own / theirs if own and theirs else None
+    plain = "uncompiled Hugging Face's plain"
+    return [
+        Comparison(against_rival, _ratio(rival, ours), None),
+        Comparison(against_plain, _ratio(eal, ours), None, True),
+        Comparison(f"EAL's time / {plain} time", _ratio(eal, hugging_face), bound, True),
+        Comparison(f"EAL's peak memory / {plain} peak", memory, bound, True),
     ]
-    if gpu:
-        claim = "EAL's time / uncompiled Hugging Face's plain time"
-        found.append(Comparison(claim, _ratio(eal, hugging_face), 1.0, True))
-    return found
+
+
+def targets(sections: list[Section], gpu: bool) -> list[dict[str, Any]]:
+    """Return the comparisons that have a bound, in the form that `bench.op` gives its own."""
+    return [
+        {
+            "claim": f"{section.preset}, {section.job}: {comparison.claim}",
+            "bound": comparison.bound,
+            "value": comparison.ratio,
+            "relation": "≤" if comparison.at_most else "≥",
+            "verdict": comparison.verdict,
+        }
+        for section in sections
+        for comparison in comparisons(section, gpu)
+        if comparison.bound is not None
+    ]
 
 
 def _op_share(section: Section, result: Result) -> float | None:
@@ -82,13 +109,9 @@ def _result_row(section: Section, result: Result) -> list[str]:
         share = _op_share(section, result)
         note = "" if share is None else f"{share:.2%} of our EAL update"
         return [result.name, "", milliseconds, spread, note]
-    return [
-        result.name,
-        f"{section.tokens / result.median:,.0f}",
-        milliseconds,
-        spread,
-        result.note,
-    ]
+    peak = result.facts.get("peak_bytes")
+    note = "; ".join(filter(None, [peak and f"peak {peak / 2**30:.2f} GiB", result.note]))
+    return [result.name, f"{section.tokens / result.median:,.0f}", milliseconds, spread, note]
 
 
 def _comparison_row(comparison: Comparison) -> list[str]:

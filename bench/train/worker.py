@@ -47,6 +47,10 @@ class _Host:
         self.device = torch.device(device)
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
+            # A process serves one contender after another, and none may pay for the one before.
+            torch._C._cuda_clearCublasWorkspaces()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
         else:
             tune_cpu_memory()  # as `eal` does, and for the rivals too
         module, _, name = maker.partition(":")
@@ -65,6 +69,10 @@ class _Host:
 
     def finish(self) -> dict[str, Any]:
         facts = self.runner.facts() | {"threads": torch.get_num_threads()}
+        if self.device.type == "cuda":
+            # A graph's pool counts as reserved but not as allocated once the capture has ended.
+            facts["peak_bytes"] = torch.cuda.max_memory_reserved()
+            facts["peak_tensor_bytes"] = torch.cuda.max_memory_allocated()
         del self.runner
         gc.unfreeze()
         gc.collect()

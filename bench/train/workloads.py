@@ -15,7 +15,7 @@ from eal_nmt.data.cache import Encoded
 from eal_nmt.data.corpus import Corpus
 from eal_nmt.data.subwords import END, PAD, Subwords, learn
 from eal_nmt.data.text import read_lines
-from eal_nmt.recipes import read_recipe, with_preset
+from eal_nmt.recipes import with_preset
 from eal_nmt.settings import Settings
 from eal_nmt.translator import SearchSettings
 
@@ -62,7 +62,7 @@ class Decoding:
 
 def preset_settings(preset: str, changes: dict[str, Any]) -> Settings:
     base = _TOY if preset == "toy" else with_preset({"preset": preset})
-    return Settings.from_values(base | read_recipe("paper-eal") | changes)
+    return Settings.from_values(base | changes)
 
 
 def real_labels(batch: Batch) -> int:

@@ -237,15 +237,38 @@ def verdicts(preset, job, gpu, seconds):
 
 
 def test_targets_are_judged_by_medians_against_the_fastest_rival():
-    times = [("ours", 1), ("ours, EAL", 2), ("Hugging Face", 3), ("Hugging Face", 1.9)]
+    times = [("ours", 1), ("ours, EAL", 1.94), ("Hugging Face", 3), ("Hugging Face", 1.61)]
     assert verdicts("tiny", "training", False, times) == ["met", "met"]
-    assert verdicts("tiny", "training", False, [*times, ("eole", 1.4)]) == ["MISSED", "met"]
-    assert verdicts("small", "training", False, [*times, ("eole", 1.4)]) == ["met", "met"]
-    assert verdicts("base", "training", True, times) == ["no target", "met", "MISSED"]
+    assert verdicts("tiny", "training", False, [*times, ("eole", 1.59)]) == ["MISSED", "met"]
+    assert verdicts("small", "training", False, [*times, ("eole", 1.59)]) == ["met", "met"]
     assert verdicts("tiny", "beam 4", False, times) == ["MISSED"]
     assert verdicts("tiny", "beam 4", False, times[:3]) == ["met"]
-    times = [("ours", 1), ("ours, EAL", 2.1), ("Hugging Face", 0)]
-    assert verdicts("tiny", "training", False, times) == ["not measured", "MISSED"]
+    times = [("ours", 1), ("ours, EAL", 1.96), ("Hugging Face", 0)]
+    assert verdicts("tiny", "training", False, times) == ["unmeasured", "MISSED"]
+
+
+def test_on_a_gpu_eal_at_base_is_held_to_the_fastest_and_the_leanest_uncompiled_hugging_face():
+    figures = [
+        ("ours, EAL", 3, 5),
+        ("ours, EAL, no graphs", 9, 1),
+        ("Hugging Face", 4, 8),
+        ("Hugging Face", 6, 4),
+        ("Hugging Face compiled", 1, 1),
+    ]
+    results = [
+        Result(name, name, seconds=[time], facts={"peak_bytes": peak * 2**30})
+        for name, time, peak in figures
+    ]
+    sections = [report.Section(size, "training", 9, 1, {}, results) for size in ("small", "base")]
+    judged = [(target["value"], target["verdict"]) for target in report.targets(sections, True)]
+    assert judged == [(3 / 4, "met"), (5 / 4, "MISSED")]
+    assert "peak 5.00 GiB" in report.table(sections, True)
+
+
+def test_the_eal_contender_runs_both_passes_and_the_kl_term():
+    trainer = ours.Trainer(toy_training({"train.precision": "fp32"}, 1), CPU, eal=True)
+    trainer.run()
+    assert trainer.facts().keys() >= {"loss", "eal_loss", "kl_loss"}
 
 
 @pytest.mark.usefixtures("hugging_face")
