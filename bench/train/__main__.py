@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from bench.train import ROOT, eole_peer, plan, report
+from bench.train import ROOT, cpp_marian, eole_peer, plan, report
 from bench.train.race import Track
 from eal_nmt.devices import choose_device, choose_precision
 from eal_nmt.errors import UserError
@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--deadline", type=_count, metavar="SECONDS", help=f"for the run; {_GPU_SECONDS} on a GPU")
     add("--json", type=Path, metavar="FILE", help="default: under bench/results/ for a full run")
     add("--install-eole", action="store_true", help="make .venv-eole from the network, and stop")
+    add("--install-marian", action="store_true", help="the same for C++ Marian, in .venv-marian")
     return parser
 
 
@@ -130,6 +131,9 @@ def main() -> int:
     options = _parser().parse_args()
     if options.install_eole:
         eole_peer.install()
+    if options.install_marian:
+        cpp_marian.install()
+    if options.install_eole or options.install_marian:
         return 0
     try:
         return _run(options)

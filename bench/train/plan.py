@@ -80,7 +80,11 @@ def _trainers(gpu: bool) -> list[Contender]:
             ours("ours, EAL, no graphs", eal=True, graphs=False),
         ]
     eole = Contender("eole", "eole", "bench.train.eole_peer:Trainer", {}, eole_peer.interpreter())
-    return [*contenders, eole]
+    return [
+        *contenders,
+        eole,
+        Contender("C++ Marian", "C++ Marian", "bench.train.cpp_marian:Trainer"),
+    ]
 
 
 def _hugging_face(kind: str) -> list[Contender]:

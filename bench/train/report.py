@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from bench.train.plan import EVEN_DECODING
 from bench.train.race import Result
 
-_RIVALS = ("Hugging Face", "Hugging Face compiled", "eole")
+_RIVALS = ("Hugging Face", "Hugging Face compiled", "eole", "C++ Marian")
 _PLAIN_AGAINST_RIVALS = {"tiny": 1.6, "small": 1.1}  # on a CPU
 _EAL_AGAINST_PLAIN = 1.95  # on a CPU
 _EAL_AGAINST_HUGGING_FACE = {"base": 1.0}  # on a GPU, in time and in memory

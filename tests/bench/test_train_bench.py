@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from bench.train import ROOT, eole_peer, ours, plan, report, workloads
+from bench.train import ROOT, cpp_marian, eole_peer, ours, plan, report, workloads
 from bench.train.race import Contender, Result, Rules, Track, _Worker
 from bench.train.worker import Unavailable, count_parameters
 from eal_nmt.data.subwords import PAD
@@ -123,6 +123,25 @@ def test_eole_has_our_parameters_and_counts_our_tokens():
     assert result.status == "ok", result.note
     assert result.facts["parameters"] == count_parameters(ours.Trainer(work, CPU, eal=False).model)
     assert result.facts["tokens"] == work.tokens
+
+
+@pytest.mark.parametrize("norm", ["pre", "post"])
+def test_cpp_marian_has_our_parameters_learns_our_batches_and_leaves_no_process(norm):
+    # Marian rounds each tensor up to 64 floats.
+    changes = {"model.width": 64, "model.ffn_width": 64, "model.norm": norm, "train.warmup": 4}
+    work = toy_training(changes)
+    try:
+        peer = cpp_marian.Trainer(work, CPU)
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+    curve = loss_curve(peer, 8)  # an update on other tokens than the batch's raises
+    assert curve[-1] < curve[0] - 0.5
+    own = ours.Trainer(work, CPU, eal=False).model
+    assert peer.facts()["weights"] == f"{4 * count_parameters(own)} B"
+    processes = [each._process for each in peer._processes]
+    assert all(os.WIFSTOPPED(os.waitpid(p.pid, os.WUNTRACED)[1]) for p in processes)
+    del peer
+    assert all(process.returncode is not None for process in processes)
 
 
 def test_batches_fill_the_budget_and_peers_lose_only_padding():
@@ -240,6 +259,7 @@ def test_targets_are_judged_by_medians_against_the_fastest_rival():
     times = [("ours", 1), ("ours, EAL", 1.94), ("Hugging Face", 3), ("Hugging Face", 1.61)]
     assert verdicts("tiny", "training", False, times) == ["met", "met"]
     assert verdicts("tiny", "training", False, [*times, ("eole", 1.59)]) == ["MISSED", "met"]
+    assert verdicts("tiny", "training", False, [*times, ("C++ Marian", 1)]) == ["MISSED", "met"]
     assert verdicts("small", "training", False, [*times, ("eole", 1.59)]) == ["met", "met"]
     assert verdicts("tiny", "beam 4", False, times) == ["MISSED"]
     assert verdicts("tiny", "beam 4", False, times[:3]) == ["met"]
@@ -272,7 +292,7 @@ def test_the_eal_contender_runs_both_passes_and_the_kl_term():
 
 
 @pytest.mark.usefixtures("hugging_face")
-def test_a_quick_run_works_in_a_bare_checkout_and_notes_that_eole_is_missing(tmp_path):
+def test_a_quick_run_works_in_a_bare_checkout_and_names_the_missing_rivals(tmp_path):
     for folder in ("bench", "eal_kernels", "model"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     command = [sys.executable, "-m", "bench.train", "--quick", "--device", "cpu", "--threads", "1"]
@@ -280,8 +300,9 @@ def test_a_quick_run_works_in_a_bare_checkout_and_notes_that_eole_is_missing(tmp
     assert done.returncode == 0, done.stderr
     sections = json.loads((tmp_path / "build" / "train-partial.json").read_text())["sections"]
     results = [result for section in sections for result in section["results"]]
-    assert [len(section["results"]) for section in sections] == [6, 3, 3]
-    assert [result["name"] for result in results if result["status"] != "ok"] == ["eole"]
+    assert [len(section["results"]) for section in sections] == [7, 3, 3]
+    assert [r["name"] for r in results if r["status"] != "ok"] == ["eole", "C++ Marian"]
     assert all(c["ratio"] > 0 for section in sections for c in section["comparisons"])
     assert "skipped: eole is missing" in done.stdout
+    assert "skipped: C++ Marian is missing" in done.stdout
     assert "of our EAL update" in done.stdout
