@@ -14,12 +14,27 @@ struct Forward {
 __shared__ int slot_rows[kRows];  // the rows in the block's slots
 __shared__ int sample_size;       // of the whole sentence
 
+struct Candidate {
+  int real;
+  float draw;
+};
+
+EAL_INLINE Candidate load_candidate(const Forward& f, int sentence, int row) {
+  const int sources = f.problem.sources;
+  Candidate candidate = {0, -INFINITY};
+  if (row < sources) candidate.real = mask_byte(f.source_mask, sentence, row);
+  if (row < sources && f.draws) candidate.draw = f.draws[int64_t(sentence) * sources + row];
+  return candidate;
+}
+
 // Sampled rows fill the slots from the front, and the others from the back. Each block works this
 // out for itself, since it costs 5 bytes a row and saves a launch.
 EAL_INLINE void sort_rows(const Forward& f, Task task) {
   const Problem& p = f.problem;
   if (warp_index() == 0) {
     const int lane = lane_index();
+    // The whole block waits for this warp, so the draws and both masks are under way together.
+    Candidate next = load_candidate(f, task.sentence, lane);
     const auto target_row = [&](int n) { return p.target_row(task.sentence, n); };
     bool has_target = false;
     for (int first = 0; first < p.targets && !has_target; first += kWarpSize) {
@@ -29,11 +44,8 @@ EAL_INLINE void sort_rows(const Forward& f, Task task) {
 #pragma unroll 1
     for (int first = 0; first < p.sources; first += kWarpSize) {
       const int row = first + lane;
-      bool sampled = has_target && row < p.sources;
-      if (sampled) {
-        const bool drawn = !f.draws || f.draws[int64_t(task.sentence) * p.sources + row] < f.ratio;
-        sampled = passes(f.source_mask, task.sentence, row) && drawn;
-      }
+      const bool sampled = has_target && next.real && next.draw < f.ratio;
+      next = load_candidate(f, task.sentence, row + kWarpSize);
       const unsigned votes = __ballot_sync(kAllLanes, sampled);
       const int before = taken + __popc(votes & ((1u << lane) - 1));
       const int slot = (sampled ? before : p.sources - 1 - (row - before)) - task.first_row;
@@ -55,7 +67,7 @@ template <class T, class E> EAL_INLINE void copy_unsampled(const Forward& f, Tas
     if (slot == 0) p.rows_of(task.sentence)[p.sources] = sample_size;
   }
   if (slot < sample_size) return;
-  copy_row<T, E>(task.sentence, row, f.source, f.mixed, [](const Pack<E>& pack) { return pack; });
+  copy_row<T, E>(task.sentence, row, f.source, f.mixed, [](Vector<E> vector) { return vector; });
 }
 
 // In place. A thread touches only the logits that it wrote itself, so no barrier comes first.
@@ -87,7 +99,7 @@ template <class T, class E> EAL_INLINE void mix_sampled(const Forward& f, Task t
   for (int first_slab = 0; first_slab < p.target.slabs; first_slab += kWarps<T>) {
     const Staged<T, E, kRows> source(f.source, sentence, first_slab, sampled);
     sum_rows<T, E>(sentence, p.target, first_slab, p.targets, target_row, rows,
-                   [&](int, int n) { return Pair{p.weights[pairs + n], kAllHeads}; });
+                   [&](int n) { return Pair{p.weights[pairs + n], kAllHeads}; });
     store_sums<T>(sentence, f.mixed, first_slab, sampled, [&](int pass, const Floats& aligned) {
       const Floats kept = decode(source.packs[pass]);
       return join<E>([&](int i) { return E(p.keep * kept.at[i] + p.gamma * aligned.at[i]); });
@@ -97,7 +109,7 @@ template <class T, class E> EAL_INLINE void mix_sampled(const Forward& f, Task t
 
 template <class T, class E>
 __global__ void __launch_bounds__(kThreads<T>, 2) forward_kernel(const Forward f) {
-  const Task task = task_of_block(f.problem.batch, f.problem.sources);
+  const Task task = source_task(f.problem);
   sort_rows(f, task);
   if (task.role == kCopy) {
     copy_unsampled<T, E>(f, task);
@@ -119,7 +131,7 @@ const char* eal_forward(const eal_forward_call* call, int64_t size, void* stream
   return with_dtypes(p, [&](auto query_type, auto embedding_type) {
     using T = decltype(query_type);
     using E = decltype(embedding_type);
-    return launch<T>(forward_kernel<T, E>, f, f.problem.sources, kSourceRoles, stream);
+    return launch(forward_kernel<T, E>, f, f.problem.sources, kSourceRoles, kThreads<T>, stream);
   });
 }
 

@@ -1,6 +1,8 @@
 // The host's side: turns the C structs into views, and launches a kernel.
 #pragma once
 
+#include <math.h>
+
 #include <initializer_list>
 
 #include "problem.cuh"
@@ -60,7 +62,8 @@ Problem make_problem(const eal_problem& p) {
     return make_view(tensor.data, p.dtype, {p.batch, rows, heads, p.heads / heads * p.head_width},
                      tensor.strides);
   };
-  return {int(p.batch), int(p.sources), int(p.targets), by_head,
+  const int expected_sample = int(ceil(fmin(fmax(p.ratio, 0.0), 1.0) * p.sources));
+  return {int(p.batch), int(p.sources), int(p.targets), tiles_of(expected_sample, kRows), by_head,
           p.pooling == EAL_MIN ? -1.0f : 1.0f, float(by_head ? p.scale : p.scale / p.heads),
           float(p.gamma), float(1.0 - p.gamma),
           heads_view(p.targets, p.query), heads_view(p.sources, p.key),
@@ -72,13 +75,13 @@ const char* message(cudaError_t error) {
 }
 
 // Starts one block for each sentence, each tile of `rows` and each role.
-template <class T, class Arguments>
-const char* launch(void (*kernel)(Arguments), Arguments arguments, int rows, int roles,
+template <class Arguments>
+const char* launch(void (*kernel)(Arguments), Arguments arguments, int rows, int roles, int threads,
                    void* stream) {
   const int64_t tiles = int64_t(arguments.problem.batch) * tiles_of(rows, kRows);
   if (tiles > INT32_MAX / roles) return "the batch needs over 2^31 - 1 blocks; split it";
   void* pointers[] = {&arguments};
-  return message(cudaLaunchKernel(kernel, dim3(unsigned(tiles * roles)), dim3(kThreads<T>),
+  return message(cudaLaunchKernel(kernel, dim3(unsigned(tiles * roles)), dim3(threads),
                                   pointers, 0, static_cast<cudaStream_t>(stream)));
 }
 

@@ -68,8 +68,9 @@ EAL_INLINE void dot_rows(int sentence, const View& a, int rows, RowList a_rows, 
   }
 }
 
-// For i < rows, sums weight_of(i, j) * values[row_of(j)] over j < count, in one tile of columns.
-// A weight that names a head counts only in that head's columns. `store_sums` takes the result.
+// In the team of each row below `rows`, sums weight_of(j) * values[row_of(j)] over j < count, in
+// one tile of columns. A weight that names a head counts only in that head's columns.
+// `store_sums` takes the result.
 template <class T, class V, class RowOf, class WeightOf>
 EAL_INLINE void sum_rows(int sentence, const View& values, int first_slab, int count, RowOf row_of,
                          int rows, WeightOf weight_of) {
@@ -82,7 +83,7 @@ EAL_INLINE void sum_rows(int sentence, const View& values, int first_slab, int c
     for (int i = 0; i < kPairs<T>; ++i) {
       const int j = first + pair_column<T>(i);
       const bool exists = team_row<T>() < rows && j < count;
-      weights[i] = exists ? weight_of(team_row<T>(), j) : Pair{0.0f, kAllHeads};
+      weights[i] = exists ? weight_of(j) : Pair{0.0f, kAllHeads};
     }
     __syncthreads();  // the last tiles or result may still be in use
     right.place(right_tile<T>());
@@ -116,22 +117,23 @@ EAL_INLINE void store_sums(int sentence, const View& to, int first_slab, RowList
   }
 }
 
-// A team copies one row of embeddings, through change(pack).
+// A team copies one row of embeddings, through change(vector).
 template <class T, class E, class Change>
 EAL_INLINE void copy_row(int sentence, int row, const View& from, const View& to, Change change) {
-  constexpr int kInFlight = 4, kStep = kTeam<T> * kPack;
+  constexpr int kInFlight = 32 / kVector<E>, kStep = kTeam<T> * kVector<E>;
   const auto place = [&](const View& view, int column) {
     const Place start = in_row(view, locate(view, sentence, 0), row);
     return Place{start.address + column * view.element_bytes, view.head_width - column};
   };
-  for (int first = team_lane<T>() * kPack; first < from.head_width; first += kInFlight * kStep) {
+  const int width = from.head_width;
+  for (int first = team_lane<T>() * kVector<E>; first < width; first += kInFlight * kStep) {
     Place places[kInFlight];
-    Pack<E> packs[kInFlight];
+    Vector<E> vectors[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) places[i] = place(from, first + i * kStep);
-    load(from, places, packs);
+    load(from, places, vectors);
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) store(to, place(to, first + i * kStep), change(packs[i]));
+    for (int i = 0; i < kInFlight; ++i) store(to, place(to, first + i * kStep), change(vectors[i]));
   }
 }
 

@@ -61,9 +61,11 @@ class State(ctypes.Structure):
             "stream",
             "error",
             "dry_run",
+            "dropped_blocks",
             "loaded",
             "stored",
             "races",
+            "whole_sectors",
         )
     )
 
@@ -129,5 +131,5 @@ def on_cpu(variant=None, csrc=CSRC):
         ):
             yield state
     finally:
-        state.error = state.dry_run = 0
+        state.error = state.dry_run = state.dropped_blocks = 0
         backends.choose.cache_clear()

@@ -72,6 +72,19 @@ def test_a_library_with_other_structs_is_refused(emulation, function):
         library.launch(function, bytes(8), -1)
 
 
+@pytest.mark.parametrize(("ratio", "idle_tiles"), [(0.2, 3), (0.4, 2), (1.0, 0)])
+def test_the_blocks_that_a_usual_sample_leaves_idle_come_last(
+    emulated, emulation, ratio, idle_tiles
+):
+    case = emulated.case(shape=Shape(batch=2, sources=64), ratio=ratio)
+    # Without the queries' and the targets' gradients, both launches are on the source side.
+    needs = [False, True, True, False]
+    emulation.dropped_blocks = 2 * idle_tiles
+    emulated.check(case, needs)
+    emulation.dropped_blocks = 2 * (idle_tiles + 1)
+    assert emulated.forward(case).isnan().any()
+
+
 def test_70000_sentences_fit_the_grid(emulated, emulation):
     emulation.dry_run = True
     case = emulated.case(shape=Shape(70_000, 2, 2, 1, 8, 8))

@@ -71,11 +71,13 @@ def test_no_kernel_spills_has_a_stack_frame_or_takes_too_much_shared_memory(bina
         pytest.param("sm_90", "HMMA.16816.F32", "HMMA.16816.F32.BF16", marks=pytest.mark.full),
     ],
 )
-def test_half_products_are_on_tensor_cores_with_fp32_sums_and_fp32_ones_are_not(
+def test_tensor_cores_take_the_source_sides_half_products_with_fp32_sums_and_nothing_else(
     binary, target, fp16, bf16
 ):
     for name, code in binary.kernels(target, "-sass").items():
         expected = fp16 if "I6__half" in name else bf16 if "I13__nv_bfloat16" in name else None
+        if "target_side" in name:
+            expected = None
         found = {word.partition(".STEP")[0] for word in re.findall(r"\w*MMA[.\w]*", code)}
         # HFMA2.MMA is how ptxas loads a constant on some cards.
         assert found - {"MMA"} == ({expected} if expected else set()), name

@@ -22,7 +22,7 @@ cuda = Backend("cuda", torch.device("cpu"))
 with on_cpu(csrc=pathlib.Path(sys.argv[1])) as state:
     case = cuda.case("fp16", shape=Shape(1, 20), ratio=1.0)
     unaligned = torch.zeros(case.key.numel() + 1, dtype=torch.float16)[1:].view_as(case.key)
-    cuda.forward(case.but(key=unaligned))
+    cuda.run(case.but(key=unaligned))
 sys.exit("race between blocks" if state.races else 0)
 """
 
@@ -109,6 +109,20 @@ FAULTS = {
         "  __syncthreads();  // other warps",
         "  // other warps",
         "ThreadSanitizer: data race",
+    ),
+    "missing-barrier-between-groups-of-slots": (
+        "thread",
+        "backward.cu",
+        "    __syncthreads();  // the last weights",
+        "    // the last weights",
+        "ThreadSanitizer: data race",
+    ),
+    "target-side-overrun": (
+        "address",
+        "backward.cu",
+        "n < end ? n : kNoRow",
+        "n",
+        "AddressSanitizer: heap-buffer-overflow",
     ),
     "two-blocks-write-one-place": (
         "traffic",

@@ -1,4 +1,4 @@
-"""Shapes at the edges of these kernels' tiles: 16 rows, 32 targets, and 128 or 256 columns."""
+"""Shapes at the edges of these kernels' tiles: 8 or 16 rows, 32 targets, 128 to 512 columns."""
 
 import itertools
 import random
@@ -43,6 +43,13 @@ def test_random_shapes_and_masks_are_right(backend, seed):
         mask = case.options[name]
         mask &= (torch.rand(mask.shape, generator=generator) < 0.8).to(mask.device)
     backend.check(case)
+
+
+def test_the_targets_gradient_is_summed_in_fp32_whatever_the_queries_dtype(backend):
+    case = backend.case("fp16+fp32", shape=Shape(targets=1), ratio=1.0, gamma=1.0, source_mask=None)
+    grad = torch.full_like(case.grad, 2.0**17 + 1)  # fp16 has neither the range nor the digits
+    found = backend.run(case.but(grad=grad))["grad_target"]
+    assert_same(found, grad.sum(1, keepdim=True))
 
 
 def test_an_infinite_gradient_leaves_zeros_in_the_padding(backend):

@@ -35,6 +35,18 @@ def test_the_headline_shape_moves_at_most_half_again_the_least(dtypes, pooling):
     assert all(1.0 <= ratio <= 1.5 for ratio in ratios.values())
 
 
+@pytest.mark.parametrize("dtypes", ["fp16+fp32", "fp32"])
+def test_copies_and_the_target_side_give_a_thread_16_bytes_in_a_row_and_no_more(dtypes):
+    """A thread stores 32 bytes with two instructions, each of which half fills its sectors."""
+    case = CUDA.case(dtypes, shape=Shape(1, 5, 5, 2, 64, 256), ratio=1.0)
+    with on_cpu("traffic") as state:
+        state.whole_sectors = 0
+        CUDA.check(case.but(source_mask=torch.zeros(1, 5, dtype=torch.bool)))
+        assert state.whole_sectors == 0
+        CUDA.forward(case)  # mixed rows are stored in packs, which shows that the count counts
+        assert state.whole_sectors == case.source.nbytes // 32
+
+
 @pytest.mark.parametrize(("dtypes", "pooling"), [("bf16+fp32", "max"), ("fp32", "mean")])
 def test_no_block_touches_what_another_writes_in_the_same_launch(dtypes, pooling):
     with on_cpu("traffic") as state:

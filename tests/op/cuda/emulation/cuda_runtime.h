@@ -50,7 +50,9 @@ struct State {
   int64_t launches, blocks, stream;  // the last two are of the last launch
   int64_t error;                     // set by a test: what CUDA's functions return
   int64_t dry_run;                   // set by a test: launches run no block
+  int64_t dropped_blocks;            // set by a test: so many of a launch's last blocks do not run
   int64_t loaded, stored, races;     // counted by traffic.cpp
+  int64_t whole_sectors;             // too: 32 bytes in a row that one thread stores
 };
 extern "C" __attribute__((visibility("default"))) State emulation_state;
 

@@ -163,7 +163,8 @@ cudaError_t launch(void (*thread)(), dim3 grid, dim3 block, size_t shared, cudaS
   host.started = true;
   host.sanitizer = __tsan_get_current_fiber();
   in_kernel = true;
-  for (blockIdx.x = 0; blockIdx.x < grid.x; ++blockIdx.x) run_block();
+  const int64_t blocks = grid.x - emulation_state.dropped_blocks;
+  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) run_block();
   in_kernel = false;
   return cudaSuccess;
 }

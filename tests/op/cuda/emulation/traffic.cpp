@@ -16,6 +16,11 @@ struct Use {
 void record(const void* address, size_t size, bool write) {
   if (!emulation::is_global(address)) return;
   (write ? emulation_state.stored : emulation_state.loaded) += size;
+  if (write && size >= 16) {
+    static const char* ends[1024];  // of each thread's last wide store
+    emulation_state.whole_sectors += size > 16 || address == ends[threadIdx.x];
+    ends[threadIdx.x] = static_cast<const char*>(address) + size;
+  }
 
   static std::unordered_map<uintptr_t, Use> uses;  // in this launch, for each two bytes
   static int64_t launch;
