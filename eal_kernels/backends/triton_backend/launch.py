@@ -11,7 +11,8 @@ from torch import Tensor
 from triton.runtime import driver
 
 MAX_PROGRAMS = 2**31 - 1  # of a grid's first axis; the other two stop at 65,535
-COMPILE_OPTIONS = {"num_stages": 3}
+# Fusion of a * b + c is named, since Triton's default for it changes in 3.10.
+COMPILE_OPTIONS = {"num_stages": 3, "enable_fp_fusion": True}
 
 
 class Kernel:

@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 from torch.torch_version import TorchVersion
 
+from eal_kernels.backends.triton_backend.launch import COMPILE_OPTIONS
+
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -56,7 +58,7 @@ def _toolchain_refusal(device: torch.device) -> str | None:
     """
     try:
         with torch.cuda.device(device):
-            _probe.warmup(torch.int32, grid=(1,))[1, 1, 1]
+            _probe.warmup(torch.int32, grid=(1,), **COMPILE_OPTIONS)[1, 1, 1]
     except Exception as error:  # each of those fails with a type of its own
         return f"Triton cannot build a kernel here ({type(error).__name__}: {error})"
     return None

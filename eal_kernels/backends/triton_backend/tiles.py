@@ -264,7 +264,9 @@ def write_sums_over_targets(
         right = load_rows(by_target, positions, real, head, columns, SPAN, HEAD_DIM)
         left = load_factors(factors, winners, head, tile, positions, targets.length)
         if base is not None:
-            plain = load_rows(base, tile.rows, tile.present & last, head, columns, SPAN, HEAD_DIM)
+            # In the interpreter `vector & scalar` gives integers, which Triton 3.9 refuses.
+            wanted = tl.where(last, tile.present, False)
+            plain = load_rows(base, tile.rows, wanted, head, columns, SPAN, HEAD_DIM)
         total = add_product(total, left, right, PRECISION)
         if last:
             if base is None:

@@ -55,7 +55,9 @@ class Launch:
     touched: set = dataclasses.field(default_factory=set)
 
     def access(self, pointers, mask, program, store):
-        used = np.broadcast_to(mask.data, pointers.data.shape).astype(bool)
+        if mask.data.dtype != bool:
+            raise MemoryFault("Triton 3.9 refuses `vector & scalar` as a mask; use tl.where")
+        used = np.broadcast_to(mask.data, pointers.data.shape)
         addresses = pointers.data[used].astype(np.int64)
         if addresses.size == 0:
             return

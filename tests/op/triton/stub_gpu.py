@@ -7,6 +7,7 @@ process of their own: see the `compiler` fixture.
 import collections
 import contextlib
 import dataclasses
+import os
 import re
 import subprocess
 import tempfile
@@ -193,6 +194,24 @@ def _describe(binary):
         spilled=amounts["STACK"] + amounts["LOCAL"],
         instructions=re.findall(r"^\s*(?:@!?%p\d+\s+)?([a-z]\w*\.\S+)", binary.asm["ptx"], re.M),
     )
+
+
+def fusion_where_it_is_off_by_default(call):
+    """Say of each launch, and of the probe, whether it is compiled with fused multiply-adds."""
+    fused = []
+
+    def record(compile, **_):
+        fused.append(compile["enable_fp_fusion"])
+        return True
+
+    with (
+        card(90),
+        mock.patch.dict(os.environ, TRITON_DEFAULT_FP_FUSION="0"),
+        mock.patch.object(triton.knobs.runtime, "jit_cache_hook", record),
+    ):
+        call.run()
+        triton_backend.refusal(torch.device("cuda:0"), call.dtype)
+    return fused
 
 
 def launches(calls):

@@ -27,6 +27,12 @@ def reverse_through_memory(scratch, result, BARRIER: tl.constexpr):
 
 
 @triton.jit
+def fill_in_first_program(result):
+    offsets = tl.arange(0, 16)
+    tl.store(result + offsets, 1.0, (offsets < 16) & (tl.program_id(0) == 0))
+
+
+@triton.jit
 def round_and_square(source, result):
     offsets = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
     rounded = tl.load(source + offsets).to(tl.bfloat16)
@@ -53,6 +59,11 @@ def test_reading_back_without_a_barrier_is_caught(launches):
 def test_two_programs_on_one_element_are_caught(launches):
     with pytest.raises(triton.TritonError, match="two programs share an element of result"):
         copy[(2,)](torch.zeros(16), torch.zeros(16), 0, 0)
+
+
+def test_a_mask_that_the_newest_interpreter_refuses_is_caught_in_any(launches):
+    with pytest.raises(triton.TritonError, match="vector & scalar"):
+        fill_in_first_program[(1,)](torch.zeros(16))
 
 
 def test_bytes_are_counted_in_each_tensors_dtype(launches):

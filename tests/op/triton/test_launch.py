@@ -53,6 +53,10 @@ def test_the_backends_cache_tells_apart_all_that_tritons_does(compiler):
     assert len({ours for ours, _ in keys}) == len(keys)
 
 
+def test_fusion_does_not_follow_tritons_default(compiler):
+    assert compiler(stub_gpu.fusion_where_it_is_off_by_default, Call(**SMALL)) == [True] * 4
+
+
 def test_a_cached_launch_gives_the_driver_what_tritons_own_gives(compiler):
     seen = compiler(stub_gpu.repeated_launches, Call(**SMALL))
     assert len(seen) == 6
