@@ -43,6 +43,15 @@ def test_the_installed_op_passes_its_self_check_without_the_cuda_library(install
     assert "not built" in outcome.stdout
 
 
+def test_only_the_interpreter_extra_asks_for_triton_and_development_has_it(installed):
+    code = "from importlib.metadata import requires; print(*requires('eal-kernels'), sep='\\n')"
+    required = installed("-c", code).stdout.splitlines()
+    assert [line for line in required if "extra ==" not in line] == ["torch>=2.10"]
+    [triton] = [line for line in required if line.startswith("triton")]
+    assert 'extra == "interpreter"' in triton
+    assert any("interpreter" in line and 'extra == "dev"' in line for line in required)
+
+
 def test_the_installed_trainer_has_its_command_and_recipes(installed):
     assert "translate" in installed("site/bin/eal", "--help").stdout
     code = "import eal_nmt.recipes as r; print(r.__file__, r.with_preset(r.read_recipe('demo')))"
