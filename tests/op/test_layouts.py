@@ -1,10 +1,12 @@
 """Strides, alignment and offsets."""
 
+import contextlib
 import itertools
 import mmap
 
 import pytest
 import torch
+from filelock import FileLock, Timeout
 
 from tests.op.cases import TENSORS, Shape, assert_matches_reference, sample
 
@@ -98,17 +100,41 @@ def test_the_gradient_of_a_sum_has_stride_zero_and_is_right(backend):
     backend.check(case.but(grad=case.grad.new_ones(()).expand_as(case.grad)))
 
 
+@contextlib.contextmanager
+def vast_memory(size, device, lock):
+    """Lend `size` halves. On a card one worker at a time has them, and gives them back."""
+    if device.type == "cpu":
+        # Only the pages that are touched take memory.
+        yield torch.frombuffer(mmap.mmap(-1, 2 * size), dtype=torch.float16)
+        return
+    with FileLock(lock):
+        memory = torch.empty(size, dtype=torch.float16, device=device)
+        try:
+            yield memory
+        finally:
+            memory.untyped_storage().resize_(0)  # views of it outlive this block
+            torch.cuda.empty_cache()
+
+
+def test_a_cards_memory_is_given_back_before_the_next_worker_takes_it(tmp_path, monkeypatch):
+    held = []
+
+    def empty_cache():
+        with pytest.raises(Timeout):
+            FileLock(tmp_path / "lock").acquire(blocking=False)
+        held.append(view.untyped_storage().nbytes())
+
+    monkeypatch.setattr(torch.cuda, "empty_cache", empty_cache)
+    with vast_memory(2**31, torch.device("meta"), tmp_path / "lock") as memory:
+        view = memory[1:]
+    assert held == [0]
+
+
 @pytest.mark.parametrize("axis", [0, 1], ids=["batch", "length"])
-def test_offsets_past_two_to_the_31_do_not_overflow(backend, axis):
+def test_offsets_past_two_to_the_31_do_not_overflow(backend, axis, tmp_path_factory):
     case = backend.case("fp16", shape=Shape(3, 3, 3), ratio=1.0, source_mask=None, target_mask=None)
     # The stride itself fits 32 bits and twice the stride does not.
     stride, room = 2**30 + 1024, 1024
-    size = 2 * stride + 5 * room
-    if backend.device.type == "cpu":
-        # Only the pages that are touched take memory.
-        memory = torch.frombuffer(mmap.mmap(-1, 2 * size), dtype=torch.float16)
-    else:
-        memory = torch.empty(size, dtype=torch.float16, device=backend.device)
     offsets = itertools.count(0, room)
 
     def spread(tensor):
@@ -116,4 +142,7 @@ def test_offsets_past_two_to_the_31_do_not_overflow(backend, axis):
         strides[axis] = stride
         return memory.as_strided(tensor.shape, strides, next(offsets)).copy_(tensor)
 
-    assert_matches_reference(backend.run(case.map(spread)), case)
+    lock = tmp_path_factory.getbasetemp().parent / "vast-memory.lock"  # all workers' folder
+    with vast_memory(2 * stride + 5 * room, backend.device, lock) as memory:
+        found = backend.run(case.map(spread))
+    assert_matches_reference(found, case)
