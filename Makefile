@@ -53,10 +53,8 @@ gpu-test: cuda
 	$(PYTHON) -m eal_kernels
 	$(ONE_THREAD) $(PYTHON) $(PYTEST) $(GPU_TESTS)
 
-# nvcc 13 has no compute_70. Its nearest is PTX=compute_75.
-PTX ?= compute_70
 gpu-test-ptx:
-	EAL_BUILD_CUDA=1 TORCH_CUDA_ARCH_LIST=$(PTX) $(PYTHON) csrc/build.py
+	EAL_BUILD_CUDA=1 $(PYTHON) csrc/build.py --oldest-ptx
 	$(ONE_THREAD) $(PYTHON) $(PYTEST) $(OP_SUITE) -k cuda; status=$$?; \
 		$(PYTHON) csrc/build.py && exit $$status
 

@@ -11,7 +11,17 @@ from setuptools.command.build import build
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 from csrc import build as cuda
 
-plan = functools.cache(cuda.make_plan)
+
+class MaybeBinary(Distribution):
+    @functools.cached_property
+    def plan(self) -> cuda.Plan:
+        try:
+            return cuda.make_plan()
+        except Exception as error:
+            return cuda.plan_after(error)
+
+    def has_ext_modules(self) -> bool:
+        return self.plan.nvcc is not None
 
 
 class BuildCuda(Command):
@@ -29,10 +39,15 @@ class BuildCuda(Command):
 
     def run(self) -> None:
         root = Path() if self.editable_mode else Path(str(self.build_lib))
-        cuda.build(plan(), root / cuda.PACKAGE, Path(str(self.build_temp)))
+        folders = root / cuda.PACKAGE, Path(str(self.build_temp))
+        try:
+            cuda.build(self.distribution.plan, *folders)
+        except Exception as error:
+            self.distribution.plan = cuda.plan_after(error)
+            cuda.build(self.distribution.plan, *folders)
 
     def get_output_mapping(self) -> dict[str, str]:
-        names = [cuda.RECORD, cuda.LIBRARY] if plan().nvcc else [cuda.RECORD]
+        names = [cuda.RECORD, cuda.LIBRARY] if self.distribution.plan.nvcc else [cuda.RECORD]
         return {f"{self.build_lib}/{cuda.PACKAGE / n}": str(cuda.PACKAGE / n) for n in names}
 
     def get_outputs(self) -> list[str]:
@@ -43,12 +58,14 @@ class Build(build):
     sub_commands = [*build.sub_commands, ("build_cuda", None)]  # noqa: RUF012
 
 
-class MaybeBinary(Distribution):
-    def has_ext_modules(self) -> bool:
-        return plan().nvcc is not None
-
-
 class Wheel(bdist_wheel):
+    def run(self) -> None:
+        # Only the build tells whether there is a library, and the wheel's layout and tag follow.
+        if not self.skip_build:
+            self.run_command("build")
+        self.root_is_pure = not self.distribution.has_ext_modules()
+        super().run()
+
     def get_tag(self) -> tuple[str, str, str]:
         # ctypes loads the library, so it is tied to the platform but to no version of Python.
         return "py3", "none", super().get_tag()[2]

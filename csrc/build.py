@@ -1,13 +1,14 @@
 """Builds the CUDA library with nvcc and ninja. It needs no torch.
 
 setup.py calls this module. `python csrc/build.py` builds in place, for a checkout with no install.
-EAL_BUILD_CUDA, CUDA_HOME and TORCH_CUDA_ARCH_LIST steer both; docs/kernels.md says how.
+EAL_BUILD_CUDA, CUDA_HOME, NVCC_CCBIN and TORCH_CUDA_ARCH_LIST steer both; see docs/kernels.md.
 """
 
 import argparse
 import hashlib
 import json
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -37,8 +38,7 @@ FAMILIES = {
 OLDEST_NVCC = (11, 2)
 NO_VOLTA = (
     "nvcc {version} cannot target sm_70, so a V100 cannot use this build. For a V100, install "
-    "CUDA 12.9 (conda-forge's cuda-nvcc-impl and cuda-cudart-dev at cuda-version=12.9), set "
-    "CUDA_HOME to it and build again; see docs/v100.md."
+    "CUDA 12.9 as docs/v100.md shows, set CUDA_HOME to it and build again."
 )
 
 
@@ -56,21 +56,30 @@ class Plan(NamedTuple):
     nvcc: str | None = None
     version: str | None = None
     targets: tuple[str, ...] = ()  # sm_XY is machine code and compute_XY is PTX
+    host_compiler: str | None = None  # None leaves the choice to nvcc
 
 
-def make_plan() -> Plan:
+def make_plan(oldest_ptx: bool = False) -> Plan:
     switch = os.environ.get("EAL_BUILD_CUDA", "")
     if switch not in ("", "0", "1"):
         raise BuildError(f"EAL_BUILD_CUDA must be 0, 1 or unset, not {switch!r}.")
     if switch == "0":
         return Plan(("EAL_BUILD_CUDA was 0.",))
-    plan = _plan_with_any_nvcc()
+    plan = _plan_with_any_nvcc(oldest_ptx)
     if plan.nvcc is None and switch == "1":
         raise BuildError(f"EAL_BUILD_CUDA is 1, but the build cannot run. {' '.join(plan.notes)}")
     return plan
 
 
-def _plan_with_any_nvcc() -> Plan:
+def plan_after(error: Exception) -> Plan:
+    """Let an install go on without the library, unless EAL_BUILD_CUDA says that it must not."""
+    if os.environ.get("EAL_BUILD_CUDA"):
+        raise error
+    cause = error.args[0] if isinstance(error, BuildError) else f"{type(error).__name__}: {error}"
+    return Plan((f"The build failed: {cause}", "EAL_BUILD_CUDA=1 makes that stop the install."))
+
+
+def _plan_with_any_nvcc(oldest_ptx: bool) -> Plan:
     if sys.platform != "linux":
         return Plan(("The library builds on Linux only.",))
     home = os.environ.get("CUDA_HOME")
@@ -91,7 +100,7 @@ def _plan_with_any_nvcc() -> Plan:
     if "sm_70" not in supported:
         notes.append(NO_VOLTA.format(version=version))
 
-    targets = parse_targets(os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+    targets = [] if oldest_ptx else parse_targets(os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
     missing = [t for t in targets if t.replace("compute", "sm").rstrip("af") not in supported]
     if missing:
         raise BuildError(
@@ -102,8 +111,19 @@ def _plan_with_any_nvcc() -> Plan:
         targets = [target for target in DEFAULT_TARGETS if target in supported]
         if not targets:
             raise BuildError(f"nvcc {version} has no default target. Set TORCH_CUDA_ARCH_LIST.")
-        targets.append(targets[-1].replace("sm", "compute"))
-    return Plan(tuple(notes), str(Path(nvcc).absolute()), version, tuple(targets))
+        ptx = [target.replace("sm", "compute") for target in targets]
+        targets = ptx[:1] if oldest_ptx else [*targets, ptx[-1]]
+    path = Path(nvcc).absolute()
+    return Plan(tuple(notes), str(path), version, tuple(targets), _host_compiler(path))
+
+
+def _host_compiler(nvcc: Path) -> str | None:
+    """Prefer conda-forge's g++ beside nvcc, since the system's g++ or glibc may be too new for it.
+
+    That one comes with a C library's headers of its own, and needs no activated environment.
+    """
+    beside = nvcc.with_name(f"{platform.machine()}-conda-linux-gnu-g++")
+    return os.environ.get("NVCC_CCBIN") or shutil.which(str(beside))
 
 
 def _ask(nvcc: str, flag: str) -> str:
@@ -154,10 +174,25 @@ def _compile(plan: Plan, work: Path) -> Path:
     with (work / "lock").open("w") as lock:
         os.lockf(lock.fileno(), os.F_LOCK, 0)  # ninja does not guard its folder
         (work / "build.ninja").write_text(rules, encoding="utf-8")
-        failed = subprocess.run([_find_ninja()], cwd=work, stdout=sys.stderr).returncode
-    if failed:
-        raise BuildError(f"{plan.nvcc} could not build the CUDA library; its messages are above.")
+        result = subprocess.run(
+            [_find_ninja()], cwd=work, capture_output=True, text=True, errors="replace"
+        )
+    output = result.stdout + result.stderr
+    print(output, end="", file=sys.stderr)
+    if result.returncode:
+        raise BuildError(
+            f"{plan.nvcc} could not build the CUDA library ({_first_error(output)}). If the "
+            "system's g++ or glibc is too new for it, docs/v100.md has a toolkit with its own."
+        )
     return work / LIBRARY
+
+
+def _first_error(output: str) -> str:
+    # ninja repeats a failed command, on the line after FAILED, before the command's own output.
+    lines = re.sub(r"(?m)^(FAILED: .*\n.*|\[\d+/\d+\] .*|ninja: build stopped.*)$", "", output)
+    messages = [line.strip() for line in lines.splitlines() if line.strip()]
+    errors = [line for line in messages if re.search(r"(?i)\b(error|fatal)\b", line)]
+    return (errors or messages or ["it gave no message"])[0]
 
 
 def _ninja_rules(plan: Plan) -> str:
@@ -165,7 +200,9 @@ def _ninja_rules(plan: Plan) -> str:
         return re.sub(r"[$ :]", r"$\g<0>", str(path))
 
     codes = [f"-gencode=arch=compute_{t.partition('_')[2]},code={t}" for t in plan.targets]
-    nvcc = shlex.join([str(plan.nvcc), "-Wno-deprecated-gpu-targets", *codes]).replace("$", "$$")
+    host = ["-ccbin", plan.host_compiler] if plan.host_compiler else []
+    flags = [*host, "-Wno-deprecated-gpu-targets", *codes]
+    nvcc = shlex.join([str(plan.nvcc), *flags]).replace("$", "$$")
     headers = " ".join(map(escaped, sorted([*CSRC.glob("*.h"), *CSRC.glob("*.cuh")])))
     objects = {f"{source.stem}.o": escaped(source) for source in sorted(CSRC.glob("*.cu"))}
     # The CUDA runtime is linked statically and hidden, so it cannot clash with torch's own.
@@ -193,10 +230,17 @@ def _find_ninja() -> str:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--oldest-ptx",
+        action="store_true",
+        help="build PTX alone, for sm_70 or with nvcc 13 for sm_75, so that a newer card runs a "
+        "V100's code path",
+    )
+    arguments = parser.parse_args()
     destination = CSRC.parent / PACKAGE
     try:
-        plan = make_plan()
+        plan = make_plan(arguments.oldest_ptx)
         if plan.nvcc is None and (destination / LIBRARY).exists():
             print("The CUDA library stays as it was built before.", *plan.notes, file=sys.stderr)
         else:

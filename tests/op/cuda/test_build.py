@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import zipfile
 import pytest
 
 from csrc import build
+from eal_kernels.backends.cuda_backend import library
 from tests.op.cuda.harness import ROOT, require
 
 CODES = {"12.9": "sm_60 sm_70 sm_75 sm_80 sm_86 sm_90", "13.0": "sm_75 sm_80 sm_86 sm_90"}
@@ -32,7 +34,7 @@ class Project:
         ignore = shutil.ignore_patterns("__pycache__", "*.egg-info", build.LIBRARY, build.RECORD)
         for name in ("csrc", "eal_kernels", "model"):
             shutil.copytree(ROOT / name, self.root / name, ignore=ignore)
-        for name in ("setup.py", "pyproject.toml", "MANIFEST.in", "README.md"):
+        for name in ("setup.py", "pyproject.toml", "MANIFEST.in", "README.md", "Makefile"):
             shutil.copy(ROOT / name, self.root)
         (self.path / "bin").mkdir(parents=True)
         ninja = shutil.which("ninja", path=f"{sys.prefix}/bin{os.pathsep}{os.environ['PATH']}")
@@ -112,6 +114,18 @@ def test_cuda_home_comes_before_path_if_it_has_an_nvcc(project, tmp_path):
     assert project.record["nvcc"] == "12.9"
 
 
+def test_conda_forges_compiler_beside_nvcc_is_taken_unless_another_is_named(project):
+    project.add_nvcc("12.9")
+    project.build()
+    assert "-ccbin" not in project.library.read_text()
+    compiler = project.path / "bin" / f"{platform.machine()}-conda-linux-gnu-g++"
+    compiler.touch(0o755)
+    project.build()
+    assert f"-ccbin {compiler} " in project.library.read_text()
+    project.build(NVCC_CCBIN="g++-13")
+    assert "-ccbin g++-13 " in project.library.read_text()
+
+
 @pytest.mark.parametrize(("version", "reason"), [(None, "No nvcc"), ("10.1", "too old")])
 def test_no_usable_nvcc_is_an_error_only_if_the_library_is_demanded(project, version, reason):
     if version:
@@ -176,7 +190,18 @@ def test_ptx_alone_can_be_built_and_only_a_change_compiles_again(project):
     header = project.root / "csrc" / "view.cuh"
     os.utime(header, (header.stat().st_atime, project.library.stat().st_mtime + 10))
     project.build()
-    assert log.read_text().count("call") == 3
+    assert log.read_text().count("call") == len(list(header.parent.glob("*.cu"))) + 1
+
+
+@pytest.mark.parametrize(("version", "ptx"), [("12.9", "compute_70"), ("13.0", "compute_75")])
+def test_the_ptx_target_tests_the_oldest_ptx_and_then_restores_the_library(project, version, ptx):
+    project.add_nvcc(version)
+    require(make := shutil.which("make"), "this test needs make")
+    variables = f"PYTHON={sys.executable}", "PYTEST=-c 'print(open(\"$(RECORD)\").read())'"
+    command = [make, "-s", "gpu-test-ptx", *variables, f"RECORD={build.PACKAGE / build.RECORD}"]
+    tested = subprocess.check_output(command, cwd=project.root, env=project.environment)
+    assert json.loads(tested)["targets"] == [ptx]
+    assert "sm_90" in project.record["targets"]
 
 
 def test_a_wheel_is_tied_to_the_platform_only_if_it_holds_the_library(project):
@@ -204,6 +229,61 @@ def test_an_sdist_holds_the_sources_and_nothing_built(project):
 
 def test_an_editable_install_builds_in_place_and_hides_no_failure(project):
     project.add_nvcc("12.9")
-    assert "error: planted" in project.package("editable", BROKEN="1", fails=True)
     project.package("editable")
     assert project.library.exists()
+    failure = project.package("editable", BROKEN="1", EAL_BUILD_CUDA="1", fails=True)
+    assert "error: planted" in failure
+    project.package("editable", BROKEN="1")
+    assert "error: planted" in project.record["notes"][0]
+    assert not project.library.exists()
+
+
+def break_ninja(project):
+    ninja = project.path / "bin" / "ninja"
+    ninja.unlink()
+    ninja.write_text("no program")
+    ninja.chmod(0o755)
+
+
+@pytest.mark.parametrize(
+    ("switches", "damage", "cause"),
+    [
+        ({"BROKEN": "1"}, None, "(forward.cu(1): error: planted)"),
+        ({"TORCH_CUDA_ARCH_LIST": "7.0"}, None, "asks for sm_70"),
+        ({}, break_ninja, "Exec format error"),
+    ],
+    ids=["compile", "plan", "tool"],
+)
+def test_a_build_that_nobody_asked_for_fails_into_a_pure_wheel_that_gives_the_cause(
+    project, switches, damage, cause, tmp_path, monkeypatch
+):
+    project.add_nvcc("13.0")
+    if damage:
+        damage(project)
+    wheel = project.package("wheel", **switches)
+    assert wheel.name.endswith("-py3-none-any.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    [about] = (tmp_path / "site").glob("*.dist-info/WHEEL")
+    assert "Root-Is-Purelib: true" in about.read_text()
+    monkeypatch.setattr(library, "FOLDER", tmp_path / "site" / build.PACKAGE)
+    assert not (library.FOLDER / build.LIBRARY).exists()
+    assert library.describe().startswith("not built. The build failed: ")
+    assert cause in library.describe()
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [
+        (
+            "a.h(1): warning: first\nb.h(2): error: second\n1 error detected",
+            "b.h(2): error: second",
+        ),
+        ("gcc: No such file or directory", "gcc: No such file or directory"),
+        ("", "it gave no message"),
+    ],
+)
+def test_the_cause_is_the_compilers_first_error_and_not_ninjas_words(output, cause):
+    before = "[1/3] nvcc a.o\nFAILED: [code=1] a.o\n/error/nvcc -c a.cu\n"
+    after = "\nninja: build stopped: subcommand failed.\n"
+    assert build._first_error(before + output + after) == cause
