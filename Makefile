@@ -14,7 +14,7 @@ ifneq ($(wildcard .cuda/bin/nvcc),)
 export CUDA_HOME ?= $(CURDIR)/.cuda
 endif
 
-.PHONY: demo test test-full lint cuda gpu-test gpu-test-ptx gpu-sanitize gpu-op gpu-train
+.PHONY: demo test test-full test-tritons lint cuda gpu-test gpu-test-ptx gpu-sanitize gpu-op gpu-train
 
 demo: $(INSTALLED)-train
 	$(BIN)/eal demo
@@ -24,6 +24,21 @@ test: $(INSTALLED)-dev
 
 test-full: $(INSTALLED)-dev
 	$(ONE_THREAD) $(BIN)/python $(PYTEST) --full
+
+# The oldest and the newest supported Triton. Each lies in a folder that goes first on the path.
+TRITONS ?= 3.6.0 3.9.0
+TRITON_TESTS ?= tests/op -k triton
+.PHONY: $(TRITONS:%=test-triton-%)
+test-tritons: $(TRITONS:%=test-triton-%)
+$(TRITONS:%=test-triton-%): test-triton-%: $(VENV)/tritons/%/installed $(INSTALLED)-dev
+	$(ONE_THREAD) PYTHONPATH="$(abspath $(<D))" TRITON_INTERPRET=1 $(BIN)/python -m eal_kernels
+	$(ONE_THREAD) PYTHONPATH="$(abspath $(<D))" $(BIN)/python $(PYTEST) $(TRITON_TESTS)
+
+# The interpreter of Triton 3.6 needs an older numpy.
+$(VENV)/tritons/%/installed: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --upgrade --target $(@D) \
+		triton==$* $(if $(filter 3.6.%,$*),'numpy<2.4')
+	touch $@
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .
