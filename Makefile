@@ -14,7 +14,7 @@ ifneq ($(wildcard .cuda/bin/nvcc),)
 export CUDA_HOME ?= $(CURDIR)/.cuda
 endif
 
-.PHONY: demo test test-full test-tritons lint cuda gpu-test gpu-test-ptx gpu-sanitize gpu-op gpu-train
+.PHONY: demo test test-full test-tritons lint cuda gpu-all gpu-test gpu-test-ptx gpu-sanitize gpu-op gpu-train
 
 demo: $(INSTALLED)-train
 	$(BIN)/eal demo
@@ -58,10 +58,14 @@ $(INSTALLED)-%: pyproject.toml | $(BIN)/python
 cuda:
 	$(PYTHON) csrc/build.py
 
-OP_SUITE := $(filter-out %/test_bench.py,$(wildcard tests/op/test_*.py)) \
+gpu-all:
+	$(PYTHON) -m bench.gpu_all --out "$(OUT)"
+
+OP_SUITE := $(filter-out %/test_bench.py,$(wildcard tests/op/test_*.py)) tests/op/loss \
 	tests/op/cuda/test_tiling.py tests/op/cuda/test_launch.py
 GPU_TESTS := $(OP_SUITE) tests/op/triton/test_precision.py \
-	tests/trainer/test_graphs.py tests/trainer/test_objective.py \
+	$(patsubst %,tests/trainer/test_%.py,graphs objective devices search) \
+	tests/trainer/test_ranks.py::test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long \
 	tests/trainer/test_train.py::test_the_demo_learns_to_reorder
 
 gpu-test: cuda
@@ -77,9 +81,9 @@ gpu-test-ptx:
 gpu-sanitize: cuda
 	for tool in memcheck racecheck synccheck; do \
 		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-			--kernel-name kns=forward_kernel --kernel-name kns=_side_kernel \
+			--kernel-name kns=forward_kernel --kernel-name kns=_side_kernel --kernel-name kns=loss_kernel \
 			$(PYTHON) -m pytest -k cuda tests/op/cuda/test_tiling.py tests/op/test_layouts.py \
-			tests/op/test_masks.py || exit 1; \
+			tests/op/test_masks.py tests/op/loss/test_values.py || exit 1; \
 	done
 
 gpu-op: cuda

@@ -18,25 +18,15 @@ struct Loss {
   float on_label, on_each, half_kl;
 };
 
-// Neighbouring threads take neighbouring vectors of 16 bytes.
-template <class T> constexpr int kVector = sizeof(uint4) / sizeof(T);
+template <class T> using Values = FloatsOf<kVector<T>>;
 
-template <class T> struct Values {
-  float at[kVector<T>];
-};
-
-template <class T> EAL_INLINE Values<T> load_vector(const T* from) {
-  Pack<T> pack = {};
-  pack.vectors[0] = *reinterpret_cast<const uint4*>(from);
-  Values<T> values;
-#pragma unroll
-  for (int i = 0; i < kVector<T>; ++i) values.at[i] = float(element(pack, i));
-  return values;
+template <class T> EAL_INLINE Values<T> load_vector(T* from) {
+  const Vector<T> vector = pack_at<T, kVector<T>>(from);
+  return decode(vector);
 }
 
 template <class T> EAL_INLINE void store_vector(T* to, const Values<T>& values) {
-  const Pack<T> pack = join<T>([&](int i) { return T(values.at[i % kVector<T>]); });
-  *reinterpret_cast<uint4*>(to) = pack.vectors[0];
+  pack_at<T, kVector<T>>(to) = encode<T>(values);
 }
 
 // expf takes twice the instructions, which would outlast a V100's memory.
@@ -103,7 +93,7 @@ __shared__ float block_scale;
 
 // Warp 0 leaves the result in `summaries`.
 template <class T, int kPasses>
-EAL_INLINE void sweep(const Loss& l, const T* rows, int64_t label) {
+EAL_INLINE void sweep(const Loss& l, T* rows, int64_t label) {
   Sums sums[kPasses];
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) sums[pass] = {kLowest, 0.0f, 0.0f, 0.0f};

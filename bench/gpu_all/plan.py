@@ -14,7 +14,10 @@ MACHINE = Step("machine", 30, ["-m", "bench.gpu_all.machine", "{folder}/machine.
 _TRAINER = (
     "torch", "filelock", "numba", "numpy", "rich", "sacrebleu", "safetensors", "sentencepiece",
 )  # fmt: skip
-_TRAINER_TESTS = "tests/trainer/test_graphs.py tests/trainer/test_objective.py"
+_TRAINER_TESTS = """
+    tests/trainer/test_graphs.py tests/trainer/test_objective.py
+    tests/trainer/test_ranks.py::test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long
+"""
 _MIXUP_TESTS = """
     tests/op/test_values.py tests/op/test_masks.py tests/op/test_layouts.py
     tests/op/test_autograd.py tests/op/test_compile.py tests/op/triton/test_precision.py

@@ -29,7 +29,7 @@ class Trainer:
         train = replace(settings.train, cuda_graphs=graphs and settings.train.cuda_graphs)
         self.updater = Updater(self.objective, train, Ranks(device))
         self._batches = [(batch, real_labels(batch)) for batch in work.batches]
-        self._eal, self._number = eal, 0
+        self._eal, self._number, self._graphed = eal, 0, self.updater.graphs is not None
 
     def run(self) -> None:
         self.updater.window.zero_()
@@ -41,6 +41,8 @@ class Trainer:
         losses = self.updater.mean_losses()
         if not losses:
             raise RuntimeError("no update of the last round was finite")
+        if self._graphed and not self.updater.graphs:
+            raise RuntimeError("its CUDA graphs failed, and it ran without them")
         facts = {name: finite(loss) for name, loss in losses.items()}
         return facts | {"parameters": count_parameters(self.model)}
 

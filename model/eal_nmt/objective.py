@@ -1,6 +1,6 @@
 """The training loss: translate once, and with EAL a second time."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,13 @@ from eal_nmt.transformer import Decoded, Transformer
 TERMS = ("loss", "eal_loss", "kl_loss", "link_loss")
 
 
+class Losses(NamedTuple):
+    """Sums over a batch's tokens."""
+
+    total: Tensor
+    terms: Tensor  # its `TERMS`, weighted, for the log. Those not in use are 0
+
+
 def link_loss(query: Tensor, key: Tensor, source_mask: Tensor, links: Tensor) -> Tensor:
     """Sum the cross-entropy of one head's attention against each label's evenly shared links.
 
@@ -25,15 +32,14 @@ def link_loss(query: Tensor, key: Tensor, source_mask: Tensor, links: Tensor) ->
 
 
 class Objective(nn.Module):
-    """All passes as one module, which is what DDP and `torch.compile` wrap."""
+    """All passes as one module, which is what `torch.compile` wraps."""
 
     def __init__(self, model: Transformer, settings: Settings, first_text_id: int) -> None:
         super().__init__()
         self.model, self.eal, self.joint = model, settings.eal, settings.joint
         self.label_smoothing, self.first_text_id = settings.train.label_smoothing, first_text_id
 
-    def forward(self, batch: Batch, with_eal: bool) -> Tensor:
-        """Return the `TERMS`, weighted and summed over tokens. Those not in use are 0."""
+    def forward(self, batch: Batch, with_eal: bool) -> Losses:
         source, target = self.model.embed(batch.source), self.model.embed(batch.target)
         source_mask = batch.source != PAD
         smoothing = self.label_smoothing if self.training else 0.0
@@ -51,13 +57,13 @@ class Objective(nn.Module):
             total, loss, eal_loss, divergence = two_pass_loss(
                 first.states, second.states, *scored, kl=self.eal.kl, **options
             )
-            loss = loss + (total - total.detach())
         else:
             total = loss = linear_cross_entropy(first.states, *scored, **options)
         if batch.links is not None:
             query, key = self._guided_layer(first, target[:, :-1], batch)
             links = link_loss(query[:, :, 0], key[:, :, 0], source_mask, batch.links)
-        return torch.stack([loss, eal_loss, self.eal.kl * divergence, self.joint.weight * links])
+        terms = torch.stack([loss, eal_loss, self.eal.kl * divergence, self.joint.weight * links])
+        return Losses(total + self.joint.weight * links, terms.detach())
 
     def terms_in_use(self, batch: Batch, with_eal: bool) -> list[int]:
         used = True, with_eal, with_eal and self.eal.kl > 0, batch.links is not None

@@ -124,7 +124,9 @@ class EalSettings:
     gamma: float = setting(0.1, SHARE, "share of the aligned target in a mixed position")
     pooling: str = setting("mean", one_of("mean", "max", "min"), "how the heads' logits are pooled")
     kl: float = setting(2.0, NOT_NEGATIVE, "weight of the KL term between the two passes")
-    backend: str = setting("auto", one_of("auto", "triton", "cuda", "torch"), "what runs the op")
+    backend: str = setting(
+        "auto", one_of("auto", "triton", "cuda", "torch"), "runs the op and the loss"
+    )
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,8 @@ def test_make_with_no_folder_is_refused(capsys):
 def test_the_shares_fit_nine_minutes_and_the_tests_exist(cards):
     steps = [plan.MACHINE, *plan.steps(cards)]
     assert sum(step.seconds for step in steps) <= plan.SECONDS < 9 * 60
-    paths = [text for step in steps for text in step.arguments if text.endswith(".py")]
+    paths = [text.partition("::")[0] for step in steps for text in step.arguments if "/" in text]
+    paths = [path for path in paths if path.startswith(("tests/", "csrc/"))]
     assert {(ROOT / path).exists() for path in paths} == {True}
 
 

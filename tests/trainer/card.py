@@ -63,9 +63,8 @@ class Card:
         for name in ("Stream", "current_stream", "graph_pool_handle", "synchronize", *stand_ins):
             patch.setattr(torch.cuda, name, stand_ins.get(name, Mock()))
         patch.setattr("eal_nmt.training.updater.has_graphs", lambda _: True)
-        # The forms that a GPU runs: the CPU's own have shapes that follow from values.
-        patch.setattr("eal_nmt.losses.eager_on_cpu", lambda _: False)
-        patch.setattr("eal_kernels.backends.rows._DENSE_SHARE", -1.0)
+        # The form that a GPU runs: the CPU's own has shapes that follow from values.
+        patch.setattr("eal_kernels.backends.torch_backend.rows._DENSE_SHARE", -1.0)
         run = Updater._forward_backward
         patch.setattr(Updater, "_forward_backward", lambda *given: self.charge(run, *given))
 

@@ -104,7 +104,7 @@ def test_memory_that_runs_out_within_an_update_costs_the_graphs_and_not_the_run(
     def another_job_starts(number):
         if number == 5:
             # Its first batch is added before its second finds no memory.
-            updater._graphs.begin(LARGEST, True)
+            updater.graphs.begin(LARGEST, True)
             card.size = card.pool + GRAPH_BYTES + pass_bytes(random_batch(SHAPES[0]), True)
 
     updater = rehearsed()
@@ -153,7 +153,7 @@ def test_cuda_graphs_change_no_loss(precision, all_terms):
     ranks = Ranks(torch.device("cuda", 0))
     eager, graphed = (small_updater(ranks, train__cuda_graphs=on, **values) for on in (False, True))
     assert curve(graphed, all_terms) == pytest.approx(curve(eager, all_terms), abs=1e-3)
-    assert len(graphed._graphs._graphs) == len(SHAPES)
+    assert len(graphed.graphs._graphs) == len(SHAPES)
 
 
 @needs_gpu
@@ -162,7 +162,7 @@ def test_epochs_of_many_shapes_train_under_graphs_as_without(eal, tmp_path, monk
     drop, held = Updater.drop_graphs, []
 
     def count_and_drop(updater):
-        held.append(len(updater._graphs._graphs) if updater._graphs else 0)
+        held.append(len(updater.graphs._graphs) if updater.graphs else 0)
         drop(updater)
 
     monkeypatch.setattr(Updater, "drop_graphs", count_and_drop)

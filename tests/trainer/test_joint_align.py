@@ -101,12 +101,13 @@ def test_the_link_loss_shares_a_label_among_its_links_and_skips_unlinked_ones():
 def test_only_the_guided_head_sees_ahead_and_only_with_full_context(full_context):
     objective = small_objective(joint__full_context=full_context, joint__layer=2)
     batch = guided_batch([(4, 6)])
-    before = objective(batch, False)
-    torch.testing.assert_close(before[:3], objective(batch._replace(links=None), False)[:3])
-    before[3].backward()
+    before, unguided = objective(batch, False), objective(batch._replace(links=None), False)
+    torch.testing.assert_close(before.terms[:3], unguided.terms[:3])
+    query = objective.model.decoder[1].cross_attention.query.weight
+    guided, plain = (torch.autograd.grad(losses.total, query)[0] for losses in (before, unguided))
     batch.target[0, 5] -= 1
-    assert (objective(batch, False)[3] != before[3]) == full_context
-    by_head = objective.model.decoder[1].cross_attention.query.weight.grad.view(2, -1)
+    assert (objective(batch, False).terms[3] != before.terms[3]) == full_context
+    by_head = (guided - plain).view(2, -1)
     assert by_head.any(dim=1).tolist() == [True, False]
 
 
@@ -117,14 +118,15 @@ def test_padding_changes_no_link_loss():
         for (m, n), x, y, links in zip(LENGTHS, *batch, strict=True)
     ]
     assert not any((pair.source == PAD).any() for pair in alone)
-    torch.testing.assert_close(objective(batch, False), sum(objective(p, False) for p in alone))
+    summed = sum(objective(pair, False).terms for pair in alone)
+    torch.testing.assert_close(objective(batch, False).terms, summed)
 
 
 def test_all_terms_can_be_captured_and_compiled():
     objective, batch = small_objective(eal__kl=2.0, eal__ratio=1.0), guided_batch()
     compiled = torch.compile(objective, fullgraph=True, backend="eager")
     torch.testing.assert_close(compiled(batch, True), objective(batch, True))
-    objective.to("meta")(batch.to(torch.device("meta")), True).sum().backward()
+    objective.to("meta")(batch.to(torch.device("meta")), True).total.backward()
     assert all(parameter.grad.is_meta for parameter in objective.parameters())
 
 

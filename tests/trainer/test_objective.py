@@ -2,11 +2,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from eal_kernels import reference
+from eal_kernels import backends, reference
 from eal_nmt import objective as objective_module
 from eal_nmt.data.batches import Batch
 from eal_nmt.data.subwords import END, PAD
 from eal_nmt.training.ranks import Ranks
+from tests.op.cases import running
 from tests.trainer.support import (
     flat_gradient,
     label_count,
@@ -28,7 +29,7 @@ def test_padding_changes_no_loss(norm):
         objective(Batch(batch.source[i, None, : m + 1], batch.target[i, None, : n + 2]), True)
         for i, (m, n) in enumerate(LENGTHS)
     ]
-    torch.testing.assert_close(objective(batch, True), sum(alone))
+    torch.testing.assert_close(objective(batch, True).terms, sum(losses.terms for losses in alone))
 
 
 def test_the_decoder_cannot_see_ahead():
@@ -69,8 +70,8 @@ def test_the_loss_and_its_gradient_are_the_papers(layer, pooling):
     model.zero_grad()
     torch.manual_seed(5)
     losses = objective(batch, True)
-    losses.sum().backward()
-    torch.testing.assert_close(losses[:2], torch.stack([first, second]))
+    losses.total.backward()
+    torch.testing.assert_close(losses.terms[:2], torch.stack([first, second]))
     torch.testing.assert_close(flat_gradient(model), expected, rtol=1e-4, atol=1e-4)
 
 
@@ -89,25 +90,30 @@ def test_tags_end_marks_and_padding_are_never_mixed(monkeypatch):
     assert changed == [[False, True, True, False], [False, True, False, False]]
 
 
-def test_triton_gives_the_torch_backends_losses_over_several_updates():
-    pytest.importorskip("triton")
-    ranks = Ranks(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-    curves = {"torch": [], "triton": []}
-    for backend, curve in curves.items():
-        updater = small_updater(ranks, eal__backend=backend, eal__gamma=0.5, model__dropout=0.1)
+@pytest.mark.parametrize("name", ["triton", "cuda"])
+def test_the_kernels_give_the_torch_backends_losses_over_several_updates(name):
+    def curve(backend, device):
+        values = {"eal__backend": backend, "eal__gamma": 0.5, "model__dropout": 0.1}
+        updater = small_updater(Ranks(device), **values)
         for number in range(1, 5):
             batch = random_batch(LENGTHS, seed=number)
-            updater.update(number, [batch], label_count(batch), True)
-            curve.extend(updater.mean_losses().values())
+            updater.update(number, [batch], label_count(batch), number > 1)
+            yield from updater.mean_losses().values()
             updater.window.zero_()
-    assert curves["triton"] == pytest.approx(curves["torch"], abs=1e-5, rel=0)
+
+    with running(name) as device:
+        if device.type == "cuda" and (reason := backends.refusal(name, device, torch.float32)):
+            pytest.skip(reason)
+        found, expected = list(curve(name, device)), list(curve("torch", device))
+    assert len(found) == 1 + 3 * 3
+    assert found == pytest.approx(expected, abs=1e-5, rel=0)
 
 
 @pytest.mark.parametrize("layer", [1, "average"])
 def test_off_the_cpu_no_value_is_read_by_the_host(layer):
     # Meta tensors have no values, so whatever would break a CUDA graph's capture raises here.
     objective = small_objective(model__dropout=0.1, eal__layer=layer).to("meta")
-    objective(random_batch(LENGTHS).to(torch.device("meta")), True).sum().backward()
+    objective(random_batch(LENGTHS).to(torch.device("meta")), True).total.backward()
     assert all(parameter.grad.is_meta for parameter in objective.parameters())
 
 
@@ -126,7 +132,9 @@ def test_both_passes_compile_to_one_graph_for_all_shapes():
 def test_the_kl_term_is_weighted_and_leaves_the_two_losses_as_they_were():
     def terms(**values):
         objective = small_objective(eal__ratio=1.0, **values)
-        return objective(random_batch([(5, 3), (2, 7)]), True).tolist()
+        losses = objective(random_batch([(5, 3), (2, 7)]), True)
+        torch.testing.assert_close(losses.total.detach(), losses.terms.sum())
+        return losses.terms.tolist()
 
     without, once, thrice = terms(eal__kl=0), terms(eal__kl=1.0), terms(eal__kl=3.0)
     assert once[:2] == pytest.approx(without[:2])

@@ -105,7 +105,7 @@ def test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long(na
             assert ranks.any(number == 3) == (number == 3)
             updater.update(number, [batch], label_count(batch), number > 6)
             losses.extend(updater.mean_losses().values())
-        assert name == "cpu" or len(updater._graphs._graphs) == 3
+        assert name == "cpu" or len(updater.graphs._graphs) == 3
         updater.drop_graphs()
         return losses
 

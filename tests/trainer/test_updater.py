@@ -33,8 +33,8 @@ def test_updates_are_plain_adam_on_the_loss_per_token(clip):
         updater.window.zero_()
         updater.update(number, [BATCH], TOKENS, True)
         adam.zero_grad()
-        losses = objective(BATCH, True) / TOKENS
-        losses.sum().backward()
+        total, losses = (sums / TOKENS for sums in objective(BATCH, True))
+        total.backward()
         torch.nn.utils.clip_grad_norm_(objective.parameters(), clip or torch.inf)
         adam.param_groups[0]["lr"] = 3e-4 * number
         adam.step()

@@ -1,5 +1,7 @@
 """The loss's row step in plain torch, a few rows at a time, so that its temporaries are small."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,7 @@ from eal_kernels.backends.interface import LossOptions
 
 # Logits in a step. On a CPU they stay in the cores' own caches; elsewhere launches count for more.
 _ON_CPU, _ELSEWHERE = 2**18, 2**22
+_LOG2_E = math.log2(math.e)
 
 
 def loss_rows(
@@ -48,7 +51,7 @@ def loss_rows(
         for gap in other:
             torch.sub(own[:, 0], own[:, 1], out=gap[:, 0])
             torch.neg(gap[:, 0], out=gap[:, 1])
-        own.exp_()
+        own.mul_(_LOG2_E).exp2_()  # `exp` goes to MKL, which is five times slower on AMD
         if sweep:
             torch.sum(own, 2, keepdim=True, out=total[part])
         for gap in other:

@@ -79,9 +79,6 @@ class Batches:
             start += rows
         return batches
 
-    def tokens(self, pairs: np.ndarray) -> int:
-        return int(self.source_lengths[pairs].sum()) + self.target_tokens(pairs)
-
     def target_tokens(self, pairs: np.ndarray) -> int:
         return int(self.target_lengths[pairs].sum())
 

@@ -70,7 +70,8 @@ class Validation:
         for batch in self._batches:
             with updater.autocast():
                 # Past `__call__`, which may be compiled for training.
-                loss += updater.objective.forward(batch.to(translator.device), False)[0].item()
+                losses = updater.objective.forward(batch.to(translator.device), False)
+            loss += losses.terms[0].item()
             tokens += int((batch.labels != PAD).sum())
             advance(0)
         bleus = {}

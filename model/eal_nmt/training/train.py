@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from eal_kernels import align_mixup
+from eal_kernels import backends
 from eal_nmt.data.batches import Batches
 from eal_nmt.data.corpus import Bitext, scan_bitext
 from eal_nmt.data.holdout import hold_out
@@ -51,8 +51,8 @@ def train(request: Request) -> dict[str, Scores]:
         more = "train.update_batches" if settings.train.update_batches else "train.accumulate"
         with naming_exhaustion(
             f"Lower train.batch_tokens (now {settings.train.batch_tokens}) and raise {more} to "
-            "match, or set train.cuda_graphs=false. A run that has begun takes a new batch size "
-            "through --init-from and another --out."
+            "match. A run that has begun takes a new batch size through --init-from and another "
+            "--out."
         ):
             _train(request, started, training, batches, validation, ranks)
         if not ranks.main:
@@ -78,15 +78,12 @@ def scan_request(request: Request, scratch: Path) -> list[list[Bitext]]:
 
 
 def _require_backend(settings: Settings, device: torch.device) -> None:
-    """Try the op now: a backend that cannot run must not wait for the warm-up to say so."""
+    """A backend that cannot run must not wait for the first update to say so."""
     dtype = DTYPES[choose_precision(settings.train.precision, device)]
-    if settings.eal.enabled:
-        heads = torch.zeros(1, 1, 1, 16, dtype=dtype, device=device)
-        embedded = torch.zeros(1, 1, 16, device=device)
-        try:
-            align_mixup(heads, heads, embedded, embedded, backend=settings.eal.backend)
-        except RuntimeError as error:
-            raise UserError(f"eal.backend: {error}") from error
+    try:
+        backends.choose(settings.eal.backend, device, dtype)
+    except RuntimeError as error:
+        raise UserError(f"eal.backend: {error}") from error
 
 
 def _train(

@@ -59,7 +59,7 @@ class Updater:
             # cuDNN's attention would build a plan for each of some 200 batch shapes.
             torch.backends.cuda.enable_cudnn_sdp(False)
         graphed = settings.cuda_graphs and has_graphs(device)
-        self._graphs = GraphedPass(self._forward_backward) if graphed else None
+        self.graphs = GraphedPass(self._forward_backward) if graphed else None
         self._largest: Batch | None = None
         # A graph adds into the very tensors that it was captured with, and ranks add up one tensor.
         self._flat = graphed or ranks.patient is not None
@@ -81,14 +81,14 @@ class Updater:
 
         Otherwise it would show only when EAL starts, which may be hours into the run.
         """
-        self._largest = largest.to(self.ranks.device) if self._graphs else None
+        self._largest = largest.to(self.ranks.device) if self.graphs else None
         self.compute_gradients(0, [largest], 1, with_eal)
 
     def drop_graphs(self) -> None:
         """Give the graphs' memory back, and run eagerly from now on."""
-        if self._graphs:
-            self._graphs.drop()
-        self._graphs = None
+        if self.graphs:
+            self.graphs.drop()
+        self.graphs = None
 
     def update(self, number: int, batches: Sequence[Batch], tokens: int, with_eal: bool) -> None:
         """Take one step. `batches` are this rank's; `tokens` counts the labels of all ranks."""
@@ -113,9 +113,9 @@ class Updater:
         """Leave in each parameter the gradient of the loss per token, times the loss scale."""
         self.objective.train()
         self._loss_weight.fill_(1 / tokens).mul_(self._scale())
-        if self._graphs and not self._add_graphed(self._graphs, number, batches, with_eal):
+        if self.graphs and not self._add_graphed(self.graphs, number, batches, with_eal):
             self.drop_graphs()
-        if not self._graphs:
+        if not self.graphs:
             self._add_passes(self._forward_backward, number, batches, with_eal)
         self.ranks.add_up(self._sums)
 
@@ -143,8 +143,8 @@ class Updater:
     def _forward_backward(self, batch: Batch, with_eal: bool) -> None:
         with self.autocast():
             losses = self.objective(batch, with_eal)
-        (losses.sum() * self._loss_weight).backward()
-        self._losses += losses.detach()
+        (losses.total * self._loss_weight).backward()
+        self._losses += losses.terms
 
     def _scale(self) -> Tensor | float:
         return self.loss_scale if self.precision == "fp16" else 1.0

@@ -17,7 +17,8 @@ from tests.op.cuda.harness import ROOT, require
 
 # Every card grants a block 48 KB with no opt-in. The tiles are static, and the same at any width.
 SHARED_LIMIT = 48 * 1024
-KERNELS = 3 * 5  # one forward and two backward, for each pair of dtypes
+# The mixup's three for each pair of dtypes, and the loss's for one or two passes in each dtype.
+KERNELS = 3 * 5 + 2 * 3
 
 
 class Binary:
@@ -76,7 +77,7 @@ def test_tensor_cores_take_the_source_sides_half_products_with_fp32_sums_and_not
 ):
     for name, code in binary.kernels(target, "-sass").items():
         expected = fp16 if "I6__half" in name else bf16 if "I13__nv_bfloat16" in name else None
-        if "target_side" in name:
+        if "target_side" in name or "loss_kernel" in name:
             expected = None
         found = {word.partition(".STEP")[0] for word in re.findall(r"\w*MMA[.\w]*", code)}
         # HFMA2.MMA is how ptxas loads a constant on some cards.

@@ -16,13 +16,14 @@ PYTEST = "import pytest, sys; sys.exit(pytest.main())"
 ONE_CASE = """
 import pathlib, sys, torch
 from tests.op.cases import Backend, Shape
-from tests.op.cases import sample
 from tests.op.cuda.harness import on_cpu
+from tests.op.loss import cases as loss
 cuda = Backend("cuda", torch.device("cpu"))
 with on_cpu(csrc=pathlib.Path(sys.argv[1])) as state:
     case = cuda.case("fp16", shape=Shape(1, 20), ratio=1.0)
     unaligned = torch.zeros(case.key.numel() + 1, dtype=torch.float16)[1:].view_as(case.key)
     cuda.run(case.but(key=unaligned))
+    loss.Backend(cuda.name, cuda.device).run(loss.make_case())
 sys.exit("race between blocks" if state.races else 0)
 """
 
@@ -59,7 +60,10 @@ def assert_clean(sanitizer, *arguments):
 
 @pytest.mark.parametrize("sanitizer", RUNTIMES)
 def test_a_sample_of_the_suite_is_clean(sanitizer):
-    assert_clean(sanitizer, "tests/op/cuda/test_tiling.py", "tests/op/test_layouts.py")
+    loss = "edge_of_a_vector", "too_large_to_copy", "past_its_row"
+    chosen = f"cuda and ({' or '.join(('tiling', 'layouts', *loss))})"
+    files = "tests/op/cuda/test_tiling.py", "tests/op/test_layouts.py", "tests/op/loss"
+    assert_clean(sanitizer, *files, "-k", chosen)
 
 
 PIECES = {
@@ -70,6 +74,7 @@ PIECES = {
     "autograd": ("tests/op/test_autograd.py",),
     "compile": ("tests/op/test_compile.py",),
     "tiling": ("tests/op/cuda/test_tiling.py",),
+    "loss": ("tests/op/loss", "-k", "cuda and not traffic"),
 }
 
 
@@ -137,6 +142,20 @@ FAULTS = {
         "reinterpret_cast<uintptr_t>(data) % 16 == 0",
         "true",
         "misaligned address",
+    ),
+    "loss-row-overrun": (
+        "address",
+        "loss.cu",
+        "if (column < l.entries) add_column",
+        "add_column",
+        "AddressSanitizer: heap-buffer-overflow",
+    ),
+    "loss-missing-barrier": (
+        "thread",
+        "loss.cu",
+        "    __syncthreads();  // which also",
+        "    // which also",
+        "ThreadSanitizer: data race",
     ),
     "unaligned-wmma-row": ("plain", "tiles.cuh", "? 16 : 4", "? 8 : 4", "start on 32 bytes"),
     "divergent-barrier": (
