@@ -1,4 +1,4 @@
-"""`python -m bench.op`: time the op and its rivals, and write the JSON, the table and the plot."""
+"""`python -m bench.op`: time the ops and their rivals, and write JSON, tables and plots."""
 
 import argparse
 import importlib.metadata
@@ -13,38 +13,52 @@ from typing import Any
 import pytest
 import torch
 
-from bench.op import report
-from bench.op.rivals import RIVALS
-from bench.op.shapes import BANDWIDTH, HEADLINE, SHAPES
+from bench.op import loss_shapes, mixup_shapes
+from bench.op.mixup_rivals import RIVALS
+from bench.op.targets import targets
 from eal_kernels import __version__, backends
+
+_SHAPES = {"mixup": list(mixup_shapes.SHAPES), "loss": list(loss_shapes.SHAPES)}
+_FILES = {"mixup": "op", "loss": "loss"}
 
 
 class _Plan:
-    """A pytest plugin that chooses the cases, and notes those that could not run."""
+    """A pytest plugin that chooses the cases, and notes for each op those that could not run."""
 
     def __init__(self, options: argparse.Namespace, device: torch.device) -> None:
         self.options = options
         self.device = device
-        self.notes: dict[str, None] = {}
+        self.notes: dict[str, dict[str, None]] = {op: {} for op in _SHAPES}
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        ours = backends.NAMES if self.device.type == "cuda" else ("torch",)
+        op, on_gpu = _op(metafunc.function.__name__), self.device.type == "cuda"
+        ours = [("ours", name) for name in (backends.NAMES if on_gpu else ["torch"])]
         kinds = ("eager",) if self.options.no_compile else ("eager", "compiled")
-        contenders = [("ours", name) for name in ours] + [(k, n) for k in kinds for n in RIVALS]
-        cases = [
-            (shape, *contender)
-            # The headline comes first, so that its static graphs exist before any dynamic one.
-            for shape in sorted(set(self.options.shapes), key=list(SHAPES).index)
-            for contender in contenders + ([("copy", "copy")] if shape == BANDWIDTH else [])
-        ]
-        metafunc.parametrize(("shape", "kind", "name"), cases)
+        # The headline comes first, so that its static graphs exist before any dynamic one.
+        shapes = self.options.plan.get(op, [])
+        if op == "mixup":
+            contenders = ours + [(kind, name) for kind in kinds for name in RIVALS]
+            more = {mixup_shapes.BANDWIDTH: [("copy", "copy")]}
+            cases = [(s, *one) for s in shapes for one in contenders + more.get(s, [])]
+            metafunc.parametrize(("shape", "kind", "name"), cases)
+        else:
+            contenders = ours + [(kind, "PyTorch") for kind in kinds]
+            more = {"linear_cross_entropy": [("library", "Liger-Kernel")] * on_gpu}
+            calls = [(s, call) for call in loss_shapes.CALLS for s in shapes]
+            loss_cases = [(*c, *one) for c in calls for one in contenders + more.get(c[1], [])]
+            metafunc.parametrize(("shape", "call", "kind", "name"), loss_cases)
         metafunc.parametrize(("device", "seconds"), [(self.device, self.options.seconds)], ids=[""])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        case = report.nodeid.rpartition("::")[2]
         if report.skipped and isinstance(report.longrepr, tuple):
-            self.notes[report.longrepr[2]] = None
+            self.notes[_op(case)][report.longrepr[2]] = None
         elif report.failed:
-            self.notes[f"FAILED: {report.nodeid.rpartition('::')[2]}"] = None
+            self.notes[_op(case)][f"FAILED: {case}"] = None
+
+
+def _op(test: str) -> str:
+    return test.removeprefix("test_").partition("[")[0]
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -53,30 +67,34 @@ def main(arguments: list[str] | None = None) -> int:
     plan = _Plan(options, device)
     with tempfile.TemporaryDirectory() as folder:
         raw = Path(folder, "raw.json")
-        flags = [
-            "-q",
-            "--tb=short",
-            "--disable-warnings",
-            "-pno:cacheprovider",
-            "--benchmark-quiet",
-        ]
-        cases = str(Path(__file__).with_name("timings.py"))
-        status = pytest.main([cases, *flags, f"--benchmark-json={raw}"], plugins=[plan])
+        flags = ["-q", "--tb=short", "--disable-warnings", "-pno:cacheprovider"]
+        flags += ["--benchmark-quiet", f"--benchmark-json={raw}"]
+        cases = [f"{Path(__file__).with_name('timings.py')}::test_{op}" for op in options.plan]
+        status = pytest.main([*cases, *flags], plugins=[plan])
         text = raw.read_text() if raw.exists() else ""
     if not text:
         print("error: nothing was timed. Is pytest-benchmark installed?", file=sys.stderr)
         return 1
     measured = json.loads(text)
-    results = {
-        "machine": _machine(device, measured["machine_info"]),
-        "notes": list(plan.notes),
-        "rows": [b["extra_info"] for b in measured["benchmarks"] if "shape" in b["extra_info"]],
-    }
     name = "cpu" if device.type == "cpu" else torch.cuda.get_device_name()
-    path = options.out / f"op-{re.sub('[^a-z0-9]+', '-', name.lower())}.json"
     options.out.mkdir(parents=True, exist_ok=True)
-    path.write_text(_one_row_a_line(results), encoding="utf-8")
-    report.main([str(path)])
+    paths = []
+    for op in options.plan:
+        rows = [b["extra_info"] for b in measured["benchmarks"] if _op(b["name"]) == op]
+        results = {
+            "op": op,
+            "machine": _machine(op, device, measured["machine_info"]),
+            "notes": list(plan.notes[op]),
+            "rows": [row for row in rows if row],
+        }
+        results["targets"] = [t._asdict() | {"verdict": t.verdict} for t in targets(results)]
+        paths.append(options.out / f"{_FILES[op]}-{re.sub('[^a-z0-9]+', '-', name.lower())}.json")
+        paths[-1].write_text(_one_row_a_line(results), encoding="utf-8")
+    # Only now, so that the figures are kept on a machine with no matplotlib.
+    from bench.op import report
+
+    for path in paths:
+        report.main([str(path)])
     return int(status)
 
 
@@ -85,43 +103,53 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     default = "cuda" if torch.cuda.is_available() else "cpu"
     add = parser.add_argument
     add("--device", choices=sorted({"cpu", default}), default=default)
+    add("--ops", nargs="+", choices=_SHAPES, default=list(_SHAPES), help="(default: both)")
+    shapes = [shape for own in _SHAPES.values() for shape in own]
     add(
         "--shapes",
         nargs="+",
-        choices=SHAPES,
-        default=list(SHAPES),
+        choices=shapes,
         metavar="SHAPE",
-        help=f"of {', '.join(SHAPES)}; the targets need {HEADLINE} and {BANDWIDTH} (default: all)",
+        help=f"of {', '.join(shapes)} (default: all of the mixup's, and two of the loss's)",
     )
     add("--seconds", type=float, default=1.0, help="of timing for each case (default: 1)")
     add("--no-compile", action="store_true", help="leave out torch.compile of the rivals")
     add("--out", type=Path, default=Path("build/bench"), help="folder (default: build/bench)")
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    wanted = options.shapes or [*_SHAPES["mixup"], *loss_shapes.JUDGED[options.device]]
+    chosen = {op: [shape for shape in _SHAPES[op] if shape in wanted] for op in options.ops}
+    options.plan = {op: own for op, own in chosen.items() if own}
+    if not options.plan:
+        parser.error(f"--shapes names none of {', '.join(_SHAPES[options.ops[0]])}")
+    return options
 
 
-def _machine(device: torch.device, info: dict[str, Any]) -> dict[str, str]:
+def _machine(op: str, device: torch.device, info: dict[str, Any]) -> dict[str, str]:
     """Describe the machine, with nothing that identifies it: results get pasted in public."""
     hardware = f"{info.get('cpu', {}).get('brand_raw', 'CPU')}, {torch.get_num_threads()} threads"
     versions = f"eal-kernels {__version__}, torch {torch.__version__}"
-    dtype = torch.float32
+    dtype, dtypes = torch.float32, "fp32"
     if device.type == "cuda":
         major, minor = torch.cuda.get_device_capability()
         hardware = f"{torch.cuda.get_device_name()} (sm_{major}{minor}), {hardware}"
         for triton in importlib.metadata.distributions(name="triton"):
             versions += f", triton {triton.version}"
-        dtype = torch.float16
+        dtype, dtypes = torch.float16, "fp16 queries and keys, fp32 embeddings"
+    if op == "loss":
+        dtype = loss_shapes.product_dtype(device)
+        dtypes = f"fp32 tensors, products in {str(dtype).removeprefix('torch.')}"
     return {
         "device": device.type,
         "hardware": hardware,
         "versions": f"{versions}, Python {platform.python_version()}",
-        "dtypes": "fp32" if dtype == torch.float32 else "fp16 queries and keys, fp32 embeddings",
+        "dtypes": dtypes,
         "auto": backends.automatic(device, dtype)[0],
     }
 
 
 def _one_row_a_line(results: dict[str, Any]) -> str:
     text = json.dumps(results, ensure_ascii=False)
-    return re.sub(r'(?<=[\[ ])(\{"wall_us")', r"\n\1", text).replace(" \n", "\n") + "\n"
+    return re.sub(r'(?<=[\[ ])(\{"(shape|claim)")', r"\n\1", text).replace(" \n", "\n") + "\n"
 
 
 if __name__ == "__main__":

@@ -16,8 +16,10 @@ Step = Callable[[], object]
 def kernel_seconds(step: Step, wall: float, device: torch.device) -> float:
     """Return the part of a step's `wall` time that Python and the launches do not take."""
     if device.type == "cuda":
-        return statistics.median(_queued_seconds(step, wall) for _ in range(5))
-    return wall * statistics.median(_share_in_operators(step) for _ in range(3))
+        steps = 8 if wall < 2e-3 else 1
+        return statistics.median(_queued_seconds(step, wall, steps) for _ in range(5))
+    repeats = 3 if wall < 1 else 1
+    return wall * statistics.median(_share_in_operators(step) for _ in range(repeats))
 
 
 def peak_bytes(step: Step, device: torch.device) -> int:
@@ -35,7 +37,7 @@ def peak_bytes(step: Step, device: torch.device) -> int:
     return peak
 
 
-def _queued_seconds(step: Step, wall: float, steps: int = 8) -> float:
+def _queued_seconds(step: Step, wall: float, steps: int) -> float:
     """Stall the GPU while Python queues some steps, then time them running back to back.
 
     Unlike the profiler this needs no CUPTI, which containers often deny.

@@ -4,72 +4,28 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from bench.op.shapes import BANDWIDTH, HEADLINE
+from bench.op.targets import ratio, targets
 
 Row = dict[str, Any]
-_COLOURS = {"ours": "#0072b2", "eager": "#e69f00", "compiled": "#009e73", "copy": "#777777"}
-
-
-class Target(NamedTuple):
-    claim: str
-    bound: float
-    value: float | None  # None if this run lacks a figure that it needs
-    relation: str = "≥"
-
-    @property
-    def verdict(self) -> str:
-        if self.value is None:
-            return "unmeasured"
-        met = {"≥": self.value >= self.bound, "≤": self.value <= self.bound}
-        return "met" if met.get(self.relation, self.value < self.bound) else "MISSED"
-
-
-def targets(results: dict[str, Any]) -> list[Target]:
-    """Judge the backend that `auto` takes, in wall time, against the best rival of each kind."""
-    auto = results["machine"]["auto"]
-
-    def best(
-        *kinds: str, name: str = "", shape: str = HEADLINE, of: str = "wall_us"
-    ) -> float | None:
-        rows = [r for r in results["rows"] if r["shape"] == shape and r["kind"] in kinds]
-        return min((row[of] for row in rows if name in ("", row["name"])), default=None)
-
-    ours = best("ours", name=auto)
-    on_cpu = results["machine"]["device"] == "cpu"
-    eager = Target(
-        f"`{auto}`: speed-up on the fastest eager rival",
-        1.3 if on_cpu else 2.0,
-        _ratio(best("eager"), ours),
-    )
-    if on_cpu:
-        return [eager]
-    memory = _ratio(best("ours", name=auto, of="peak_mb"), best("eager", "compiled", of="peak_mb"))
-    bandwidth = _ratio(best("copy", shape=BANDWIDTH), best("ours", name=auto, shape=BANDWIDTH))
-    cuda = _ratio(best("ours", name="cuda"), best("ours", name="triton"))
-    return [
-        eager,
-        Target(
-            f"`{auto}`: speed-up on the fastest compiled rival", 1.5, _ratio(best("compiled"), ours)
-        ),
-        Target(f"`{auto}`: peak memory over the leanest rival's", 1.0, memory, "<"),
-        Target(f"`{auto}`: share of a copy's bandwidth at 32K tokens", 0.6, bandwidth),
-        Target("`cuda`: time over `triton`'s", 1.2, cuda, "≤"),
-    ]
+_COLOURS = {
+    "ours": "#0072b2", "eager": "#e69f00", "compiled": "#009e73", "library": "#cc79a7",
+    "copy": "#777777",
+}  # fmt: skip
 
 
 def table(results: dict[str, Any]) -> str:
     machine = results["machine"]
     lines = [
-        "# `align_mixup`, forward and backward",
+        f"# {_title(results)}",
         "",
         f"{machine['hardware']}; {machine['dtypes']}; {machine['versions']}.",
         "",
-        f"| Target, at `{HEADLINE}` unless stated | Bound | Measured | |",
+        "| Target | Bound | Measured | |",
         "|---|--:|--:|---|",
     ]
     for target in targets(results):
@@ -85,7 +41,7 @@ def table(results: dict[str, Any]) -> str:
     for shape, rows in _by_shape(results).items():
         eager = min((row["wall_us"] for row in rows if row["kind"] == "eager"), default=None)
         for row in rows:
-            speed_up = _ratio(eager, row["wall_us"])
+            speed_up = ratio(eager, row["wall_us"])
             cells = (
                 f"`{shape}`: {row['size']}" if row is rows[0] else "",
                 f"**{_label(row)}**" if row["kind"] == "ours" else _label(row),
@@ -112,13 +68,18 @@ def plot(results: dict[str, Any]) -> Figure:
         kernels = [min(row["kernel_us"], row["wall_us"]) / 1e3 for row in rows]
         bars = axes.barh(labels, walls, color=colours, alpha=0.35)
         axes.barh(labels, kernels, color=colours)
-        axes.bar_label(bars, [f"{wall:.3g}" for wall in walls], padding=3, fontsize=8)
+        axes.bar_label(
+            bars,
+            [f"{wall:.3g}" if wall < 100 else f"{wall:,.0f}" for wall in walls],
+            padding=3,
+            fontsize=8,
+        )
         axes.set_title(f"{shape}: {rows[0]['size']}", fontsize=10, loc="left")
         axes.set_xlim(0, max(walls) * 1.12)
         axes.set_xlabel("ms", loc="right", labelpad=0)
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(f"align_mixup, forward and backward\n{results['machine']['hardware']}")
+    figure.suptitle(f"{_title(results)}\n{results['machine']['hardware']}")
     legend = [Patch(color="0.3", label="kernels"), Patch(color="0.3", alpha=0.35, label="Python")]
     figure.legend(handles=legend, loc="outside lower center", ncols=2, frameon=False)
     return figure
@@ -146,12 +107,12 @@ def _by_shape(results: dict[str, Any]) -> dict[str, list[Row]]:
 
 
 def _label(row: Row) -> str:
-    names = {"ours": "ours: {}", "eager": "{}", "compiled": "{}, compiled", "copy": "a plain {}"}
-    return names[row["kind"]].format(row["name"])
+    names = {"ours": "ours: {}", "compiled": "{}, compiled", "copy": "a plain {}"}
+    return names.get(row["kind"], "{}").format(row["name"])
 
 
-def _ratio(numerator: float | None, denominator: float | None) -> float | None:
-    return None if numerator is None or denominator is None else numerator / denominator
+def _title(results: dict[str, Any]) -> str:
+    return f"The {results.get('op', 'mixup')}, forward and backward"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The batches that the benchmark times."""
+"""The batches on which the benchmark times the mixup."""
 
 import statistics
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bench.lengths import length_pairs
-from bench.op.rivals import RATIO
+from bench.op.mixup_rivals import RATIO
 
 
 @dataclass(frozen=True)
