@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from eal_kernels import backends, checks
+from eal_kernels.logits import without_autocast
 from eal_kernels.loss_ops import FusedLoss
 
 
@@ -99,7 +100,10 @@ def _fused(
     ignore_index = checks.integer("ignore_index", ignore_index)
     checks.choice("backend", backend, backends.CHOICES)
 
-    states = torch.stack(list(passes.values()), dim=-2).reshape(-1, len(passes), weight.shape[1])
+    with without_autocast(weight.device):  # the CPU's refuses to stack the other half precision
+        states = torch.stack(list(passes.values()), dim=-2).reshape(
+            -1, len(passes), weight.shape[1]
+        )
     # Inside a Function, an input seems to need its gradient even under `no_grad`.
     wanted = torch.is_grad_enabled()
     needs = [wanted and t is not None and t.requires_grad for t in (states, weight, bias)]

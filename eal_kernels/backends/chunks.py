@@ -75,7 +75,8 @@ class Chunks:
         self.states.masked_fill_(ignored[:, None, None], 0.0)
         self.states.masked_fill_(stray[:, None, None], torch.nan)
         self.weight = weight if weight.numel() > LARGE_WEIGHT else weight.to(dtype)
-        self.bias = None if bias is None else bias.to(dtype)
+        self.bias = None if bias is None else bias.to(dtype, copy=True)  # cuBLASLt needs it aligned
+        self.late = is_late(weight)
 
         pitch = _round_up(entries, PITCH)
         most = min(CPU_ROWS if states.is_cpu else GPU_ROWS, CHUNK_BYTES // dtype.itemsize // pitch)
@@ -83,8 +84,8 @@ class Chunks:
         self.tokens = self.chunks[0].stop if self.chunks else 0
         direct = _sums_in_place(states.device, dtype) and self.weight.dtype == dtype
         most = BLOCK // max(width, passes * self.tokens)
-        self.blocks = _cut(entries, entries if direct and not is_late(weight) else max(PITCH, most))
-        if states.is_cuda and entries % PITCH and self.blocks[-1].start < pitch - PITCH:
+        self.blocks = _cut(entries, entries if direct and not self.late else max(PITCH, most))
+        if _has_cublas(states.device) and entries % PITCH and self.blocks[-1].start < pitch - PITCH:
             # cuBLAS's fastest kernels need multiples of 8, so a ragged end goes on its own.
             edge = pitch - PITCH
             self.blocks[-1:] = slice(self.blocks[-1].start, edge), slice(edge, entries)
@@ -141,6 +142,9 @@ class Chunks:
         weight = self.weight[block].to(states.dtype).T
         if self.bias is None:
             torch.mm(states, weight, out=out)
+        elif self.late:
+            # cuBLASLt, which rounds otherwise, would serve only one of the two passes' layouts.
+            out.copy_(self.bias[block]).addmm_(states, weight)
         else:
             torch.addmm(self.bias[block], states, weight, out=out)
 
@@ -178,14 +182,20 @@ def _cut(size: int, most: int) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise([*range(0, size, most), size])))
 
 
-@functools.cache
+def _has_cublas(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.version.cuda is not None
+
+
 def _sums_in_place(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether a product in `dtype` can add into fp32 with no temporary."""
-    if dtype.itemsize > 2:
-        return True
-    if device.type != "cuda" or torch.version.cuda is None:
-        return False
-    return dtype == torch.float16 or torch.cuda.get_device_capability(device) >= (8, 0)
+    if dtype.itemsize > 2 or not _has_cublas(device):
+        return dtype.itemsize > 2
+    if dtype == torch.float16:
+        return not torch.backends.cuda.matmul.allow_fp16_accumulation  # torch refuses both at once
+    return _capability(device) >= (8, 0)
+
+
+_capability = functools.cache(torch.cuda.get_device_capability)
 
 
 def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:

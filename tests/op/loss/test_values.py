@@ -8,8 +8,9 @@ import torch
 from torch.nn import functional
 
 from eal_kernels import accuracy, reference
+from eal_kernels.backends import chunks
 from tests.op.cases import assert_same, sample
-from tests.op.loss.cases import IGNORED, KINDS, Backend, make_case
+from tests.op.loss.cases import IGNORED, KINDS, Backend, bf16, fp16, make_case
 
 ON_CPU = Backend("torch", torch.device("cpu"))
 
@@ -53,6 +54,30 @@ def test_every_dtype_is_right_across_chunks(backend, dtypes, passes, small_chunk
 )
 def test_a_weight_too_large_to_copy_is_right(backend, dtypes, passes, large_weight):
     backend.check(backend.case(dtypes, passes))
+
+
+@pytest.mark.parametrize(("dtypes", "other"), [("autocast-bf16", fp16), ("autocast-fp16", bf16)])
+def test_autocast_takes_states_of_the_other_half_precision(backend, dtypes, other):
+    case = backend.case(dtypes)
+    states = [side.to(other) for side in case.states]
+    found, expected = (
+        backend.run(case.but(states=[side.to(dtype) for side in states]))
+        for dtype in (other, torch.float32)
+    )
+    assert_same(found, {name: tensor.to(found[name].dtype) for name, tensor in expected.items()})
+
+
+@pytest.mark.parametrize("entries", [7, 9, 77])
+@pytest.mark.parametrize("dtypes", ["fp32", "fp16"])
+def test_the_ragged_end_that_cublas_gets_apart_is_right(backend, dtypes, entries, monkeypatch):
+    """With fp16 accumulation on, no product may sum into fp32, so a CPU can follow that path."""
+    monkeypatch.setattr(chunks, "_has_cublas", lambda device: True)
+    matmul = torch.backends.cuda.matmul
+    try:
+        matmul.allow_fp16_accumulation = True
+        backend.check(backend.case(dtypes, entries=entries))
+    finally:
+        matmul.allow_fp16_accumulation = False
 
 
 # The kernels move 4 or 8 entries in a vector, and 2,048 or 4,096 in a tile.
