@@ -5,7 +5,8 @@ import itertools
 import pytest
 import torch
 
-from tests.op.cases import GPU, POOLINGS, Shape, assert_same, sample
+from eal_kernels.backends.torch_backend import pages
+from tests.op.cases import GPU, POOLINGS, Backend, Shape, assert_same, sample
 
 DTYPES = ("fp32", "fp16", "bf16", "fp16+fp32", "bf16+fp32")
 SHAPES = {
@@ -27,6 +28,12 @@ PAIRWISE = [
 def test_values_and_gradients_match_the_reference(backend, dtypes, pooling, shape):
     found = backend.check(backend.case(dtypes, shape=SHAPES[shape], pooling=pooling))
     assert all(result.is_contiguous() for result in found.values())
+
+
+def test_results_that_take_huge_pages_are_right():
+    backend = Backend("torch", torch.device("cpu"))
+    case = backend.case(shape=Shape(300, 5, 5, 1, 8, 6000), ratio=0.3)
+    assert backend.check(case)["mixed"].nbytes > pages.LARGE_BYTES
 
 
 def test_the_defaults_are_the_papers(backend):

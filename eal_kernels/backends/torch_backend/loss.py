@@ -7,8 +7,8 @@ from torch import Tensor
 
 from eal_kernels.backends.interface import LossOptions
 
-# Logits in a step. On a CPU they stay in the cores' own caches; elsewhere launches count for more.
-_ON_CPU, _ELSEWHERE = 2**18, 2**22
+# Logits in a step. On a CPU they stay in the shared cache; elsewhere launches count for more.
+_ON_CPU, _ELSEWHERE = 2**20, 2**22
 _LOG2_E = math.log2(math.e)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from eal_kernels import logits
+from eal_kernels.backends.torch_backend import pages
 from eal_kernels.logits import without_padding
 
 # Dense products win past a share of sampled rows: about 0.8 at 30 tokens, and 0.35 at 300.
@@ -81,12 +82,12 @@ class SampledRows:
         return tensor.flatten(0, 1).index_select(0, self._rows)
 
     def merge(self, rows: Tensor, rest: Tensor) -> Tensor:
-        merged = rest.clone(memory_format=torch.contiguous_format)
+        merged = pages.empty(rest, *rest.shape).copy_(rest)
         merged.flatten(0, 1).index_copy_(0, self._rows, rows.to(rest.dtype))
         return merged
 
     def spread(self, rows: Tensor) -> Tensor:
-        spread = rows.new_zeros(*self._source_shape, *rows.shape[1:])
+        spread = pages.empty(rows, *self._source_shape, *rows.shape[1:]).zero_()
         spread.flatten(0, 1).index_copy_(0, self._rows, rows)
         return spread
 
@@ -138,9 +139,18 @@ def _starts(counts: Tensor) -> Tensor:
 def _bags(table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
     # A table that is strided, or that requires a gradient, takes a slower path.
     table = table.detach().contiguous()
-    return embedding_bag(
-        indices, table, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
-    )
+    bags, row_bytes = len(starts) - 1, table.shape[1] * table.itemsize
+    if bags * row_bytes < pages.LARGE_BYTES or bags == 1:
+        return embedding_bag(
+            indices, table, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
+        )
+    # The bags would make their own result on small pages, so they make it in parts.
+    sums, step = pages.empty(table, bags, table.shape[1]), -(-pages.LARGE_BYTES // 8 // row_bytes)
+    for first in range(0, bags, step):
+        own = starts[first : first + step + 1]
+        pairs = slice(int(own[0]), int(own[-1]))
+        sums[first : first + step] = _bags(table, indices[pairs], own - own[0], weights[pairs])
+    return sums
 
 
 @functools.cache
