@@ -20,6 +20,7 @@ def restore_precision():
     owners = (torch.backends, matmul, torch.backends.mkldnn.matmul)
     before = [owner.fp32_precision for owner in owners]
     older = torch.get_float32_matmul_precision()
+    matmul.fp32_precision = "none"  # torch's default, under which the global setting counts
     yield
     torch.set_float32_matmul_precision(older)
     for owner, value in zip(owners, before, strict=True):
