@@ -60,13 +60,12 @@ def attend(
 def add_dropped(residual: Tensor | None, branch: Tensor, chance: float) -> Tensor:
     """Return `residual + dropout(branch)`."""
     if chance > 0 and eager_on_cpu(branch):
-        # A byte for each element costs a small part of `bernoulli_`. Torch's seed still decides.
+        # 16 bits for each element cost a small part of `bernoulli_`. Torch's seed still decides.
         stream = np.random.SFC64(int(torch.randint(2**62, ())))
-        # The threshold is rounded up or down at random, so that the chance is exact on average.
-        threshold = min(int(chance * 256 + stream.random_raw() / 2**64), 255)
-        bits = stream.random_raw(-(-branch.numel() // 8)).view(np.uint8)[: branch.numel()]
+        bits = stream.random_raw(-(-branch.numel() // 4)).view(np.uint16)[: branch.numel()]
+        threshold = min(round(chance * 2**16), 2**16 - 1)
         keep = torch.from_numpy((bits >= threshold).view(np.uint8)).view(branch.shape)
-        kept, scale = branch * keep.to(branch.dtype), 256 / (256 - threshold)
+        kept, scale = branch * keep.to(branch.dtype), 2**16 / (2**16 - threshold)
         return kept * scale if residual is None else torch.add(residual, kept, alpha=scale)
     dropped = functional.dropout(branch, chance) if chance > 0 else branch
     return dropped if residual is None else residual + dropped

@@ -30,17 +30,10 @@ def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed(chance):
     torch.manual_seed(0)
     first, second = add_dropped(None, ones, chance), add_dropped(ones, ones, chance) - 1
     for dropped in (first, second):
-        assert (dropped == 0).float().mean().item() == pytest.approx(chance, abs=0.006)
+        assert (dropped == 0).float().mean().item() == pytest.approx(chance, abs=0.003)
         assert dropped.mean().item() == pytest.approx(1, abs=0.005)
     assert ((first == 0) & (second == 0)).float().mean().item() == pytest.approx(
         chance**2, abs=0.002
     )
     torch.manual_seed(0)
     assert torch.equal(add_dropped(None, ones, chance), first)
-
-
-@pytest.mark.parametrize("chance", [0.001, 0.1])
-def test_dropouts_chance_is_exact_on_average_though_a_byte_cannot_hold_it(chance):
-    torch.manual_seed(0)
-    dropped = torch.stack([add_dropped(None, torch.ones(4001), chance) for _ in range(2000)])
-    assert (dropped == 0).double().mean().item() == pytest.approx(chance, abs=0.0004)
