@@ -17,6 +17,7 @@ from eal_kernels.backends.interface import PITCH, Backend, LossOptions
 CHUNK_BYTES = 320 * 2**20
 # Rows of logits in a chunk, if they fit. Fewer would spend their time on the weight's gradient.
 CPU_ROWS, GPU_ROWS = 1024, 2048
+CPU_STEP = 32  # tokens are taken in such steps, since oneDNN makes a plan for each shape
 # A weight of more elements than this gets no whole copy in another dtype.
 LARGE_WEIGHT = 2**26
 BLOCK = 2**23  # elements of a temporary, where a product needs one
@@ -60,6 +61,9 @@ class Chunks:
         ignore_index: int,
     ) -> None:
         """The products run in `dtype`."""
+        self.given, self.kept = len(labels), _worth_computing(labels, ignore_index)
+        if self.kept is not None:
+            states, labels = states.index_select(0, self.kept), labels[self.kept]
         (tokens, passes, width), entries = states.shape, len(weight)
         self.rows, self.options = backend.loss_rows, options
         ignored = labels == ignore_index
@@ -111,7 +115,9 @@ class Chunks:
                     _add_product(results.grad_weight[block], gradient.T, states)
                 if needs_bias:
                     results.grad_bias[block] += gradient.sum(0, dtype=results.grad_bias.dtype)
-        return results
+        summary, grad_states = self._spread(results.summary), results.grad_states
+        grad_states = self._spread(grad_states) if needs_states else grad_states
+        return results._replace(summary=summary, grad_states=grad_states)
 
     def late_gradient(self, summary: Tensor, grad: Tensor) -> Tensor:
         """Return `grad` times the weight's gradient, making the logits again block by block.
@@ -119,6 +125,7 @@ class Chunks:
         The products have the forward pass's shapes, so that their results round as those did.
         """
         result = self.weight.new_empty(self.weight.shape)
+        summary = summary if self.kept is None else summary[self.kept]
         scale = self._fp16_scale() if self.states.dtype == torch.float16 else grad.new_ones(())
         for block in self.blocks:
             total = grad.new_zeros(result[block].shape)
@@ -130,6 +137,11 @@ class Chunks:
                 _add_product(total, flat.T, states)
             result[block] = total.mul_(grad / scale)
         return result
+
+    def _spread(self, rows: Tensor) -> Tensor:
+        if self.kept is None:
+            return rows
+        return rows.new_zeros(self.given, *rows.shape[1:]).index_copy_(0, self.kept, rows)
 
     def _each_chunk(self, entries: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Yield a chunk's tokens, its states as a matrix, and room for its logits."""
@@ -164,6 +176,15 @@ class Chunks:
             gap += _longest(self.states) * torch.stack(longest).max() * 2**-10
             bound += self.options.kl / 2 * (1 + gap / 2)
         return torch.exp2(15 - bound.log2().ceil())
+
+
+def _worth_computing(labels: Tensor, ignore_index: int) -> Tensor | None:
+    """On a CPU, where counting costs no wait, return the tokens without most of the padding."""
+    if not labels.is_cpu:
+        return None
+    ignored = labels == ignore_index
+    count = _round_up(len(labels) - int(ignored.sum()), CPU_STEP)
+    return ignored.argsort(stable=True)[:count] if 0 < count < len(labels) else None
 
 
 def _longest(rows: Tensor) -> Tensor:

@@ -24,7 +24,11 @@ def loss_rows(
     logits = logits[:, :, :entries]
     rows, passes, _ = logits.shape
     step = min(rows, max(1, (_ON_CPU if logits.is_cpu else _ELSEWHERE) // (passes * entries)))
-    buffers = summary.new_empty(passes, step, passes, entries)
+    paired = passes == 2
+    buffer, weighted_buffer, gap_buffer = (
+        summary.new_empty(step, count, entries) for count in (passes, 2 * paired, int(paired))
+    )
+    signs = 1 - 2 * torch.arange(passes, device=logits.device)[:, None]  # of each pass's gap
     places = (labels - (first_entry or 0))[:, None, None].expand(rows, passes, 1)
     inside = (places >= 0) & (places < entries)
     places = places.clamp(0, entries - 1)
@@ -39,8 +43,7 @@ def loss_rows(
 
     for start in range(0, rows, step):
         part = slice(start, start + step)
-        own, *other = buffers[:, : min(step, rows - start)]
-        own.copy_(logits[part])
+        own = buffer[: rows - start].copy_(logits[part])
         if sweep:
             torch.amax(own, 2, keepdim=True, out=top[part])
         own.sub_(top[part])
@@ -48,25 +51,25 @@ def loss_rows(
             torch.mul(own.gather(2, places[part]), options.on_label, out=expected[part])
             if options.on_each:  # or a logit of -inf would give NaN
                 expected[part].add_(own.sum(2, keepdim=True), alpha=options.on_each)
-        for gap in other:
-            torch.sub(own[:, 0], own[:, 1], out=gap[:, 0])
-            torch.neg(gap[:, 0], out=gap[:, 1])
+        if paired:
+            gap = torch.sub(own[:, :1], own[:, 1:], out=gap_buffer[: len(own)])
         own.mul_(_LOG2_E).exp2_()  # `exp` goes to MKL, which is five times slower on AMD
         if sweep:
             torch.sum(own, 2, keepdim=True, out=total[part])
-        for gap in other:
-            gap.mul_(own)
+        if paired:
+            weighted = torch.mul(own, gap, out=weighted_buffer[: len(own)])
             if sweep:
-                torch.div(gap.sum(2, keepdim=True), total[part], out=mean_gap[part])
+                torch.div(weighted.sum(2, keepdim=True) * signs, total[part], out=mean_gap[part])
         if scale is None:
             continue
         share = factors[part] / total[part]
-        gradient = own.mul_(share)
-        for gap in other:
-            gap.mul_(share * half_kl).addcmul_(own, 1 + half_kl * (1 - mean_gap[part]))
-            gap[:, 0].sub_(own[:, 1], alpha=half_kl)
-            gap[:, 1].sub_(own[:, 0], alpha=half_kl)
-            gradient = gap
+        if paired:
+            gradient = weighted.mul_(share * signs * half_kl)
+            gradient.addcmul_(own, share * (1 + half_kl * (1 - mean_gap[part])))
+            gradient[:, 0].addcmul_(own[:, 1], share[:, 1], value=-half_kl)
+            gradient[:, 1].addcmul_(own[:, 0], share[:, 0], value=-half_kl)
+        else:
+            gradient = own.mul_(share)
         if options.on_each:
             gradient.sub_(on_each[part])
         logits[part] = gradient.scatter_add_(2, places[part], on_label[part])

@@ -80,6 +80,15 @@ def test_the_ragged_end_that_cublas_gets_apart_is_right(backend, dtypes, entries
         matmul.allow_fp16_accumulation = False
 
 
+@pytest.mark.parametrize("dtypes", ["fp32", "bf16"])
+def test_a_batch_that_is_mostly_padding_is_right(backend, dtypes, large_weight, monkeypatch):
+    monkeypatch.setattr(chunks, "CPU_STEP", 2)
+    case = backend.case(dtypes, tokens=(9,))
+    case.labels[2::2] = IGNORED
+    case.labels[3] = IGNORED
+    backend.check(case)
+
+
 # The kernels move 4 or 8 entries in a vector, and 2,048 or 4,096 in a tile.
 SIZES = (1, 3, 7, 8, 9, 2048, 2049, 4095, 4096, 4097, 12_345)
 
