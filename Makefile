@@ -27,7 +27,7 @@ test-full: $(INSTALLED)-dev
 
 # The oldest and the newest supported Triton. Each lies in a folder that goes first on the path.
 TRITONS ?= 3.6.0 3.9.0
-TRITON_TESTS ?= tests/op -k triton
+TRITON_TESTS ?= tests/kernels -k triton
 .PHONY: $(TRITONS:%=test-triton-%)
 test-tritons: $(TRITONS:%=test-triton-%)
 $(TRITONS:%=test-triton-%): test-triton-%: $(VENV)/tritons/%/installed $(INSTALLED)-dev
@@ -61,12 +61,13 @@ cuda:
 gpu-all:
 	$(PYTHON) -m bench.gpu_all --out "$(OUT)"
 
-OP_SUITE := $(filter-out %/test_bench.py,$(wildcard tests/op/test_*.py)) tests/op/loss \
-	tests/op/cuda/test_tiling.py tests/op/cuda/test_launch.py
-GPU_TESTS := $(OP_SUITE) tests/op/triton/test_precision.py \
-	$(patsubst %,tests/trainer/test_%.py,graphs objective devices search) \
-	tests/trainer/test_ranks.py::test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long \
-	tests/trainer/test_train.py::test_the_demo_learns_to_reorder
+OP_SUITE := $(wildcard tests/kernels/test_*.py) tests/kernels/loss \
+	tests/kernels/cuda/test_tiling.py tests/kernels/cuda/test_launch.py
+GPU_TESTS := $(OP_SUITE) tests/kernels/triton/test_precision.py \
+	tests/nmt/test_objective.py tests/nmt/training/test_graphs.py \
+	tests/nmt/system/test_devices.py tests/nmt/decoding/test_search.py \
+	tests/nmt/training/test_ranks.py::test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long \
+	tests/nmt/training/test_train.py::test_the_demo_learns_to_reorder
 
 gpu-test: cuda
 	$(PYTHON) -m eal_kernels
@@ -82,8 +83,8 @@ gpu-sanitize: cuda
 	for tool in memcheck racecheck synccheck; do \
 		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
 			--kernel-name kns=forward_kernel --kernel-name kns=_side_kernel --kernel-name kns=loss_kernel \
-			$(PYTHON) -m pytest -k cuda tests/op/cuda/test_tiling.py tests/op/test_layouts.py \
-			tests/op/test_masks.py tests/op/loss/test_values.py || exit 1; \
+			$(PYTHON) -m pytest -k cuda tests/kernels/cuda/test_tiling.py tests/kernels/test_layouts.py \
+			tests/kernels/test_masks.py tests/kernels/loss/test_values.py || exit 1; \
 	done
 
 gpu-op: cuda

@@ -18,8 +18,8 @@ from bench.train.workloads import Training
 from eal_nmt.comparison.arms import Arm, read_set
 from eal_nmt.data.batches import Batch, Batches, Stream
 from eal_nmt.data.corpus import Files
-from eal_nmt.devices import choose_device
-from eal_nmt.errors import UserError
+from eal_nmt.system.devices import choose_device
+from eal_nmt.system.errors import UserError
 from eal_nmt.recipes import read_assignment
 from eal_nmt.settings import Settings
 from eal_nmt.training.ranks import Ranks

@@ -15,11 +15,11 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "model"))
 from eal_nmt.data.text import read_lines
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 from eal_nmt.export import export
-from eal_nmt.scoring import bleu
-from eal_nmt.training.run_folder import RunFolder
-from eal_nmt.translator import SearchSettings
+from eal_nmt.decoding.bleu import bleu
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.decoding.translator import SearchSettings
 
 TARGET = 0.99  # the share of greedy translations that an fp32 export must keep
 _BATCH = 32

@@ -23,7 +23,7 @@ from eal_nmt.alignment.symmetrize import symmetrize
 from eal_nmt.cli.arguments import add_device
 from eal_nmt.data.links import Links, split_words, to_pharaoh
 from eal_nmt.data.text import as_bytes, read_parallel
-from eal_nmt.files import write_whole
+from eal_nmt.system.files import write_whole
 from eal_nmt.recipes import read_config, read_recipe, with_preset
 
 Pairs = list[tuple[Links, Links]]  # each line's forward and reverse links

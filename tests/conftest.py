@@ -36,3 +36,17 @@ def _no_inherited_pytest_options(monkeypatch):
     """Some tests start a pytest of their own, which must not take itself for one of our workers."""
     for name in ("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER"):
         monkeypatch.delenv(name, raising=False)
+
+@pytest.fixture
+def mixes(monkeypatch):
+    """Each call that the adapter makes of the op: its tensors and its options."""
+    from eal_kernels.hf import passes
+
+    calls, op = [], passes.align_mixup
+
+    def spy(*tensors, **options):
+        calls.append((tensors, options))
+        return op(*tensors, **options)
+
+    monkeypatch.setattr(passes, "align_mixup", spy)
+    return calls

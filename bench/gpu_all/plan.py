@@ -15,13 +15,13 @@ _TRAINER = (
     "torch", "filelock", "numba", "numpy", "rich", "sacrebleu", "safetensors", "sentencepiece",
 )  # fmt: skip
 _TRAINER_TESTS = """
-    tests/trainer/test_graphs.py tests/trainer/test_objective.py
-    tests/trainer/test_ranks.py::test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long
+    tests/nmt/training/test_graphs.py tests/nmt/test_objective.py
+    tests/nmt/training/test_ranks.py::test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long
 """
 _MIXUP_TESTS = """
-    tests/op/test_values.py tests/op/test_masks.py tests/op/test_layouts.py
-    tests/op/test_autograd.py tests/op/test_compile.py tests/op/triton/test_precision.py
-    tests/op/cuda/test_tiling.py tests/op/cuda/test_launch.py
+    tests/kernels/test_values.py tests/kernels/test_masks.py tests/kernels/test_layouts.py
+    tests/kernels/test_autograd.py tests/kernels/test_compile.py tests/kernels/triton/test_precision.py
+    tests/kernels/cuda/test_tiling.py tests/kernels/cuda/test_launch.py
 """
 _GPU_BYTES_A_WORKER = 4 * 2**30
 _CPU_TESTS = 24
@@ -43,7 +43,7 @@ def steps(cards: list[Card]) -> list[Step]:
         _benchmark("mixup", 60 if gpu else 25, "wmt wmt-32k" if gpu else "wmt --no-compile"),
         _benchmark("loss", 75 if gpu else 80, "32k 256k" if gpu else "4k"),
         _tests("trainer", 35 if gpu else 40, _TRAINER_TESTS, cards, _TRAINER),
-        _tests("loss", 40 if gpu else 45, "tests/op/loss", cards),
+        _tests("loss", 40 if gpu else 45, "tests/kernels/loss", cards),
         _tests("mixup", 40 if gpu else 45, _MIXUP_TESTS, cards),
     ]
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from bench.train.worker import Unavailable, count_parameters, finite
 from bench.train.workloads import BEAM, FIRST_TEXT_ID, Decoding, Training, real_labels
 from eal_kernels import align_mixup, backends
-from eal_nmt.devices import DTYPES
+from eal_nmt.system.devices import DTYPES
 from eal_nmt.objective import Objective
-from eal_nmt.search import beam_search
+from eal_nmt.decoding.search import beam_search
 from eal_nmt.training.graphs import GraphedPass, Pass
 from eal_nmt.training.ranks import Ranks
 from eal_nmt.training.updater import Updater

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from eal_nmt.devices import tune_cpu_memory
+from eal_nmt.system.devices import tune_cpu_memory
 
 
 class Unavailable(Exception):

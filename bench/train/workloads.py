@@ -17,7 +17,7 @@ from eal_nmt.data.subwords import END, PAD, Subwords, learn
 from eal_nmt.data.text import read_lines
 from eal_nmt.recipes import with_preset
 from eal_nmt.settings import Settings
-from eal_nmt.translator import SearchSettings
+from eal_nmt.decoding.translator import SearchSettings
 
 FIRST_TEXT_ID = END + 1
 BEAM = 4

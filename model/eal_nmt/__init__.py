@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 if TYPE_CHECKING:
     from eal_nmt.api import Files, Model, load, train

@@ -11,15 +11,15 @@ from eal_nmt.alignment.readings import choose_reading
 from eal_nmt.data.corpus import Files
 from eal_nmt.data.links import Links
 from eal_nmt.data.text import require_parallel
-from eal_nmt.devices import choose_device, naming_exhaustion
-from eal_nmt.errors import UserError
-from eal_nmt.progress import Progress
+from eal_nmt.system.devices import choose_device, naming_exhaustion
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import Progress
 from eal_nmt.settings import NOT_NEGATIVE, whole
 from eal_nmt.training import train as training
-from eal_nmt.training.run_folder import RunFolder
+from eal_nmt.runs.folder import RunFolder
 from eal_nmt.training.start import Request
-from eal_nmt.training.stopping import Stopped
-from eal_nmt.translator import SearchSettings, name_doubtful_lines
+from eal_nmt.system.stopping import Stopped
+from eal_nmt.decoding.translator import SearchSettings, name_doubtful_lines
 
 AnyPath = str | PathLike[str]
 Corpus = AnyPath | tuple[AnyPath, AnyPath] | Files

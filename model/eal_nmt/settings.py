@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 
 class Rule(NamedTuple):

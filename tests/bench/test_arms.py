@@ -3,7 +3,7 @@ import pytest
 from bench import arms
 from eal_nmt.data import synthetic
 from eal_nmt.transformer import Transformer
-from tests.trainer.support import SMALL
+from tests.nmt.support import SMALL
 
 
 @pytest.fixture

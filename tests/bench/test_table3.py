@@ -2,7 +2,7 @@ import sys
 
 from bench import table3
 from eal_nmt.data import synthetic
-from tests.trainer.support import SMALL, rows, write
+from tests.nmt.support import SMALL, rows, write
 
 # Stands in for eflomal, and knows the true links.
 ALIGNER = """#!/bin/sh

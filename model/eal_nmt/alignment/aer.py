@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eal_nmt.data import links as pharaoh
 from eal_nmt.data.links import Links, fits_clearly_better, swapped
 from eal_nmt.data.text import name_of, read_lines, require_one_stdin, require_parallel
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 # WPT 2003: sentence, source word, target word, then optionally S or P and a confidence.
 _WPT_ROW = re.compile(

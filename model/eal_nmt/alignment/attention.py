@@ -14,9 +14,9 @@ from eal_nmt.alignment.readings import Reading
 from eal_nmt.data.batches import Batch, by_length
 from eal_nmt.data.links import Links, split_words
 from eal_nmt.data.subwords import END, PAD, START
-from eal_nmt.errors import UserError
-from eal_nmt.progress import name_lines, say
-from eal_nmt.translator import Translator
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import name_lines, say
+from eal_nmt.decoding.translator import Translator
 
 MOST_SUBWORDS = 8192
 _BATCH_TOKENS = 2048

@@ -10,8 +10,8 @@ import numpy as np
 
 from eal_nmt.alignment import em
 from eal_nmt.data.links import Links, split_words
-from eal_nmt.errors import UserError
-from eal_nmt.progress import Progress
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import Progress
 
 MOST_WORDS = 4096
 _LINES_AT_ONCE = 5000

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from eal_nmt.data import links as pharaoh
 from eal_nmt.data.links import split_words
 from eal_nmt.data.text import side_by_side
-from eal_nmt.errors import UserError
-from eal_nmt.progress import Progress
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import Progress
 
 
 class Entry(NamedTuple):

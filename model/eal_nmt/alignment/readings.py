@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 from eal_nmt.settings import LAYER, Settings
 
 READINGS = ("transposed", "plain", "shift", "joint")

@@ -6,7 +6,7 @@ from pathlib import Path
 from eal_nmt.data import links as pharaoh
 from eal_nmt.data.links import Links, fits_clearly_better, swapped
 from eal_nmt.data.text import name_of, read_parallel
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 HEURISTICS = ("intersection", "union", "grow-diag", "grow-diag-final", "grow-diag-final-and")
 _NEIGHBOURS = [(i, j) for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j]

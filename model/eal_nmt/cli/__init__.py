@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 _TRAIN_EXTRA = ("filelock", "numba", "numpy", "rich", "sacrebleu", "safetensors", "sentencepiece")
 
@@ -18,8 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if missing := [name for name in _TRAIN_EXTRA if importlib.util.find_spec(name) is None]:
         return _ask_for_extra(missing)
     from eal_nmt.cli.parser import build_parser
-    from eal_nmt.progress import say
-    from eal_nmt.training.stopping import Stopped
+    from eal_nmt.system.progress import say
+    from eal_nmt.system.stopping import Stopped
 
     try:
         options = build_parser().parse_args(arguments)

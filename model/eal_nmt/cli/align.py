@@ -14,8 +14,8 @@ from eal_nmt.data.text import (
     require_one_stdin,
     require_parallel,
 )
-from eal_nmt.errors import UserError
-from eal_nmt.progress import Progress
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import Progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from eal_nmt.alignment.readings import READINGS
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):

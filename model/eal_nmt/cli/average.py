@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from eal_nmt.cli.arguments import positive
-from eal_nmt.progress import say
+from eal_nmt.system.progress import say
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,8 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from eal_nmt.training.average import average
-    from eal_nmt.training.run_folder import RunFolder
+    from eal_nmt.runs.average import average
+    from eal_nmt.runs.folder import RunFolder
 
     updates = average(RunFolder(options.run), options.last, RunFolder(options.out))
     say(f"{options.out} holds the mean of updates {', '.join(map(str, updates))}")

@@ -6,8 +6,8 @@ from pathlib import Path
 from eal_nmt.cli import training_options
 from eal_nmt.cli.arguments import positive
 from eal_nmt.comparison.arms import SETS, choose_arms
-from eal_nmt.errors import UserError
-from eal_nmt.progress import say
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import say
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from eal_nmt.cli.arguments import add_device
 from eal_nmt.cli.train import print_scores
 from eal_nmt.data import synthetic
 from eal_nmt.data.text import read_lines
-from eal_nmt.progress import say
+from eal_nmt.system.progress import say
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from eal_nmt.export import PACKAGES, export
-from eal_nmt.progress import say
+from eal_nmt.system.progress import say
 
 
 def add_arguments(parser: ArgumentParser) -> None:

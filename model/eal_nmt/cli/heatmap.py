@@ -7,9 +7,9 @@ from eal_nmt.alignment.aer import read_gold, read_links
 from eal_nmt.cli.arguments import add_gold, add_pairs, add_reading, positive
 from eal_nmt.data.links import require_inside, split_words
 from eal_nmt.data.text import name_of, read_parallel, require_one_stdin, require_parallel
-from eal_nmt.errors import UserError
-from eal_nmt.files import write_whole
-from eal_nmt.progress import counted
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import write_whole
+from eal_nmt.system.progress import counted
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,8 +40,8 @@ def run(options: Namespace) -> None:
         )
     source, target = split_words(sources[index]), split_words(targets[index])
 
-    from eal_nmt import drawing
-    from eal_nmt.alignment.picture import heat_map
+    from eal_nmt.pictures import drawing
+    from eal_nmt.pictures.heat_map import heat_map
 
     weights = gold = None
     if options.links:

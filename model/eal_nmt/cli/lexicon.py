@@ -7,7 +7,7 @@ from pathlib import Path
 from eal_nmt.alignment.lexicon import lexicon
 from eal_nmt.cli.arguments import add_pairs, positive
 from eal_nmt.data.text import as_bytes
-from eal_nmt.progress import printable
+from eal_nmt.system.progress import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:

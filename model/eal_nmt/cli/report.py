@@ -5,8 +5,8 @@ from pathlib import Path
 
 from eal_nmt.cli.arguments import add_device
 from eal_nmt.data.text import read_parallel
-from eal_nmt.errors import UserError
-from eal_nmt.files import write_whole
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import write_whole
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from eal_nmt.scoring import score
+    from eal_nmt.decoding.bleu import score
 
     hypotheses, references = read_parallel(options.hypotheses, options.references)
     scores = score(hypotheses, references, options.tokenize)

@@ -8,7 +8,7 @@ from eal_nmt.cli import training_options
 from eal_nmt.cli.arguments import add_device
 
 if TYPE_CHECKING:
-    from eal_nmt.scoring import Scores
+    from eal_nmt.decoding.bleu import Scores
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eal_nmt import recipes, settings
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 if TYPE_CHECKING:
     from eal_nmt.data.corpus import Files

@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 from eal_nmt.cli.arguments import add_device, exponent, positive
 from eal_nmt.data.text import STDIN, as_bytes, in_chunks, packing, read_lines
-from eal_nmt.errors import UserError
-from eal_nmt.files import replacing
-from eal_nmt.progress import Progress
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import replacing
+from eal_nmt.system.progress import Progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -48,9 +48,9 @@ def _open_output(path: Path, source: Path) -> AbstractContextManager[BinaryIO]:
 def run(options: Namespace) -> None:
     if (options.n_best or 1) > options.beam:
         raise UserError(f"--n-best {options.n_best} needs --beam {options.n_best} or more.")
-    from eal_nmt.devices import choose_device, naming_exhaustion
-    from eal_nmt.training.run_folder import RunFolder
-    from eal_nmt.translator import SearchSettings, name_doubtful_lines
+    from eal_nmt.system.devices import choose_device, naming_exhaustion
+    from eal_nmt.runs.folder import RunFolder
+    from eal_nmt.decoding.translator import SearchSettings, name_doubtful_lines
 
     folder = RunFolder(options.run)
     language = folder.record().language(options.to)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from eal_nmt import recipes, settings
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 from eal_nmt.settings import SWITCH, Rule, Settings, whole
 
 _FOLDER = Path(recipes.__file__).parent / "arms"

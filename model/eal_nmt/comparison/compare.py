@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eal_nmt.comparison.arms import Arm
-from eal_nmt.comparison.folder import ComparisonFolder
-from eal_nmt.comparison.rows import Row, read_row
+from eal_nmt.runs.comparison import ComparisonFolder
+from eal_nmt.runs.rows import Row, read_row
 from eal_nmt.comparison.table import Table, make_table
 from eal_nmt.comparison.tasks import Task, fingerprint, in_order, set_key, with_warm_ups
 from eal_nmt.comparison.workers import run_tasks
 from eal_nmt.data.text import is_pipe
-from eal_nmt.errors import UserError
-from eal_nmt.files import locked_folder
-from eal_nmt.progress import say
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import locked_folder
+from eal_nmt.system.progress import say
 from eal_nmt.settings import Settings
 from eal_nmt.training.evaluation import HeldOut, held_out
 from eal_nmt.training.start import Request, languages_of

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from eal_nmt import scoring
+from eal_nmt.decoding import bleu
 from eal_nmt.comparison.arms import Arm
-from eal_nmt.comparison.rows import Row
+from eal_nmt.runs.rows import Row
 from eal_nmt.comparison.tasks import set_key
 from eal_nmt.training.evaluation import HeldOut
 
@@ -36,7 +36,7 @@ def make_table(
         arm: {seed: row.translations[key] for seed, row in own.items()} for arm, own in rows.items()
     }
     scores = {
-        arm: {seed: scoring.score(lines, held.references, tokenizer) for seed, lines in own.items()}
+        arm: {seed: bleu.score(lines, held.references, tokenizer) for seed, lines in own.items()}
         for arm, own in texts.items()
     }
 
@@ -46,7 +46,7 @@ def make_table(
             return ["", ""]
         gain = fmean(scores[arm][seed].bleu - scores[other][seed].bleu for seed in seeds)
         chances = [
-            scoring.paired_bootstrap(texts[other][s], texts[arm][s], held.references, tokenizer)
+            bleu.paired_bootstrap(texts[other][s], texts[arm][s], held.references, tokenizer)
             for s in seeds
         ]
         return [f"{gain:+.2f}", " ".join(f"{p:.3f}" for p in chances)]

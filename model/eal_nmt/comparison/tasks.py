@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eal_nmt.comparison.rows import Row, read_row
+from eal_nmt.runs.rows import Row, read_row
 from eal_nmt.data.corpus import Files
-from eal_nmt.devices import choose_device, naming_exhaustion
-from eal_nmt.errors import UserError
+from eal_nmt.system.devices import choose_device, naming_exhaustion
+from eal_nmt.system.errors import UserError
 from eal_nmt.settings import Settings
-from eal_nmt.training.checkpoints import read_note
+from eal_nmt.runs.checkpoints import read_note
 from eal_nmt.training.evaluation import HeldOut, translate_set
-from eal_nmt.training.metrics import read_metrics
-from eal_nmt.training.run_folder import RunFolder
+from eal_nmt.runs.metrics import read_metrics
+from eal_nmt.runs.folder import RunFolder
 from eal_nmt.training.start import Request
 from eal_nmt.training.train import train
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import torch
 
-from eal_nmt import progress
+from eal_nmt.system import progress
 from eal_nmt.comparison.tasks import Task
-from eal_nmt.devices import find_device
-from eal_nmt.errors import UserError
-from eal_nmt.progress import say
-from eal_nmt.training.stopping import Stopped, StopRequest
+from eal_nmt.system.devices import find_device
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import say
+from eal_nmt.system.stopping import Stopped, StopRequest
 
 
 def choose_slots(devices: list[str], jobs: int) -> list[str]:

@@ -19,9 +19,9 @@ from filelock import FileLock
 
 from eal_nmt.data.subwords import Subwords, learn
 from eal_nmt.data.text import Text
-from eal_nmt.errors import UserError
-from eal_nmt.files import remove_partial_files, replacing, write_whole
-from eal_nmt.progress import Progress, say
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import remove_partial_files, replacing, write_whole
+from eal_nmt.system.progress import Progress, say
 from eal_nmt.settings import DataSettings
 
 SAMPLE_BYTES = 32 * 2**20

@@ -11,8 +11,8 @@ from eal_nmt.data import cache, guides, tsv
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.subwords import Subwords
 from eal_nmt.data.text import Text, require_parallel, scan
-from eal_nmt.errors import UserError
-from eal_nmt.progress import counted, name_lines, say
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import counted, name_lines, say
 
 LANGUAGE = re.compile(r"[A-Za-z][\w-]{0,31}")
 

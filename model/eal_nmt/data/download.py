@@ -7,9 +7,9 @@ from pathlib import Path
 from urllib.request import urlopen
 
 from eal_nmt.data.text import as_bytes, read_lines
-from eal_nmt.errors import UserError
-from eal_nmt.files import naming_failures, write_whole
-from eal_nmt.progress import say
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import naming_failures, write_whole
+from eal_nmt.system.progress import say
 
 MULTI30K_URL = "https://raw.githubusercontent.com/multi30k/dataset/master/data/task1/raw"
 _THEIR_NAMES = {"test2016": "test_2016_flickr"}

@@ -12,7 +12,7 @@ from eal_nmt.data import links as pharaoh
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.subwords import WORD_START, Subwords
 from eal_nmt.data.text import Text
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 _LINES_AT_ONCE = 2000
 

@@ -9,8 +9,8 @@ from unicodedata import normalize
 
 from eal_nmt.data.corpus import Bitext
 from eal_nmt.data.text import Text, as_bytes, scan
-from eal_nmt.errors import UserError
-from eal_nmt.progress import counted, say
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import counted, say
 
 MOST_PAIRS = 1000
 ONE_IN = 20

@@ -6,7 +6,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from eal_nmt.data.text import name_of
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 Link = tuple[int, int]  # a source word and a target word, counted from 0
 Links = set[Link]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import sentencepiece
 
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 from eal_nmt.settings import DataSettings
 
 PAD, UNKNOWN, START, END = range(4)

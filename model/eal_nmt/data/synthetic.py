@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eal_nmt.data.text import as_bytes
-from eal_nmt.errors import UserError
-from eal_nmt.files import write_whole
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import write_whole
 
 _NOUNS = [
     "baker", "bird", "boat", "bridge", "cat", "child", "cloud", "dog", "doctor", "farmer", "fox",

@@ -16,8 +16,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from eal_nmt.errors import UserError
-from eal_nmt.progress import Progress, counted
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import Progress, counted
 
 STDIN = Path("-")
 MAX_LINE_BYTES = 2**20

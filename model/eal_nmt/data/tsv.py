@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from eal_nmt.data.text import Text, as_bytes
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 _QUOTED = re.compile(r'"([^"]|"")*"')
 # What pandas, Hugging Face datasets and people call the two columns.

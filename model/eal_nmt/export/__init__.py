@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 from eal_nmt.export.folder import new_folder
 
 PACKAGES = {"hf": "transformers", "ct2": "ctranslate2"}  # what each format needs

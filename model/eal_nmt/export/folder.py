@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from eal_nmt.errors import UserError
-from eal_nmt.files import naming_failures, sync
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import naming_failures, sync
 
 
 @contextmanager

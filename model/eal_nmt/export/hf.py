@@ -11,7 +11,7 @@ from transformers import GenerationConfig, MarianConfig, PegasusConfig, PreTrain
 from eal_nmt.data.subwords import END, PAD, START
 from eal_nmt.export.hf_tokenizer import write_tokenizer
 from eal_nmt.export.trained import Trained
-from eal_nmt.translator import SearchSettings
+from eal_nmt.decoding.translator import SearchSettings
 
 _MARKS: dict[str, Any] = {
     "pad_token_id": PAD,

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 
 from eal_nmt.data.subwords import Subwords
-from eal_nmt.training.run_folder import RunFolder
+from eal_nmt.runs.folder import RunFolder
 from eal_nmt.transformer import Transformer, sinusoids
 
 _CPU = torch.device("cpu")

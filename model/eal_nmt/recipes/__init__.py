@@ -6,7 +6,7 @@ from typing import Any
 
 from eal_nmt import settings
 from eal_nmt.data.text import read_lines
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 
 _FOLDER = Path(__file__).parent
 PRESETS = ("tiny", "small", "base", "big")

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from eal_nmt.api import Model
-from eal_nmt.comparison.folder import ComparisonFolder
+from eal_nmt.runs.comparison import ComparisonFolder
 from eal_nmt.comparison.table import Table
-from eal_nmt.errors import UserError
+from eal_nmt.system.errors import UserError
 from eal_nmt.report.findings import Findings, examine
 from eal_nmt.training.evaluation import SAMPLE, HeldOut, read_sample
-from eal_nmt.training.metrics import read_metrics
-from eal_nmt.training.run_folder import RunFolder
+from eal_nmt.runs.metrics import read_metrics
+from eal_nmt.runs.folder import RunFolder
 
 
 class Subject(NamedTuple):

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import torch
 
-from eal_nmt import scoring
+from eal_nmt.decoding import bleu
 from eal_nmt.data.batches import Batches
 from eal_nmt.data.corpus import Bitext, Corpus
 from eal_nmt.data.subwords import PAD
 from eal_nmt.data.text import as_bytes
-from eal_nmt.errors import UserError
-from eal_nmt.files import write_whole
-from eal_nmt.progress import Progress, say
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import write_whole
+from eal_nmt.system.progress import Progress, say
 from eal_nmt.settings import TrainSettings
-from eal_nmt.training.run_folder import RunFolder
+from eal_nmt.runs.folder import RunFolder
 from eal_nmt.training.updater import Updater
-from eal_nmt.translator import SearchSettings, Translator
+from eal_nmt.decoding.translator import SearchSettings, Translator
 
 SAMPLE = 1000
 
@@ -78,7 +78,7 @@ class Validation:
         for name, language, sources, references in self._sets:
             found = translator.translate(sources, language, SearchSettings(beam=1), advance)
             texts = [translation.text for translation in found]
-            bleus[f"valid_bleu{name}"] = scoring.bleu(texts, references, self._tokenizer)[0]
+            bleus[f"valid_bleu{name}"] = bleu.bleu(texts, references, self._tokenizer)[0]
         return {"valid_loss": loss / tokens, "valid_bleu": sum(bleus.values()) / len(bleus)} | bleus
 
 
@@ -92,7 +92,7 @@ def translate_set(translator: Translator, held: HeldOut, label: str) -> list[str
 
 def run_tests(
     run: RunFolder, sets: list[HeldOut], device: torch.device
-) -> dict[str, scoring.Scores]:
+) -> dict[str, bleu.Scores]:
     """Translate with the run's best weights, and keep the translations and scores in its folder."""
     translator, results = run.translator(device), {}
     tokenizer = run.record().settings.train.bleu_tokenizer
@@ -100,7 +100,7 @@ def run_tests(
         name = f"test{held.name}"
         texts = translate_set(translator, held, f"translating {name}")
         path = run.path / f"{name}.hyp"
-        scores = results[name] = scoring.score(texts, held.references, tokenizer)
+        scores = results[name] = bleu.score(texts, held.references, tokenizer)
         write_whole(path, as_bytes(texts))
         write_whole(
             path.with_suffix(".json"),

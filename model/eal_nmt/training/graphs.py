@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from eal_nmt.data.batches import Batch
-from eal_nmt.progress import counted, say
+from eal_nmt.system.progress import counted, say
 
 MOST_GRAPHS = 256
 # Kept free beside one eager pass: for the next graph, NCCL's buffers and validation's search.

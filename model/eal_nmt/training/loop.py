@@ -9,16 +9,16 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 
 from eal_nmt.data.batches import Batches, Stream
-from eal_nmt.errors import UserError
-from eal_nmt.progress import Progress, say
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import Progress, say
 from eal_nmt.settings import Settings
-from eal_nmt.training.checkpoints import read_tensors, write_tensors
+from eal_nmt.runs.checkpoints import read_tensors, write_tensors
 from eal_nmt.training.evaluation import Validation
-from eal_nmt.training.metrics import Metrics
-from eal_nmt.training.run_folder import RunFolder
-from eal_nmt.training.stopping import Stopped, StopRequest
+from eal_nmt.runs.metrics import Metrics
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.system.stopping import Stopped, StopRequest
 from eal_nmt.training.updater import MOST_SKIPPED_IN_A_ROW, Updater, learning_rate
-from eal_nmt.translator import Translator
+from eal_nmt.decoding.translator import Translator
 
 REPORT_EVERY = 25
 

@@ -9,9 +9,9 @@ from datetime import timedelta
 import torch
 from torch import Tensor, distributed
 
-from eal_nmt import progress
-from eal_nmt.devices import choose_device, first_line
-from eal_nmt.errors import UserError
+from eal_nmt.system import progress
+from eal_nmt.system.devices import choose_device, first_line
+from eal_nmt.system.errors import UserError
 
 # The other ranks wait for the first while it encodes a large corpus or validates.
 _PATIENCE = timedelta(hours=6)

@@ -9,14 +9,14 @@ from eal_nmt.data import cache
 from eal_nmt.data.corpus import Bitext, Corpus, Files, load_corpus, sampling_shares
 from eal_nmt.data.subwords import Subwords
 from eal_nmt.data.text import as_bytes
-from eal_nmt.errors import UserError
-from eal_nmt.files import write_whole
-from eal_nmt.progress import printable, say
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import write_whole
+from eal_nmt.system.progress import printable, say
 from eal_nmt.settings import Settings
 from eal_nmt.training.ranks import Ranks
-from eal_nmt.training.run_folder import Record, RunFolder
+from eal_nmt.runs.folder import Record, RunFolder
 from eal_nmt.training.updater import learning_rate
-from eal_nmt.translator import Lengths
+from eal_nmt.decoding.translator import Lengths
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,20 @@ from eal_nmt.data.batches import Batches
 from eal_nmt.data.corpus import Bitext, scan_bitext
 from eal_nmt.data.holdout import hold_out
 from eal_nmt.data.text import is_pipe, require_one_stdin
-from eal_nmt.devices import DTYPES, choose_precision, naming_exhaustion
-from eal_nmt.errors import UserError
+from eal_nmt.system.devices import DTYPES, choose_precision, naming_exhaustion
+from eal_nmt.system.errors import UserError
 from eal_nmt.objective import Objective
-from eal_nmt.progress import counted, say
-from eal_nmt.scoring import Scores
+from eal_nmt.system.progress import counted, say
+from eal_nmt.decoding.bleu import Scores
 from eal_nmt.settings import Settings
 from eal_nmt.training.evaluation import Validation, held_out, keep_sample, run_tests
 from eal_nmt.training.loop import Loop
 from eal_nmt.training.ranks import Ranks, join_ranks
-from eal_nmt.training.run_folder import RunFolder
+from eal_nmt.runs.folder import RunFolder
 from eal_nmt.training.start import Request, Started, start
 from eal_nmt.training.updater import Updater, seed_torch
 from eal_nmt.transformer import Transformer
-from eal_nmt.translator import Translator
+from eal_nmt.decoding.translator import Translator
 
 
 def train(request: Request) -> dict[str, Scores]:

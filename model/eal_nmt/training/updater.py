@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from eal_nmt.data.batches import Batch
-from eal_nmt.devices import DTYPES, choose_precision, first_line
+from eal_nmt.system.devices import DTYPES, choose_precision, first_line
 from eal_nmt.objective import TERMS, Objective
 from eal_nmt.settings import TrainSettings
 from eal_nmt.training.graphs import GraphedPass, Pass, has_graphs

@@ -1,0 +1,1 @@
+"""Figures in which users' words stay text."""

@@ -1,0 +1,42 @@
+"""A new run whose weights are the mean of another's last checkpoints."""
+
+import torch
+
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import counted, say
+from eal_nmt.runs.checkpoints import write_tensors
+from eal_nmt.training.evaluation import keep_sample, read_sample
+from eal_nmt.runs.folder import RunFolder
+
+
+def average(run: RunFolder, last: int | None, out: RunFolder) -> list[int]:
+    """Write `out`, and return the updates that were averaged.
+
+    By default those are the run's last quarter: earlier weights would make the mean worse.
+    """
+    record = run.record()
+    # An older checkpoint may be there because it is the best. It is not among the last.
+    updates = run.checkpoints.updates()[-record.settings.train.keep_checkpoints :]
+    late = [update for update in updates if 4 * update >= 3 * updates[-1]]
+    if len(late if last is None else updates) < (last or 2):
+        found = counted(len(updates), "checkpoint")
+        raise UserError(
+            f"{run.path} has {found}, {len(late)} of them from its last quarter: too few to "
+            "average. Train with --save-every and train.keep_checkpoints, or choose --last."
+        )
+    updates = late if last is None else updates[-last:]
+    if len(updates) > len(late):
+        say(f"note: update {updates[0]} is early in the run, which often makes the mean worse")
+    totals: dict[str, torch.Tensor] = {}
+    for update in updates:
+        for name, weight in run.checkpoints.weights(update).items():
+            totals[name] = totals.get(name, 0) + weight.double()
+    with out.locked():
+        if out.is_used():
+            raise UserError(f"{out.path} holds a run already. Choose another --out.")
+        out.write(record, run.subwords(record))
+        if (sample := read_sample(run)) is not None:
+            keep_sample(out, sample)
+        weights = {name: (total / len(updates)).float() for name, total in totals.items()}
+        write_tensors(out.weights_path, weights, {"update": updates[-1], "averaged": updates})
+    return updates

@@ -1,0 +1,1 @@
+"""Devices, files, progress and the process itself."""

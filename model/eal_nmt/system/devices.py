@@ -1,0 +1,140 @@
+"""Which device to use, and in which precision."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import say
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DEVICE_FILES = Path("/dev")
+
+
+def choose_device(name: str, local_rank: int = 0) -> torch.device:
+    """Find the device and make it this process's own. A card must show that it runs a kernel."""
+    device = find_device(name, local_rank)
+    if device.type == "cpu":
+        tune_cpu_memory()
+        return device
+    with _naming_unusable(device):
+        torch.cuda.set_device(device)
+        torch.ones((), device=device).item()
+    return device
+
+
+def find_device(name: str, local_rank: int = 0) -> torch.device:
+    """Resolve `auto`, `cpu`, `cuda` or `cuda:N`, and open no context on any card.
+
+    Plain `cuda` is each rank's own card.
+    """
+    if name == "auto":
+        name = "cuda" if _has_card() else "cpu"
+        if name == "cuda" and not torch.backends.cuda.is_built():
+            say(f"note: using the CPU and not the GPU, since torch {torch.__version__} lacks CUDA")
+            name = "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    kind, colon, number = name.partition(":")
+    if kind != "cuda" or (colon and not number.isdecimal()):
+        raise UserError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}.")
+    if torch.backends.cuda.is_built() and not torch.cuda.is_available():
+        with _naming_unusable(torch.device("cuda")):
+            torch.cuda.init()  # raises the cause
+    index, cards = int(number or local_rank), torch.cuda.device_count()
+    if index >= cards:
+        raise UserError(f"there is no cuda:{index}: torch {torch.__version__} sees {cards} GPUs.")
+    return torch.device("cuda", index)
+
+
+def _has_card() -> bool:
+    """Whether this process was given a card, be it one that torch can use or not."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    # Torch counts cards under too old a driver, but none under one that is half updated.
+    return torch.cuda.device_count() > 0 or any(
+        os.access(path, os.R_OK) for path in _DEVICE_FILES.glob("nvidia[0-9]*")
+    )
+
+
+@contextmanager
+def _naming_unusable(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        cause, remedy = first_line(error), "Check the card and its driver with nvidia-smi"
+        if "no kernel image" in cause:
+            major, minor = torch.cuda.get_device_capability(device)
+            cause = f"it is built for {' '.join(torch.cuda.get_arch_list())}"
+            remedy = f"Install a torch that is built for this card's sm_{major}{minor}"
+        elif "too old" in cause:
+            cause = f"the driver is too old for its CUDA {torch.version.cuda}"
+            remedy = "Install a torch that is built for the CUDA version that nvidia-smi shows"
+        raise UserError(
+            f"torch {torch.__version__} cannot use {device}: {cause}. {remedy}, or use "
+            "--device cpu."
+        ) from error
+
+
+def first_line(error: Exception) -> str:
+    """Return the cause, without the lines of advice on debugging that torch adds."""
+    line = str(error).partition("\n")[0].removeprefix("CUDA error: ")
+    return line.rstrip(". ") or type(error).__name__
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy from the host with no wait for the device, which pageable memory would cost."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def to_host(*tensors: Tensor) -> list[Tensor]:
+    """Copy to the host with one wait: a stream keeps its order, so the last copy ends last."""
+    return [*(tensor.to("cpu", non_blocking=True) for tensor in tensors[:-1]), tensors[-1].cpu()]
+
+
+def tune_cpu_memory() -> None:
+    # Torch keeps 1,024 of oneDNN's plans beside oneDNN's own cache, at about 0.5 MB each. Half as
+    # many still hold the common batch shapes.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "512")
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed memory, as torch does on a GPU, or each update faults its activations in anew.
+        mallopt, trim_threshold, most_mappings = ctypes.CDLL(None).mallopt, -1, -4
+        mallopt(trim_threshold, -1)
+        mallopt(most_mappings, 0)
+
+
+@contextmanager
+def naming_exhaustion(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        # The CPU's allocator, cuBLAS and CUDA graphs raise a plain RuntimeError.
+        signs = "can't allocate memory", "ALLOC_FAILED", "out of memory"
+        known = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if known or any(sign in str(error) for sign in signs):
+            raise UserError(f"the device ran out of memory. {remedy}") from error
+        raise
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    """Resolve `auto` to the fastest precision that the device has instructions for."""
+    if device.type != "cuda":
+        return name if name != "auto" else "bf16" if _cpu_has_bf16() else "fp32"
+    capability = torch.cuda.get_device_capability(device)
+    if name == "bf16" and capability < (8, 0):
+        raise UserError("train.precision is bf16, which needs sm_80 or newer. Use fp16 or auto.")
+    if name != "auto":
+        return name
+    return "bf16" if capability >= (8, 0) else "fp16" if capability >= (7, 0) else "fp32"
+
+
+def _cpu_has_bf16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # torch 2.10

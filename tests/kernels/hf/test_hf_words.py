@@ -1,0 +1,120 @@
+"""What may be mixed, with each family's real tokenizer class over a small vocabulary."""
+
+import io
+import json
+
+import pytest
+import sentencepiece
+import transformers
+
+from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer, eal_loss
+from tests.kernels.hf.support import make_trainer, small_model
+
+WORDS = ["▁a", "▁b", "▁c", "▁d"]
+MARKS = ["<s>", "<pad>", "</s>", "<unk>"]
+UNIGRAM = [(piece, -1.0) for piece in [*MARKS, *WORDS]]
+LANGUAGES = {"src_lang": "en_XX", "tgt_lang": "de_DE"}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, model = tmp_path_factory.mktemp("tokenizer"), io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["a b c d"] * 9), model_writer=model, model_type="word",
+        vocab_size=7, minloglevel=2,
+    )  # fmt: skip
+    (folder / "spm").write_bytes(model.getvalue())
+    pieces = [*MARKS, *WORDS, ">>deu<<"]
+    (folder / "vocab").write_text(json.dumps({piece: n for n, piece in enumerate(pieces)}))
+    return str(folder / "spm"), str(folder / "vocab")
+
+
+def nllb(**options):
+    pieces = [*MARKS, "▁", *"abcd", *WORDS]
+    return transformers.NllbTokenizer(
+        {piece: n for n, piece in enumerate(pieces)}, [("▁", letter) for letter in "abcd"],
+        src_lang="eng_Latn", tgt_lang="deu_Latn", **options,
+    )  # fmt: skip
+
+
+TOKENIZERS = {
+    "marian": ("marian", lambda spm, vocab: transformers.MarianTokenizer(spm, spm, vocab)),
+    "m2m100": ("m2m_100", lambda spm, vocab: transformers.M2M100Tokenizer(vocab, spm, "en", "de")),
+    "nllb": ("m2m_100", lambda *_: nllb()),
+    "nllb, tag last": ("m2m_100", lambda *_: nllb(legacy_behaviour=True)),
+    "mbart": ("mbart", lambda *_: transformers.MBartTokenizer(vocab=UNIGRAM, **LANGUAGES)),
+    "mbart-50": ("mbart", lambda *_: transformers.MBart50Tokenizer(vocab=UNIGRAM, **LANGUAGES)),
+}
+
+
+def masked_tokens(tokenizer, batch, options):
+    return [
+        [
+            tokenizer.convert_ids_to_tokens(row[keep].tolist())
+            for row, keep in zip(ids, mask, strict=True)
+        ]
+        for ids, mask in [
+            (batch["input_ids"], options["source_mask"]),
+            (batch["labels"], options["target_mask"]),
+        ]
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:Recommended")
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("name", TOKENIZERS)
+def test_only_words_are_mixed_and_only_with_words_or_the_end_mark(name, side, files, mixes):
+    family, make = TOKENIZERS[name]
+    tokenizer, tag = make(*files), ">>deu<< " if name == "marian" else ""
+    tokenizer.padding_side = side
+    rows = [tokenizer(tag + text, text_target=text) for text in ("a b c", "d")]
+    batch = transformers.DataCollatorForSeq2Seq(tokenizer)(rows)
+    assert batch["attention_mask"].sum() == 4 + 2 * 2  # the words, two end marks and two tags
+    model = small_model(family, vocab_size=300)
+    eal_loss(model, batch, tokenizer=tokenizer)
+    eal_loss(model, batch)
+    told, untold = (masked_tokens(tokenizer, batch, options) for _, options in mixes)
+    assert told == [[WORDS[:3], WORDS[3:]], [[*WORDS[:3], "</s>"], [WORDS[3], "</s>"]]]
+    if name in ("mbart", "nllb, tag last"):  # The first word stands where a tag might.
+        told = [[row[1:] for row in rows] for rows in told]
+    assert untold == told
+
+
+@pytest.mark.parametrize("tag", [">>fr<<", "__fr__", "fr_XX", "fra_Latn", "<2fr>"])
+def test_a_tag_added_later_as_an_ordinary_token_is_not_mixed(tag, mixes):
+    tokenizer, model = nllb(), small_model("pegasus", vocab_size=300)
+    tokenizer = transformers.TokenizersBackend(tokenizer_object=tokenizer.backend_tokenizer)
+    for text in ("a b", f"a{tag} b"):
+        batch = tokenizer([text], text_target=[text], return_tensors="pt")
+        batch.pop("token_type_ids", None)
+        eal_loss(model, batch, tokenizer=tokenizer)
+        assert masked_tokens(tokenizer, batch, mixes[-1][1])[0] == [WORDS[:2]]
+        tokenizer.add_tokens([tag])
+
+
+def test_a_start_mark_and_a_prefix_are_not_mixed_but_an_unknown_word_is(mixes):
+    tokenizer = nllb()
+    tokenizer.padding_side = "left"
+    sources = [["<s>", "▁a", "▁b", "<unk>", "<s>", "</s>"], ["<s>", "▁c", "▁d", "</s>"]]
+    rows = [tokenizer.convert_tokens_to_ids(tokens) for tokens in sources]
+    collator = transformers.DataCollatorForSeq2Seq(tokenizer)
+    batch = collator([{"input_ids": row, "labels": row} for row in rows])
+    model = small_model("bart", vocab_size=300)
+    eal_loss(model, batch, tokenizer=tokenizer, eal=EalConfig(prefix_length=2))
+    assert masked_tokens(tokenizer, batch, mixes[0][1]) == [
+        [["▁b", "<unk>"], ["▁d"]],
+        [["▁a", "▁b", "<unk>", "</s>"], ["▁c", "▁d", "</s>"]],
+    ]
+
+
+@pytest.mark.parametrize("owner", ["trainer", "collator"])
+def test_the_trainer_finds_the_tokenizer(owner, mixes, tmp_path):
+    tokenizer = nllb(legacy_behaviour=True)
+    options = {"processing_class": tokenizer} if owner == "trainer" else {}
+    model = small_model("m2m_100", vocab_size=300)
+    trainer = make_trainer(EalSeq2SeqTrainer, model, tmp_path, options)
+    trainer.train_dataset = [tokenizer("a b", text_target="c")]
+    if owner == "collator":
+        trainer.data_collator = transformers.DataCollatorForSeq2Seq(tokenizer)
+    trainer.train()
+    assert mixes[0][1]["source_mask"].tolist() == [[True, True, False, False]]

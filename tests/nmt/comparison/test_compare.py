@@ -1,0 +1,289 @@
+import gc
+import json
+import os
+import re
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from functools import partial
+
+import pytest
+import torch
+
+from eal_nmt.decoding import bleu
+from eal_nmt.comparison.arms import SETS, Arm, choose_arms, read_set
+from eal_nmt.runs.rows import Row, read_row
+from eal_nmt.comparison.table import make_table
+from eal_nmt.comparison.tasks import set_key
+from eal_nmt.recipes import read_recipe, with_preset
+from eal_nmt.settings import DECLARED, Settings
+from eal_nmt.training.evaluation import HeldOut
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.training.updater import Updater
+from tests.nmt.support import ROOT, compare_arguments, launch, results, train_arguments, write
+
+ONE_ARM = "--arm", "plain", "--seeds", 1
+
+
+def cells(text):
+    header, _, *lines = (
+        [c.strip() for c in x.split("|")[1:-1]] for x in text.splitlines() if x[:1] == "|"
+    )
+    return {line[0]: dict(zip(header, line, strict=True)) for line in lines}
+
+
+@pytest.fixture
+def updates(monkeypatch):
+    """The numbers of the updates that this process makes."""
+    made, update = [], Updater.update
+    monkeypatch.setattr(Updater, "update", lambda *given: (made.append(given[1]), update(*given)))
+    return made
+
+
+def test_arms_share_their_plain_updates_and_equal_runs_of_their_own(eal, data, tmp_path, updates):
+    early = "--arm", "early", "eal.warmup=1", "eal.kl=1"
+    arms = [word for arm in read_set("controls") for word in ("--arm", arm.name)]
+    table = cells(eal(*compare_arguments(data, tmp_path / "c", *arms, *early, "--seeds", 7)).out)
+    assert [row["Updates"] for row in table.values()] == ["6", "10", "6", "6", "6", "6", "6"]
+    assert len(updates) == 10 + 4 * 4 + 5
+    for arm, values in {
+        "plain": {"eal__enabled": "false"},
+        "plain-equal-passes": {"eal__enabled": "false", "train__max_updates": 10},
+        "two-pass": {"eal__gamma": 0.0, "eal__kl": 0},
+        "eal": {"eal__kl": 0},
+        "r-drop": {"eal__gamma": 0.0},
+        "eal-kl": {},
+        "early": {"eal__warmup": 1, "eal__kl": 1},
+    }.items():
+        values = {"train__max_updates": 6, "eal__warmup": 2, "train__valid_every": 3} | values
+        eal(*train_arguments(data, tmp_path / arm, "--seed", 7, **values))
+        assert results(tmp_path / f"c/runs/{arm}.seed-7") == results(tmp_path / arm), arm
+
+
+def test_finished_rows_are_not_repeated_even_without_their_runs(eal, data, tmp_path, updates):
+    def compare(out, *extra):
+        test = "--test", data / "test.src", data / "test.tgt"
+        given = "--results", tmp_path / "rows", "--arm", "plain", *test, *extra
+        return eal(*compare_arguments(data, tmp_path / out, *given)).out
+
+    first = compare("a", "--seeds", 1)
+    assert first.startswith("Test set")
+    assert (tmp_path / "a/table.md").read_text() == first
+    updates.clear()
+    assert compare("b", "--seeds", 1, "--set", "train.save_every=2") == first
+    assert compare("b", "--seeds", 1, "--on-valid").startswith("Validation set")
+    partial = cells(compare("b", "--seeds", 1, 2, "--arm", "eal", "--no-train"))
+    assert (partial["plain"]["Seeds"], partial["eal"]["Seeds"], updates) == ("1", "0", [])
+    assert cells(compare("b", "--seeds", 1, 2))["plain"]["Seeds"] == "2"
+    assert len(updates) == 6
+
+
+def test_a_row_of_another_experiment_is_refused_and_kept(eal, refused, data, tmp_path):
+    eal(*compare_arguments(data, tmp_path, *ONE_ARM))
+    row = (tmp_path / "results/plain.seed-1.json").read_bytes()
+    other = refused(*compare_arguments(data, tmp_path, *ONE_ARM, model__dropout=0.2))
+    assert "model.dropout was 0.1 and is now 0.2" in other
+    valid = "--valid", data / "test.src", data / "test.tgt"
+    assert "the text differs" in refused(*compare_arguments(data, tmp_path, *ONE_ARM, *valid))
+    assert (tmp_path / "results/plain.seed-1.json").read_bytes() == row
+
+
+def test_a_new_test_set_is_added_to_a_row_and_never_trains_it_again(eal, data, tmp_path, updates):
+    def compare(name, status=0):
+        test = "--test", data / f"{name}.src", data / f"{name}.tgt"
+        return eal(*compare_arguments(data, tmp_path, *ONE_ARM, *test), status=status)
+
+    compare("valid")
+    shutil.rmtree(tmp_path / "runs/plain.seed-1/checkpoints")
+    table = compare("test").out
+    shutil.rmtree(tmp_path / "runs")
+    assert "its weights are not in" in compare("train", status=1).err
+    assert (compare("test").out, len(updates)) == (table, 6)
+    assert "| : |" not in table
+
+
+def test_a_stopped_comparison_resumes_without_its_warm_ups(eal, data, tmp_path, monkeypatch):
+    def arguments(name):
+        return compare_arguments(
+            data, tmp_path / name, *ONE_ARM, "--arm", "eal", train__update_batches=2
+        )
+
+    def interrupting(self, number, batches, tokens, with_eal, update=Updater.update):
+        update(self, number, batches, tokens, with_eal)
+        if with_eal and number == 4:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    eal(*arguments("whole"))
+    monkeypatch.setattr(Updater, "update", interrupting)
+    eal(*arguments("parts"), status=130)
+    shutil.rmtree(tmp_path / "parts/warm-ups")
+    assert "resuming at update 4" in eal(*arguments("parts")).err
+    assert results(tmp_path / "parts/runs/eal.seed-1") == results(
+        tmp_path / "whole/runs/eal.seed-1"
+    )
+    assert not any(
+        type(alive) is Updater and alive.settings.update_batches for alive in gc.get_objects()
+    )
+
+
+def test_a_copied_warm_up_is_on_the_disk_before_it_counts_as_begun(trained, tmp_path, monkeypatch):
+    run, copy, synced = RunFolder(trained), tmp_path / "copy", set()
+    monkeypatch.setattr(os, "fsync", lambda fd: copy.exists() or synced.add(os.fstat(fd).st_ino))
+    run.fork(copy, run.record().settings)
+    assert [path for path in copy.rglob("*") if path.stat().st_ino not in synced] == []
+    assert results(copy) == results(trained)
+
+
+def test_other_defaults_for_eal_change_no_stored_result(eal, data, tmp_path, monkeypatch, updates):
+    table = eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out
+    monkeypatch.setattr(DECLARED["eal.kl"], "default", 5.0)
+    assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
+    shutil.rmtree(tmp_path / "results")  # as if the run had been stopped before its row
+    assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
+    assert RunFolder(ROOT / "tests/nmt/runs/stored-by-0.1.0/run").record().settings.eal.kl == 0
+
+
+@pytest.mark.parametrize(
+    ("arms", "folder", "updates"),
+    [
+        ("controls", "multi30k", 6000),
+        (f"{ROOT}/bench/multi30k-search.toml", "multi30k-search", 3500),
+    ],
+)
+def test_the_stored_rows_are_of_the_arms_that_bear_their_names(arms, folder, updates):
+    by_name, paths = {arm.name: arm for arm in read_set(arms)}, ROOT / "bench/results" / folder
+    found = {tuple(path.stem.split(".seed-")): read_row(path) for path in paths.iterdir()}
+    assert {name for name, _ in found} == by_name.keys()
+    for (name, seed), row in found.items():
+        settings = by_name[name].settings({"train.max_updates": updates}, int(seed))
+        assert row.settings.decisive_values() == settings.decisive_values(), name
+
+
+def test_a_released_row_opens_whole():
+    row = read_row(ROOT / "bench/results/multi30k/plain.seed-1.json")
+    assert (row.settings.eal.enabled, row.update, row.curve[-1]["update"]) == (False, 6000, 6000)
+    assert sorted(map(len, row.translations.values())) == [1000, 1014]
+    assert row.precisions == []
+
+
+def test_the_table_says_when_auto_gave_its_runs_other_precisions(eal, data, tmp_path, monkeypatch):
+    def compare(has_bf16, *extra):
+        monkeypatch.setattr("eal_nmt.system.devices._cpu_has_bf16", lambda: has_bf16)
+        return eal(*compare_arguments(data, tmp_path, *extra, train__precision="auto")).out
+
+    assert "precision" not in compare(False, *ONE_ARM, "--arm", "two-pass")
+    # `eal` goes on from the warm-up that the first machine left.
+    assert compare(True, *ONE_ARM, "--arm", "eal").endswith(
+        "The runs differ in precision (fp32: plain.seed-1, eal.seed-1; bf16: eal.seed-1).\n"
+    )
+
+
+def test_a_failing_arm_does_not_stop_the_others(eal, data, tmp_path):
+    arms = "--arm", "bad", "data.subwords=10", *ONE_ARM
+    outcome = eal(*compare_arguments(data, tmp_path, *arms), status=1)
+    assert [row["Seeds"] for row in cells(outcome.out).values()] == ["0", "1"]
+    assert "bad, seed 1 failed: data.subwords is 10" in outcome.err
+    assert outcome.err.endswith("error: the table lacks what failed: bad, seed 1.\n")
+
+
+def test_only_an_arm_that_asks_for_links_trains_on_them(eal, data, tmp_path):
+    given = "--arm", "joint-align", *ONE_ARM, "--links", data / "train.links"
+    eal(*compare_arguments(data, tmp_path, *given))
+    logs = (tmp_path / f"runs/{arm}.seed-1/metrics.jsonl" for arm in ("plain", "joint-align"))
+    assert ["link_loss" in log.read_text() for log in logs] == [False, True]
+
+
+def test_runs_side_by_side_give_the_results_of_runs_in_turn(eal, data, tmp_path, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
+    for jobs in (1, 2):
+        eal(
+            *compare_arguments(data, tmp_path / str(jobs), *ONE_ARM, "--arm", "eal", "--jobs", jobs)
+        )
+    for run in ("runs/plain.seed-1", "runs/eal.seed-1"):
+        assert results(tmp_path / "1" / run) == results(tmp_path / "2" / run)
+
+
+def test_a_signal_makes_runs_in_other_processes_save(data, tmp_path):
+    process = launch(
+        *compare_arguments(data, tmp_path, *ONE_ARM, "--jobs", 2, "--max-updates", 10**6)
+    )
+    while not list(tmp_path.glob("runs/*/checkpoints/*.safetensors")):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.05)
+    process.terminate()
+    err = process.communicate()[1]
+    assert process.returncode == 128 + signal.SIGTERM
+    [update] = re.findall(r"\[plain, seed 1] stopped at update (\d+)", err)
+    assert RunFolder(tmp_path / "runs/plain.seed-1").checkpoints.updates()[-1] == int(update)
+
+
+def test_the_table_has_means_spreads_and_sacrebleus_own_p(data, tmp_path):
+    references = (data / "train.tgt").read_text().splitlines()
+    held = HeldOut("", None, references, references)
+
+    def system(every):
+        return [line if n % every else "a dog" for n, line in enumerate(references)]
+
+    def row(every, loss):
+        return Row(
+            Settings.from_values({}), "", 1, loss, 90.0, "", [], {set_key(held): system(every)}
+        )
+
+    rows = {"a": {1: row(4, 1.0), 2: row(3, 2.0)}, "b": {2: row(4, 1.0)}, "c": {2: row(4, 1.0)}}
+    arms = [Arm("a", {}), Arm("b", {}), Arm("c", {}, control="b")]
+    header, a, b, c = make_table("", arms, rows, held, "auto").cells
+    third, quarter = (bleu.bleu(system(every), references)[0] for every in (3, 4))
+    spread = f"{(third + quarter) / 2:.2f} ± {statistics.stdev([third, quarter]):.2f}"
+    assert (header[3], a[3], a[5:]) == ("BLEU", spread, ["1.500 ± 0.707", "1.5", "", "", "", ""])
+    files = [write(tmp_path / str(every), system(every)) for every in (3, 4)]
+    command = "-m", "sacrebleu", data / "train.tgt", "-i", *files, "--paired-bs", "-f", "json"
+    theirs = json.loads(subprocess.check_output([sys.executable, *command]))[1]["BLEU"]["p_value"]
+    assert 0.002 < theirs < 0.5
+    assert b[7:9] == [f"{quarter - third:+.2f}", f"{theirs:.3f}"]
+    assert c[9:] == ["+0.00", "1.000"]
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_the_arms_of_each_set_differ_on_the_papers_model(name):
+    shared = with_preset(read_recipe("iwslt14-de-en"))
+    found = [(arm.settings(shared, 1), arm.links) for arm in read_set(name)]
+    assert len(set(found)) == len(found) > 2
+    assert not found[0][0].eal.enabled
+
+
+def test_a_file_of_arms_takes_both_toml_spellings(tmp_path):
+    lines = ["[a]", "eal.gamma = 0.3", "seeds = 1", '["kl-0.5".eal]', "kl = 0.5"]
+    assert choose_arms(str(write(tmp_path / "arms.toml", lines)), []) == [
+        Arm("a", {"eal.gamma": 0.3}, seeds=1),
+        Arm("kl-0.5", {"eal.kl": 0.5}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("--arm ../up eal.kl=1", "an arm's name takes"),
+        ("--arm mine", "needs its KEY=VALUEs"),
+        ("--arm mine gamma=1", "Did you mean eal.gamma"),
+        ("--arm mine control=nobody", "is not an arm"),
+        ("--arm eal --arm eal", "different names"),
+        ("--arm joint-align", "needs --links"),
+        ("--arms layers", "eal.layer is 3 but the decoder has 2 layers"),
+        ("--arms table", "--arms takes controls"),
+        ("--seeds 1 1", "a seed twice"),
+        ("--seeds -1", "train.seed must be"),
+        ("--set train.seed=4", "from --seeds"),
+        ("--test - x", "is a pipe"),
+    ],
+)
+def test_a_bad_request_is_refused_before_anything_is_written(refused, data, tmp_path, given, cause):
+    assert cause in refused(*compare_arguments(data, tmp_path / "c", *given.split()))
+    assert not (tmp_path / "c").exists()
+
+
+def test_a_folder_that_holds_something_else_is_refused(refused, data, trained):
+    assert "is not a comparison" in refused(*compare_arguments(data, trained))

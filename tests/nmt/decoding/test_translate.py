@@ -1,0 +1,128 @@
+import gzip
+import os
+import shutil
+import threading
+
+import pytest
+import torch
+
+from eal_nmt.decoding import translator as translator_module
+from eal_nmt.data.subwords import END, PAD
+from eal_nmt.decoding.search import Hypothesis
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.decoding.translator import SearchSettings
+from tests.nmt.support import launch, write
+
+
+def test_each_line_in_gives_one_line_out_in_order(eal, trained, data):
+    first, last = (data / "test.src").read_text().splitlines()[:2]
+    lines = [first, "   ", " ".join(["vata"] * 2000), "a\rb\u2028c \x00 🦉", last]
+    outcome = eal("translate", trained, stdin="\n".join(lines).encode())
+    translations = outcome.out.splitlines()
+    assert [bool(line) for line in translations] == [True, False, True, True, True]
+    for index in (0, 4):
+        alone = eal("translate", trained, stdin=lines[index].encode()).out
+        assert alone == translations[index] + "\n"
+    assert "translated in parts: line 3" in outcome.err
+
+
+@pytest.fixture
+def echo(trained, monkeypatch):
+    """A translator whose search copies its input, and the parts that it was given."""
+    translator, parts = RunFolder(trained).translator(torch.device("cpu")), []
+
+    def copy(_model, source, *_):
+        rows = [[index for index in row if index not in (PAD, END)] for row in source.tolist()]
+        parts.extend(rows)
+        return [[Hypothesis(-1.0, row)] for row in rows]
+
+    monkeypatch.setattr(translator_module, "beam_search", copy)
+    return translator, parts
+
+
+@pytest.mark.parametrize(
+    "line",
+    [" ".join(f"w{n}" for n in range(2000)), "the cat sees a dog . " * 40, "猫" * 500 + "。狗"],
+)
+def test_the_parts_of_a_long_line_hold_all_of_it(echo, line):
+    translator, parts = echo
+    [found] = translator.translate([line], None, SearchSettings(), lambda _: None)
+    assert found.parts == len(parts) > 1
+    assert max(map(len, parts)) <= translator.lengths.longest_source
+    assert found.text.replace(" ", "") == line.replace(" ", "")
+    if " " in line:
+        assert found.text == line.strip()
+
+
+def test_a_long_line_is_cut_between_its_sentences(echo):
+    translator, parts = echo
+    translator.translate(["the cat sees a dog . " * 40], None, SearchSettings(), lambda _: None)
+    assert [translator.subwords.decode(part) for part in parts] == ["the cat sees a dog ."] * 40
+
+
+def test_a_translation_that_reaches_its_limit_is_named(eal, trained, monkeypatch):
+    monkeypatch.setattr(translator_module.Translator, "_limit", lambda *_: 1)
+    assert "length limit and ends there: line 2" in eal("translate", trained, stdin=b"\nvata\n").err
+
+
+def test_the_best_of_five_is_the_one_best(eal, trained, data):
+    command = "translate", trained, "--input", data / "test.src", "--beam", 5
+    table = [row.split("\t") for row in eal(*command, "--n-best", 5).out.splitlines()]
+    assert [int(number) for number, _, _ in table] == [n for n in range(1, 7) for _ in range(5)]
+    assert [text for _, _, text in table[::5]] == eal(
+        *command, "--batch-tokens", 1
+    ).out.splitlines()
+    scores = [float(score) for _, score, _ in table[:5]]
+    assert scores == sorted(scores, reverse=True)
+
+
+def test_files_and_pipes_get_what_stdout_gets(eal, trained, data, tmp_path):
+    command = "translate", trained, "--input", data / "test.src"
+    expected = eal(*command).out
+    eal(*command, "--output", tmp_path / "file")
+    assert (tmp_path / "file").read_text() == expected
+    eal(*command, "--output", tmp_path / "file.gz")
+    assert gzip.decompress((tmp_path / "file.gz").read_bytes()).decode() == expected
+    os.mkfifo(tmp_path / "pipe")
+    piped = []
+    reader = threading.Thread(
+        target=lambda: piped.append((tmp_path / "pipe").read_text()), daemon=True
+    )
+    reader.start()
+    eal(*command, "--output", tmp_path / "pipe")
+    reader.join(10)
+    assert piped == [expected]
+
+
+def test_an_open_file_that_is_named_by_its_descriptor_keeps_its_text(eal, trained, tmp_path):
+    log = write(tmp_path / "log", ["earlier"])
+    with log.open("a") as file:
+        eal("translate", trained, "--output", f"/dev/fd/{file.fileno()}", stdin=b"\n")
+    assert log.read_text() == "earlier\n\n"
+
+
+def test_the_input_is_never_overwritten(refused, trained, tmp_path):
+    text = write(tmp_path / "text", ["vata"])
+    assert "is the input file" in refused("translate", trained, "--input", text, "--output", text)
+    assert text.read_text() == "vata\n"
+
+
+@pytest.mark.parametrize("name", ["run.json", "subwords.model", "model.safetensors"])
+def test_a_damaged_run_is_named(refused, trained, tmp_path, name):
+    run = shutil.copytree(trained, tmp_path / "run")
+    (run / name).write_bytes((run / name).read_bytes()[:200])
+    assert str(run / name) in refused("translate", run, stdin=b"vata\n")
+
+
+def test_bad_requests_are_named(refused, trained, tmp_path):
+    assert "is not a run" in refused("translate", tmp_path)
+    assert "without language tags" in refused("translate", trained, "--to", "de")
+    assert "--beam" in refused("translate", trained, "--beam", 0)
+    assert "needs --beam 5" in refused("translate", trained, "--n-best", 5)
+    assert "standard input is empty" in refused("translate", trained)
+
+
+def test_a_reader_that_leaves_causes_no_traceback(trained, data):
+    process = launch("translate", trained, "--input", data / "test.src")
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == ("", 141)

@@ -1,0 +1,71 @@
+import os
+import re
+import signal
+
+import pytest
+
+import eal_nmt
+from eal_nmt.data.links import to_pharaoh
+from eal_nmt.training.updater import Updater
+from tests.nmt.support import ROOT, SMALL, launch, results, train_arguments, write
+
+
+def test_the_api_gives_what_the_commands_give(eal, trained, data):
+    model, files = eal_nmt.load(str(trained), device="cpu"), (data / "test.src", data / "test.tgt")
+    sources, targets = (path.read_text().splitlines(keepends=True) for path in files)
+    out = eal("translate", trained, "--input", files[0], "--beam", 2).out
+    assert model.translate(sources, beam=2) == out.splitlines()
+    out = eal("align", *files, "--model", trained).out
+    assert list(map(to_pharaoh, model.align(sources, targets))) == out.splitlines()
+    assert model.translate([]) == model.align([], []) == []
+
+
+def test_bad_arguments_are_named(trained):
+    model = eal_nmt.load(trained, device="cpu")
+    with pytest.raises(TypeError, match="list of sentences"):
+        model.translate("one string")
+    with pytest.raises(eal_nmt.UserError, match="beam must be"):
+        model.translate(["a"], beam=0)
+    with pytest.raises(eal_nmt.UserError, match="1 line but the target has 2"):
+        model.align(["a"], ["b", "c"])
+    with pytest.raises(eal_nmt.UserError, match="reading must be"):
+        model.align(["a"], ["b"], reading="shifted")
+
+
+def test_an_interrupted_call_resumes_to_the_commands_result(eal, data, tmp_path, monkeypatch):
+    def train():
+        corpus, valid = (
+            (f"{data}/{name}.src", f"{data}/{name}.tgt") for name in ("train", "valid")
+        )
+        settings = SMALL | {"train.max_updates": 8}
+        return eal_nmt.train(corpus, tmp_path / "api", valid=valid, settings=settings, device="cpu")
+
+    def interrupting(self, number, *rest, update=Updater.update):
+        update(self, number, *rest)
+        if number == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    eal(*train_arguments(data, tmp_path / "command", "--max-updates", 8))
+    monkeypatch.setattr(Updater, "update", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        train()
+    assert train().path == tmp_path / "api"
+    assert results(tmp_path / "api") == results(tmp_path / "command")
+
+
+def test_the_manuals_example_runs(data, tmp_path, monkeypatch):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    for name, part in (("train", "train"), ("val", "valid")):
+        for language, side in (("de", "src"), ("en", "tgt")):
+            write(
+                tmp_path / f"{name}.{language}", (data / f"{part}.{side}").read_text().splitlines()
+            )
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(code.replace('{"train.max_updates": 1000}', repr(SMALL | {"train.max_updates": 2})), names)
+    assert len(names["translations"]) == len(names["links"]) == 1
+
+
+def test_importing_the_package_does_not_import_torch():
+    code = "import sys, eal_nmt.cli.parser; print('torch' in sys.modules)"
+    assert launch(python=("-c", code)).communicate()[0] == "False\n"

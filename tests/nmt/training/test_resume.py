@@ -1,0 +1,202 @@
+import json
+import resource
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from eal_nmt.training import updater as updater_module
+from eal_nmt.training.evaluation import Validation
+from eal_nmt.runs.folder import RunFolder
+from tests.nmt.support import ROOT, launch, results, rows, train_arguments, write
+
+STORED = ROOT / "tests/nmt/runs/stored-by-0.1.0"
+
+
+def snapshot(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files}
+
+
+@pytest.mark.parametrize(
+    ("stops", "values"),
+    [
+        ([7, 20], {"train__valid_every": 5}),
+        ([7, 10, 25, 30], {"train__valid_every": 10, "train__precision": "fp16"}),
+        ([12, 20], {"train__accumulate": 2, "train__precision": "bf16", "eal__layer": "average"}),
+    ],
+)
+def test_a_run_in_stages_equals_one_in_one_go(eal, data, tmp_path, monkeypatch, stops, values):
+    monkeypatch.setattr(updater_module, "_UPDATES_TO_DOUBLE_SCALE", 3)  # so that the scale moves
+
+    def train(name, updates):
+        extra = "--eal-warmup", 9, "--max-updates", updates
+        return eal(*train_arguments(data, tmp_path / name, *extra, **values)).err
+
+    train("whole", stops[-1])
+    logs = [train("staged", updates) for updates in [*stops, stops[-1]]]
+    assert all(f"resuming at update {n}\n" in log for n, log in zip(stops, logs[1:], strict=True))
+    assert results(tmp_path / "staged") == results(tmp_path / "whole")
+
+
+def test_a_longer_run_keeps_the_start_of_eal(eal, data, tmp_path):
+    for updates in (24, 40):
+        eal(*train_arguments(data, tmp_path / "run", "--max-updates", updates))
+    assert RunFolder(tmp_path / "run").record().settings.eal.warmup == 2
+
+
+def test_a_stop_never_changes_which_weights_are_best(eal, data, tmp_path, monkeypatch):
+    def bleu_by_update(_self, updater, *_):
+        update = int(next(iter(updater.optimizer.state.values()))["step"])
+        return {"valid_loss": 1.0, "valid_bleu": {2: 30.0, 3: 99.0}.get(update, 10.0)}
+
+    monkeypatch.setattr(Validation, "__call__", bleu_by_update)
+    run, best = RunFolder(tmp_path / "run"), []
+    for updates in (3, 9):
+        values = {"train__valid_every": 2, "train__keep_checkpoints": 1}
+        eal(*train_arguments(data, run.path, "--max-updates", updates, **values))
+        best.append(run.weights()[1]["update"])
+    assert best == [3, 2]
+    assert run.checkpoints.updates() == [2, 9]
+
+
+def test_a_signal_during_validation_postpones_it(eal, data, tmp_path, monkeypatch):
+    def command(name):
+        return train_arguments(data, tmp_path / name, "--max-updates", 8, train__valid_every=4)
+
+    validate = Validation.__call__
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Validation, "__call__", lambda *a: signal.raise_signal(signal.SIGTERM) or validate(*a)
+        )
+        assert "stopped at update 4" in eal(*command("stopped"), status=143).err
+    assert rows(tmp_path / "stopped") == []
+    eal(*command("stopped"))
+    eal(*command("whole"))
+    assert results(tmp_path / "stopped") == results(tmp_path / "whole")
+
+
+def test_a_finished_run_is_left_as_it_is(eal, trained, data, tmp_path, monkeypatch):
+    run = shutil.copytree(trained, tmp_path / "run")
+    monkeypatch.delattr(Validation, "__call__")
+    eal(*train_arguments(data, run, "--max-updates", 100))
+    assert results(run) == results(trained)
+
+
+@pytest.mark.parametrize(("gone", "best"), [([], 2), (["model.safetensors"], 6)])
+def test_a_run_goes_on_without_its_best_checkpoint(eal, data, tmp_path, monkeypatch, gone, best):
+    scores = iter([30.0, 10.0, 20.0])
+    monkeypatch.setattr(
+        Validation, "__call__", lambda *_: {"valid_loss": 1.0, "valid_bleu": next(scores)}
+    )
+    run = RunFolder(tmp_path / "run")
+    eal(*train_arguments(data, run.path, "--max-updates", 4, train__valid_every=2))
+    for path in (run.checkpoints.path(2), *(run.path / name for name in gone)):
+        path.unlink()
+    eal(*train_arguments(data, run.path, "--max-updates", 6, train__valid_every=2))
+    assert run.weights_update() == best
+
+
+def test_time_alone_brings_checkpoints(eal, data, tmp_path):
+    eal(*train_arguments(data, tmp_path / "run", "--max-updates", 3, train__save_minutes=1e-9))
+    assert RunFolder(tmp_path / "run").checkpoints.updates() == [1, 2, 3]
+
+
+def test_signals_a_second_job_and_a_full_disk_lose_nothing(data, tmp_path):
+    run = RunFolder(tmp_path / "run")
+
+    def start(out=run.path, **options):
+        extra = "--max-updates", 120, "--save-every", 1
+        return launch(*train_arguments(data, out, *extra, train__valid_every=50), **options)
+
+    def saved():
+        return max(run.checkpoints.updates(), default=0)
+
+    def start_and_wait():
+        before, process = saved(), start()
+        while saved() < before + 3:
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.002)
+        return process
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        process = start_and_wait()
+        process.send_signal(number)
+        log = process.communicate()[1]
+        assert (process.returncode, "Traceback" in log) == (128 + number, False)
+        assert f"stopped at update {saved()}." in log
+
+    process = start_and_wait()
+    process.send_signal(signal.SIGSTOP)
+    assert "another job is using" in start().communicate()[1]
+    process.kill()
+    process.communicate()
+
+    before = saved()
+    full = start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)))
+    log = full.communicate()[1]
+    assert (full.returncode, "Traceback" in log, saved()) == (1, False, before)
+    assert f"error: cannot write {run.checkpoints.folder}" in log
+
+    with run.metrics_path.open("a") as torn:
+        torn.write('\n{"update": 2')
+    assert f"resuming at update {before}\n" in start().communicate()[1]
+    start(tmp_path / "whole").communicate()
+    assert results(run.path) == results(tmp_path / "whole")
+    assert not list(run.path.rglob("*.partial"))
+
+
+def test_other_settings_or_data_are_refused_by_name_and_change_nothing(
+    eal, refused, data, trained, tmp_path
+):
+    run = shutil.copytree(trained, tmp_path / "run")
+    before = snapshot(run)
+    lines = (data / "train.tgt").read_text().splitlines()
+    edited = write(tmp_path / "edited", ["another line", *lines[1:]])
+    valid = "--valid", data / "valid.src", data / "valid.tgt"
+    for extra, name in [
+        (["--seed", 2], "train.seed was 1 and is now 2"),
+        (["--no-eal"], "eal.enabled"),
+        (["--eal-warmup", 3], "eal.warmup was 8"),
+        (["--max-updates", 99], "train.max_updates was 100"),
+        (["--set", "train.accumulate=2"], "train.accumulate"),
+        (["--init-from", trained], "--init-from"),
+        (["--train", data / "train.src", edited], f"the text of {edited} (--train) differs"),
+        ([*valid, *valid], "--valid corpora"),
+    ]:
+        assert name in refused(*train_arguments(data, run, "--max-updates", 100, *extra))
+    assert snapshot(run) == before
+    moved = "--train", data / "train.src", write(tmp_path / "moved", lines)
+    assert "resuming" in eal(*train_arguments(data, run, "--max-updates", 100, *moved)).err
+
+
+def test_a_folder_or_file_that_is_no_run_is_left_alone(refused, data, tmp_path):
+    notes = write(tmp_path / "notes", ["mine"])
+    for out in (tmp_path, notes):
+        assert "is not a run" in refused(*train_arguments(data, out))
+    assert list(tmp_path.iterdir()) == [notes]
+    foreign = write(tmp_path / "run.json", ['{"experiment": "mine"}'])
+    assert "not ours" in refused(*train_arguments(data, tmp_path))
+    assert "mine" in foreign.read_text()
+
+
+def test_a_stored_run_of_format_1_translates_and_resumes(eal, tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "stored")
+    run, source, target = folder / "run", folder / "text.src", folder / "text.tgt"
+    assert eal("translate", run, "--input", source).out == target.read_text()
+    log = rows(run)
+    text = "--train", source, target, "--valid", source, target
+    options = "--config", folder / "settings.toml", "--max-updates", 175, "--device", "cpu"
+    assert "resuming at update 150" in eal("train", *text, *options, "--out", run).err
+    assert rows(run)[:-1] == log
+    assert RunFolder(run).record().settings.eal.kl == 0  # as it began, whatever the default is
+    assert rows(run)[-1]["loss"] < log[-1]["loss"] + 0.1
+
+
+def test_an_unknown_format_is_refused(refused, data, trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    (run / "run.json").write_text(json.dumps({"format": 2}))
+    for command in (["translate", run], train_arguments(data, run)):
+        assert "has run format 2, and this eal-kernels reads format 1" in refused(*command)
