@@ -14,13 +14,18 @@ ifneq ($(wildcard .cuda/bin/nvcc),)
 export CUDA_HOME ?= $(CURDIR)/.cuda
 endif
 
-.PHONY: demo test test-full test-tritons lint cuda gpu-all gpu-test gpu-test-ptx gpu-sanitize gpu-op gpu-train
+.PHONY: demo quick test test-full test-tritons lint cuda gpu-all gpu-test gpu-test-ptx gpu-sanitize gpu-op gpu-train
 
 demo: $(INSTALLED)-train
 	$(BIN)/eal demo
 
 test: $(INSTALLED)-dev
 	$(ONE_THREAD) $(BIN)/python $(PYTEST)
+
+QUICK := $(addprefix tests/nmt/,data decoding/test_search.py decoding/test_sentences.py system test_objective.py) \
+	tests/kernels/test_values.py tests/kernels/loss/test_values.py
+quick: $(INSTALLED)-dev
+	$(ONE_THREAD) $(BIN)/python $(PYTEST) $(QUICK) -k 'not triton and not cuda'
 
 test-full: $(INSTALLED)-dev
 	$(ONE_THREAD) $(BIN)/python $(PYTEST) --full
@@ -44,6 +49,7 @@ lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=.:model $(BIN)/lint-imports --no-cache
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -13,10 +13,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "model"))
-from eal_nmt.alignment.aer import score_files  # noqa: E402
-from eal_nmt.alignment.symmetrize import symmetrize_files  # noqa: E402
+import eal_nmt  # noqa: E402
+from eal_nmt.data.lines import as_bytes, read_lines  # noqa: E402
 from eal_nmt.data.links import to_pharaoh  # noqa: E402
-from eal_nmt.data.text import as_bytes, read_lines  # noqa: E402
 
 
 def measure(command: list[str], folder: Path) -> str:
@@ -60,8 +59,8 @@ def main() -> None:
 
         def report(label: str, cost: str, links: list[str]) -> None:
             (folder / "scored").write_bytes(as_bytes(links[scored]))
-            aer, precision, recall = score_files(
-                folder / "scored", folder / "gold", options.gold_base
+            aer, precision, recall = eal_nmt.aer(
+                folder / "scored", folder / "gold", gold_base=options.gold_base
             )
             print(f"| {label} | {precision:.1f} | {recall:.1f} | {aer:.1f} | {cost} |", flush=True)
 
@@ -81,7 +80,7 @@ def main() -> None:
         if options.eflomal:
             files = "-s", "source", "-t", "target", "-f", "forward", "-r", "reverse"
             cost = measure([options.eflomal, *files], folder)
-            joined = symmetrize_files(folder / "forward", folder / "reverse", "intersection")
+            joined = eal_nmt.symmetrize(folder / "forward", folder / "reverse", how="intersection")
             report("eflomal", cost, list(map(to_pharaoh, joined)))
         else:
             print("eflomal is not installed, and is left out", file=sys.stderr)

@@ -15,24 +15,25 @@ import torch
 
 from bench.train.ours import Trainer
 from bench.train.workloads import Training
+from eal_nmt.batch import Batch
 from eal_nmt.comparison.arms import Arm, read_set
-from eal_nmt.data.batches import Batch, Batches, Stream
-from eal_nmt.data.corpus import Files
+from eal_nmt.data.batches import Batches, Stream
+from eal_nmt.data.corpus import Files, reading
+from eal_nmt.recipes import Asked, read_assignment
+from eal_nmt.settings import Settings
 from eal_nmt.system.devices import choose_device
 from eal_nmt.system.errors import UserError
-from eal_nmt.recipes import read_assignment
-from eal_nmt.settings import Settings
+from eal_nmt.system.process import keep_freed_memory
 from eal_nmt.training.ranks import Ranks
-from eal_nmt.training.start import Request, start
-from eal_nmt.training.train import scan_request
+from eal_nmt.training.request import Request
+from eal_nmt.training.start import start
 
 
 def first_batches(corpus: Files, settings: Settings, count: int) -> list[Batch]:
     """Return the batches that a run with these settings begins with."""
-    with tempfile.TemporaryDirectory() as scratch:
-        request = Request([corpus], [corpus], Path(scratch), values=settings.values())
-        training, valid, _ = scan_request(request, Path(scratch))
-        started = start(request, training, valid, Ranks(torch.device("cpu")))
+    with tempfile.TemporaryDirectory() as scratch, reading(quiet=True) as reader:
+        request = Request([corpus], [corpus], (), Path(scratch), Asked(settings.values()))
+        started = start(request, request.read(reader), reader, Ranks(torch.device("cpu")))
     batches = Batches(started.train, settings.train.batch_tokens, settings.data.temperature)
     stream = Stream(batches, settings.train.seed, 0, 0)
     return [batches.collate(next(stream)) for _ in range(count)]
@@ -90,6 +91,7 @@ def main(argv: list[str] | None = None) -> None:
     options = parser.parse_args(argv)
     if min(options.rounds, options.batches) < 1:
         parser.error("--rounds and --batches must be 1 or more")
+    keep_freed_memory()  # as `eal` does
     try:
         minutes = measure(read_set(options.arms), options)
     except UserError as error:

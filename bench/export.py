@@ -14,12 +14,12 @@ import sentencepiece
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "model"))
-from eal_nmt.data.text import read_lines
-from eal_nmt.system.errors import UserError
-from eal_nmt.export import export
+from eal_nmt.data.lines import read_lines
 from eal_nmt.decoding.bleu import bleu
-from eal_nmt.runs.folder import RunFolder
 from eal_nmt.decoding.translator import SearchSettings
+from eal_nmt.export import export
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.system.errors import UserError
 
 TARGET = 0.99  # the share of greedy translations that an fp32 export must keep
 _BATCH = 32
@@ -78,13 +78,14 @@ def compare(run: Path, source: Path, reference: Path, to: str | None, beam: int)
         raise UserError(f"{source} has {len(lines)} lines and {reference} {len(references)}.")
     language = RunFolder(run).record().language(to)
     translator = RunFolder(run).translator(torch.device("cpu"))
-    ours = translator.translate(lines, language, SearchSettings(beam), lambda _: None)
+    search = SearchSettings(beam, whole_lines=True)  # as the other tools take them
+    ours = translator.translate(lines, language, search, lambda _: None)
 
     def report(label: str, texts: list[str], weights: Path) -> float:
         differing = [our for our, text in zip(ours, texts, strict=True) if our.text != text]
         same = 1 - len(differing) / len(lines)
-        cut = sum(our.cut for our in differing)
-        score, size = bleu(texts, references)[0], weights.stat().st_size / 1e6
+        cut = sum("cut" in our.doubts for our in differing)
+        score, size = bleu(texts, references), weights.stat().st_size / 1e6
         print(f"| {label} | {same:.1%} | {len(differing)} ({cut}) | {score:.2f} | {size:.1f} MB |")
         return same
 

@@ -3,7 +3,6 @@
 python -m bench.table3 SOURCE TARGET GOLD_SOURCE GOLD_TARGET GOLD --gold-base 1 --held-back 37
 """
 
-import json
 import random
 import subprocess
 import sys
@@ -18,13 +17,17 @@ from bench.align import ROOT, build_parser
 sys.path.insert(0, str(ROOT / "model"))
 import eal_nmt
 from eal_nmt.alignment import ibm
-from eal_nmt.alignment.aer import Gold, Rates, rates, read_gold, read_links
+from eal_nmt.alignment.aer import Rates, rates
+from eal_nmt.alignment.gold import Gold, read_gold
 from eal_nmt.alignment.symmetrize import symmetrize
 from eal_nmt.cli.arguments import add_device
-from eal_nmt.data.links import Links, split_words, to_pharaoh
-from eal_nmt.data.text import as_bytes, read_parallel
+from eal_nmt.data.corpus import Files, reading
+from eal_nmt.data.lines import as_bytes
+from eal_nmt.data.links import Links, read_links, split_words, to_pharaoh
+from eal_nmt.data.text import as_text
+from eal_nmt.recipes import gather, read_recipe
 from eal_nmt.system.files import write_whole
-from eal_nmt.recipes import read_config, read_recipe, with_preset
+from eal_nmt.system.process import keep_freed_memory
 
 Pairs = list[tuple[Links, Links]]  # each line's forward and reverse links
 RUNS = {
@@ -32,6 +35,17 @@ RUNS = {
     "eal": ("EAL", read_recipe("paper-eal")),
     "joint": ("JointAlign, full context", {"eal.enabled": False}),
 }
+
+
+def read_pairs(source: Path, target: Path) -> list[list[str]]:
+    with reading() as reader:
+        corpus = reader.corpus(Files(source, target))
+        return [list(corpus.source), list(corpus.target)]
+
+
+def read_both_ways(paths: list[Path]) -> Pairs:
+    with reading() as reader:
+        return list(zip(*(read_links(reader.links(path)) for path in paths), strict=True))
 
 
 def split(folder: Path, sides: list[list[str]]) -> list[int]:
@@ -56,7 +70,7 @@ def ibm_links(folder: Path, sides: list[list[str]], method: str, count: int) -> 
         found = list(zip(range(count), ibm.picked_links(source, target), strict=False))
         for way, path in enumerate(paths):
             write_whole(path, as_bytes(to_pharaoh(pair[way]) for _, pair in found))
-    return list(zip(*map(read_links, paths), strict=True))
+    return read_both_ways(paths)
 
 
 def eflomal_links(folder: Path, program: str) -> Pairs:
@@ -66,20 +80,19 @@ def eflomal_links(folder: Path, program: str) -> Pairs:
         subprocess.run([program, "--overwrite", *files], cwd=folder, check=True)
         for path in paths:
             (folder / path.suffix[1:]).replace(path)
-    return list(zip(*map(read_links, paths), strict=True))
+    return read_both_ways(paths)
 
 
 class Scorer:
     """Chooses on the first `held_back` gold pairs, and reports on the others."""
 
-    def __init__(self, gold: Gold, held_back: int, short: list[int]) -> None:
+    def __init__(self, gold: list[Gold], held_back: int, short: list[int]) -> None:
         self.gold, self.early = gold, range(held_back)
-        self.late = range(held_back, len(gold.sure))
+        self.late = range(held_back, len(gold))
         self.short = [number for number in short if number in self.late]
 
     def rates(self, links: list[Links], numbers: Sequence[int]) -> Rates:
-        found, sure, allowed = ([lines[n] for n in numbers] for lines in (links, *self.gold))
-        return rates(found, Gold(sure, allowed))
+        return rates([links[n] for n in numbers], [self.gold[n] for n in numbers])
 
     def row(self, name: str, choices: dict[str, list[Links]], bleu: str = "") -> str:
         early = {choice: self.rates(links, self.early).aer for choice, links in choices.items()}
@@ -114,7 +127,7 @@ def statistical_rows(name: str, pairs: Pairs, scorer: Scorer) -> Iterator[str]:
 def neural_rows(
     name: str, model: eal_nmt.Model, texts: list[list[str]], scorer: Scorer
 ) -> Iterator[str]:
-    bleu = f"{json.loads((model.path / 'test.json').read_bytes())['bleu']:.2f}"
+    bleu = f"{model.tests['test'].scores.bleu:.2f}"
     layers = range(1, model.record.settings.model.decoder_layers + 1)
 
     def row(reading: str, among: Iterable[int | str]) -> str:
@@ -143,10 +156,11 @@ def main() -> None:
     options = parser.parse_args()
     if not options.eflomal or options.held_back < 1:
         parser.error("the table needs eflomal installed, and --held-back pairs to choose layers on")
+    keep_freed_memory()  # as `eal` does
     folder = options.out
     folder.mkdir(parents=True, exist_ok=True)
-    corpus = read_parallel(options.source, options.target)
-    texts = read_parallel(options.gold_source, options.gold_target)
+    corpus = read_pairs(options.source, options.target)
+    texts = read_pairs(options.gold_source, options.gold_target)
     # Statistical aligners learn from the text that they align. The neural models never see it.
     everything, count = [own + rest for own, rest in zip(texts, corpus, strict=True)], len(texts[0])
     for side, lines in zip(("source", "target"), everything, strict=True):
@@ -161,7 +175,9 @@ def main() -> None:
     write_whole(folder / "train.links", as_bytes(guides))
     eflomal = eflomal[:count]
     found = [forward for forward, _ in eflomal]
-    gold = read_gold(options.gold, found, str(options.gold_source), options.gold_base, None)
+    with reading() as reader:
+        scored = as_text(str(options.gold_source), texts[0])
+        gold = list(read_gold(reader.links(options.gold), scored, found, options.gold_base, None))
     scorer = Scorer(gold, options.held_back, short_pairs(texts, corpus))
     rows = [
         f"| Model | Links | Precision | Recall | AER | AER, {len(scorer.short)} short | BLEU |",
@@ -175,7 +191,7 @@ def main() -> None:
         eal_nmt.Files(folder / f"{name}.source", folder / f"{name}.target")
         for name in ("train", "valid", "test")
     )
-    shared = with_preset(read_config(options.config)) if options.config else {}
+    shared = gather(None, None, options.config, {}).expanded()
     shared = {"train.valid_every": 1000} | shared | {"train.max_updates": options.updates}
     shared["eal.warmup"] = options.eal_warmup
     for run, (name, settings) in RUNS.items():

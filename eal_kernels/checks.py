@@ -9,7 +9,6 @@ import sys
 import torch
 from torch import Tensor
 
-POOLINGS = ("mean", "max", "min")
 MAX_HEADS = 2**15 - 1  # the winning head is saved as an int16
 
 _HALF = (torch.float16, torch.bfloat16)

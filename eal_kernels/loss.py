@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from eal_kernels import backends, checks
+from eal_kernels import checks, method
 from eal_kernels.logits import without_autocast
 from eal_kernels.loss_ops import FusedLoss
 
@@ -65,7 +65,7 @@ def two_pass_loss(
     weight: Tensor,
     labels: Tensor,
     *,
-    kl: float = 2.0,
+    kl: float = method.KL,
     bias: Tensor | None = None,
     label_smoothing: float = 0.0,
     ignore_index: int = -100,
@@ -98,7 +98,7 @@ def _fused(
     dtype = checks.projection(passes, weight, bias, labels)
     smoothing = checks.fraction("label_smoothing", smoothing)
     ignore_index = checks.integer("ignore_index", ignore_index)
-    checks.choice("backend", backend, backends.CHOICES)
+    checks.choice("backend", backend, method.BACKENDS)
 
     with without_autocast(weight.device):  # the CPU's refuses to stack the other half precision
         states = torch.stack(list(passes.values()), dim=-2).reshape(

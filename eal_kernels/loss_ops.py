@@ -27,12 +27,14 @@ class FusedLoss(torch.autograd.Function):
         needs: list[bool],
         settings: Settings,
     ) -> tuple[Tensor, Tensor]:
-        ctx.late, ctx.settings = needs[1] and chunks.is_late(weight), settings
-        ctx.needs = [needs[0], needs[1] and not ctx.late, needs[2]]
+        needs_states, needs_weight, needs_bias = needs
+        ctx.late, ctx.settings = needs_weight and chunks.is_late(weight), settings
+        ctx.needs = [needs_states, needs_weight and not ctx.late, needs_bias]
         ctx.dtypes = [states.dtype, weight.dtype, weight.dtype if bias is None else bias.dtype]
         inputs = states, weight, bias, labels
         summary, scale, *gradients = forward_op(*inputs, ctx.needs, *settings)
-        ctx.save_for_backward(scale, *gradients, *((*inputs, summary) if ctx.late else ()))
+        for_later = (*inputs, summary) if ctx.late else ()
+        ctx.save_for_backward(scale, *gradients, *for_later)
 
         _, _, mean_gaps, entropies = summary.sum(0).unbind(1)
         divergence = mean_gaps.sum() / 2

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from eal_kernels import backends, checks, mixup_ops
+from eal_kernels import checks, method, mixup_ops
 
 
 def align_mixup(
@@ -14,10 +14,10 @@ def align_mixup(
     *,
     source_mask: Tensor | None = None,
     target_mask: Tensor | None = None,
-    ratio: float = 0.2,
-    gamma: float = 0.1,
+    ratio: float = method.RATIO,
+    gamma: float = method.GAMMA,
     scale: float | None = None,
-    pooling: str = "mean",
+    pooling: str = method.POOLING,
     generator: torch.Generator | None = None,
     backend: str = "auto",
 ) -> Tensor:
@@ -44,7 +44,7 @@ def align_mixup(
         source_mask: [B, M] bool or integer, true where a position may be mixed.
         target_mask: [B, N] bool or integer, true at real tokens, like Hugging Face's
             `attention_mask`. What lies at the other positions, even NaN, reaches no result.
-        ratio: The chance that a position is mixed. At 1.0 nothing is drawn, and `source_mask` is
+        ratio: Each position's probability of being mixed. At 1.0 none is drawn: `source_mask` is
             the selection.
         gamma: The aligned target's share of a mixed position, from 0 to 1.
         scale: The factor on the logits. The default is Dh ** -0.5.
@@ -70,8 +70,8 @@ def align_mixup(
     ratio = checks.fraction("ratio", ratio)
     gamma = checks.fraction("gamma", gamma)
     scale = checks.scale(scale)
-    checks.choice("pooling", pooling, checks.POOLINGS)
-    checks.choice("backend", backend, backends.CHOICES)
+    checks.choice("pooling", pooling, method.POOLINGS)
+    checks.choice("backend", backend, method.BACKENDS)
     checks.generator(generator, device)
 
     draws = None if ratio == 1.0 else _draw(batch, sources, device, generator)

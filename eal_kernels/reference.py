@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from eal_kernels import method
 from eal_kernels.loss import TwoPassLoss
 
 
@@ -13,7 +14,7 @@ def alignment_weights(
     *,
     target_mask: Tensor | None = None,
     scale: float | None = None,
-    pooling: str = "mean",
+    pooling: str = method.POOLING,
 ) -> Tensor:
     """Map query [B, N, H, Dh] and key [B, M, H, Dh] to the weights [B, M, N] of equation 7."""
     if scale is None:
@@ -43,10 +44,10 @@ def align_mixup(
     *,
     source_mask: Tensor | None = None,
     target_mask: Tensor | None = None,
-    ratio: float = 0.2,
-    gamma: float = 0.1,
+    ratio: float = method.RATIO,
+    gamma: float = method.GAMMA,
     scale: float | None = None,
-    pooling: str = "mean",
+    pooling: str = method.POOLING,
     generator: torch.Generator | None = None,
 ) -> Tensor:
     """Mix target_emb [B, N, E] into a sample of the rows of source_emb [B, M, E]: equation 8."""
@@ -85,7 +86,7 @@ def two_pass_loss(
     weight: Tensor,
     labels: Tensor,
     *,
-    kl: float = 2.0,
+    kl: float = method.KL,
     bias: Tensor | None = None,
     label_smoothing: float = 0.0,
     ignore_index: int = -100,

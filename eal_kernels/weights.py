@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eal_kernels import checks, logits
+from eal_kernels import checks, logits, method
 
 
 def alignment_weights(
@@ -14,7 +14,7 @@ def alignment_weights(
     *,
     target_mask: Tensor | None = None,
     scale: float | None = None,
-    pooling: str = "mean",
+    pooling: str = method.POOLING,
 ) -> Tensor:
     """Return the weights A with which `align_mixup` would mix each source position.
 
@@ -39,7 +39,7 @@ def alignment_weights(
     batch, _, targets = checks.attention(query, key)
     target_mask = checks.mask("target_mask", target_mask, batch, targets, query.device)
     scale = checks.scale(scale)
-    checks.choice("pooling", pooling, checks.POOLINGS)
+    checks.choice("pooling", pooling, method.POOLINGS)
     if scale is None:
         scale = query.shape[3] ** -0.5
 

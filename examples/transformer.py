@@ -48,7 +48,7 @@ def loss_of(model: Model, source: Tensor, target: Tensor, update: int) -> Tensor
         )  # fmt: skip  # EAL
         second, head = model(mixed, padding, target[:, :-1]), model.output  # EAL
         return two_pass_loss(  # EAL
-            states, second, head.weight, labels, kl=2.0, bias=head.bias, ignore_index=PAD  # EAL
+            states, second, head.weight, labels, bias=head.bias, ignore_index=PAD  # EAL
         ).total  # fmt: skip  # EAL
     return summed_loss(model.output(states), labels)
 

@@ -37,6 +37,7 @@ def _no_inherited_pytest_options(monkeypatch):
     for name in ("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER"):
         monkeypatch.delenv(name, raising=False)
 
+
 @pytest.fixture
 def mixes(monkeypatch):
     """Each call that the adapter makes of the op: its tensors and its options."""

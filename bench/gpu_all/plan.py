@@ -12,15 +12,18 @@ SECONDS = 525
 MACHINE = Step("machine", 30, ["-m", "bench.gpu_all.machine", "{folder}/machine.json"], needs=())
 
 _TRAINER = (
-    "torch", "filelock", "numba", "numpy", "rich", "sacrebleu", "safetensors", "sentencepiece",
+    "torch", "filelock", "numba", "numpy", "regex", "rich", "sacrebleu", "safetensors",
+    "sentencepiece",
 )  # fmt: skip
-_TRAINER_TESTS = """
+_ONE_RANK = "test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long"
+_TRAINER_TESTS = f"""
     tests/nmt/training/test_graphs.py tests/nmt/test_objective.py
-    tests/nmt/training/test_ranks.py::test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long
+    tests/nmt/training/test_ranks.py::{_ONE_RANK}
 """
 _MIXUP_TESTS = """
     tests/kernels/test_values.py tests/kernels/test_masks.py tests/kernels/test_layouts.py
-    tests/kernels/test_autograd.py tests/kernels/test_compile.py tests/kernels/triton/test_precision.py
+    tests/kernels/test_autograd.py tests/kernels/test_compile.py
+    tests/kernels/triton/test_precision.py
     tests/kernels/cuda/test_tiling.py tests/kernels/cuda/test_launch.py
 """
 _GPU_BYTES_A_WORKER = 4 * 2**30

@@ -65,6 +65,9 @@ def main(arguments: list[str] | None = None) -> int:
     options = _parse(arguments)
     device = torch.device(options.device)
     plan = _Plan(options, device)
+    # glibc keeps freed memory up to twice the largest block that it has seen. In a trainer, the
+    # model's first large tensor raises that to its limit of 64 MB.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
     with tempfile.TemporaryDirectory() as folder:
         raw = Path(folder, "raw.json")
         flags = ["-q", "--tb=short", "--disable-warnings", "-pno:cacheprovider"]

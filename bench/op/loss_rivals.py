@@ -5,7 +5,8 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn import functional
 
-KL = 2.0
+from eal_kernels.method import KL
+
 SMOOTHING = 0.1
 
 # each pass's states, weight, labels

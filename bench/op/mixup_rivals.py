@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-RATIO = 0.2
-GAMMA = 0.1
+from eal_kernels.method import GAMMA, RATIO
 
 # query, key, source, target, source_mask, target_mask
 Mixup = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]

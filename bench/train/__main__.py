@@ -15,9 +15,9 @@ import torch
 
 from bench.train import ROOT, cpp_marian, eole_peer, plan, report
 from bench.train.race import Track
+from eal_nmt.recipes import PRESETS, read_assignment
 from eal_nmt.system.devices import choose_device, choose_precision
 from eal_nmt.system.errors import UserError
-from eal_nmt.recipes import PRESETS, read_assignment
 
 # With the start and the report, a run on a GPU stays under 8 minutes.
 _GPU_SECONDS = 440

@@ -21,7 +21,7 @@ import torch
 from bench.train import ROOT
 from bench.train.worker import Unavailable, finite
 from bench.train.workloads import FIRST_TEXT_ID, Training, real_labels
-from eal_nmt.data.batches import Batch
+from eal_nmt.batch import Batch
 from eal_nmt.settings import Settings
 
 _HOME = ROOT / ".venv-marian"

@@ -15,7 +15,7 @@ import torch
 from bench.train import ROOT
 from bench.train.worker import Unavailable, count_parameters, finite
 from bench.train.workloads import FIRST_TEXT_ID, Training, real_labels, trimmed
-from eal_nmt.data.subwords import PAD
+from eal_nmt.batch import PAD
 from eal_nmt.settings import Settings
 from eal_nmt.training.updater import learning_rate
 

@@ -1,6 +1,7 @@
 """Our trainer, our search and the op, through the entry points that `eal` itself uses."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -10,9 +11,10 @@ from torch import Tensor
 from bench.train.worker import Unavailable, count_parameters, finite
 from bench.train.workloads import BEAM, FIRST_TEXT_ID, Decoding, Training, real_labels
 from eal_kernels import align_mixup, backends
-from eal_nmt.system.devices import DTYPES
-from eal_nmt.objective import Objective
+from eal_nmt.decoding.scorer import ModelScorer
 from eal_nmt.decoding.search import beam_search
+from eal_nmt.objective import Objective
+from eal_nmt.system.devices import DTYPES
 from eal_nmt.training.graphs import GraphedPass, Pass
 from eal_nmt.training.ranks import Ranks
 from eal_nmt.training.updater import Updater
@@ -32,7 +34,7 @@ class Trainer:
         self._eal, self._number, self._graphed = eal, 0, self.updater.graphs is not None
 
     def run(self) -> None:
-        self.updater.window.zero_()
+        self.updater.forget_losses()
         for batch, tokens in self._batches:
             self._number += 1
             self.updater.update(self._number, [batch], tokens, self._eal)
@@ -64,7 +66,7 @@ class Op:
         self._key = work.batches[0].to(device)
         self._pass: Pass = lambda batch, with_eal: self._forward_backward()
         if device.type == "cuda" and work.settings.train.cuda_graphs:
-            self._pass = GraphedPass(self._pass)
+            self._pass = partial(GraphedPass(), self._pass)
 
     def _record(self, *tensors: Tensor, **options: Any) -> Tensor:
         leaves = [tensor.detach().requires_grad_() for tensor in tensors]
@@ -98,9 +100,8 @@ class Decoder:
     def run(self) -> None:
         self.translations = []
         for source, lengths in self._work.batches:
-            found = beam_search(
-                self.model, source.to(self._device), lengths.to(self._device), self._banned, BEAM
-            )
+            scorer = ModelScorer(self.model, source.to(self._device))
+            found = beam_search(scorer, lengths, self._banned, BEAM)
             self.translations += [hypotheses[0].ids for hypotheses in found]
 
     def facts(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from eal_nmt.system.devices import tune_cpu_memory
+from eal_nmt.system.process import keep_freed_memory
 
 
 class Unavailable(Exception):
@@ -52,7 +52,7 @@ class _Host:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         else:
-            tune_cpu_memory()  # as `eal` does, and for the rivals too
+            keep_freed_memory()  # as `eal` does, and for the rivals too
         module, _, name = maker.partition(":")
         make = getattr(importlib.import_module(module), name)
         torch.manual_seed(0)

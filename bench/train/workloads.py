@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from bench.lengths import length_pairs
-from eal_nmt.data.batches import Batch, Batches, by_length
+from eal_nmt.batch import END, PAD, Batch, Example, collate
+from eal_nmt.data.batches import Batches, by_length
 from eal_nmt.data.cache import Encoded
-from eal_nmt.data.corpus import Corpus
-from eal_nmt.data.subwords import END, PAD, Subwords, learn
-from eal_nmt.data.text import read_lines
+from eal_nmt.data.encoding import EncodedCorpus
+from eal_nmt.data.lines import read_lines
+from eal_nmt.data.subwords import Subwords, learn
+from eal_nmt.decoding.translator import SearchSettings
 from eal_nmt.recipes import with_preset
 from eal_nmt.settings import Settings
-from eal_nmt.decoding.translator import SearchSettings
 
 FIRST_TEXT_ID = END + 1
 BEAM = 4
@@ -82,7 +82,7 @@ def training(settings: Settings, count: int) -> Training:
         Encoded(_ids(rng, side.sum(), settings), np.concatenate([[0], side.cumsum()]))
         for side in lengths.T
     )
-    corpus = Corpus(source, target, [], np.arange(_CORPUS_PAIRS, dtype=np.uint32))
+    corpus = EncodedCorpus(source, target, [], np.arange(_CORPUS_PAIRS, dtype=np.uint32))
     batches = Batches([corpus], settings.train.batch_tokens)
     epoch = sorted(batches.epoch(0, 0), key=lambda pairs: batches.target_lengths[pairs].mean())
     middles = ((2 * index + 1) * len(epoch) // (2 * count) for index in range(count))
@@ -110,11 +110,10 @@ def decoding(settings: Settings, sentences: list[Sentence], *, even: bool) -> De
     batches = []
     for group in by_length([len(ids) + 1 for ids, _ in sentences], SearchSettings.batch_tokens):
         taken = [sentences[index] for index in group]
-        sources = [torch.tensor([*ids, END]) for ids, _ in taken]
         lengths = torch.tensor([length for _, length in taken])
         if even:
             lengths.fill_(round(float(lengths.double().mean())))
-        batches.append((pad_sequence(sources, batch_first=True, padding_value=PAD), lengths))
+        batches.append((collate([Example((), ids) for ids, _ in taken]).source, lengths))
     return Decoding(settings, batches)
 
 

@@ -6,10 +6,10 @@ from typing import cast
 
 import torch
 
+from eal_kernels import method
 from eal_kernels.backends.interface import Backend
 
-NAMES = ("triton", "cuda", "torch")
-CHOICES = ("auto", *NAMES)
+NAMES = tuple(name for name in method.BACKENDS if name != "auto")
 
 
 @functools.cache

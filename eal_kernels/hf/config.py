@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from eal_kernels import backends, checks
+from eal_kernels import checks, method
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,7 +10,7 @@ class EalConfig:
     """How to mix. The defaults are the paper's.
 
     Attributes:
-        ratio: The chance that a source word is mixed.
+        ratio: The probability that a source word is mixed.
         gamma: The aligned target's share of a mixed word.
         layer: The decoder layer, counted from 1. The default is two thirds of the way up.
         pooling: "mean", "max" or "min" over the heads.
@@ -20,10 +20,10 @@ class EalConfig:
         backend: As for `align_mixup`.
     """
 
-    ratio: float = 0.2
-    gamma: float = 0.1
+    ratio: float = method.RATIO
+    gamma: float = method.GAMMA
     layer: int | None = None
-    pooling: str = "mean"
+    pooling: str = method.POOLING
     prefix_length: int = 0
     detach: bool = False
     backend: str = "auto"
@@ -32,8 +32,8 @@ class EalConfig:
         # The op would check these too, but only when the warm-up is over.
         checks.fraction("ratio", self.ratio)
         checks.fraction("gamma", self.gamma)
-        checks.choice("pooling", self.pooling, checks.POOLINGS)
-        checks.choice("backend", self.backend, backends.CHOICES)
+        checks.choice("pooling", self.pooling, method.POOLINGS)
+        checks.choice("backend", self.backend, method.BACKENDS)
         check_whole("prefix_length", self.prefix_length, 0)
         if self.layer is not None:
             check_whole("layer", self.layer, 1)

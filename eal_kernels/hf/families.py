@@ -6,6 +6,8 @@ from typing import Any
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from eal_kernels import method
+
 FAMILIES = {
     "marian": "Marian",
     "pegasus": "Pegasus",
@@ -48,7 +50,7 @@ def cross_attention(translator: Any, layer: int | None) -> CrossAttention:
     decoder, is_t5 = translator.get_decoder(), translator.config.model_type == "t5"
     layers = decoder.block if is_t5 else decoder.layers
     if layer is None:
-        layer = round(2 * len(layers) / 3)
+        layer = method.default_layer(len(layers))
     if layer > len(layers):
         raise ValueError(f"layer is {layer}, but the decoder has {len(layers)} layers")
     if is_t5:

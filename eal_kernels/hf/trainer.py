@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, Seq2SeqTrainer
 from transformers.utils import is_accelerate_available
 
+from eal_kernels import method
 from eal_kernels.hf import families, passes
 from eal_kernels.hf.config import EalConfig, check_whole
 from eal_kernels.hf.loss import cross_entropy
@@ -138,7 +139,7 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
     def _warmup(self) -> int:
         planned = self.state.max_steps
         if self.eal_warmup is None:
-            return planned // 4
+            return method.default_warmup(planned, kl=0.0)
         if 0 < planned <= self.eal_warmup:
             warnings.warn(
                 f"eal_warmup is {self.eal_warmup} but the run has {planned} updates, "

@@ -1,19 +1,35 @@
 """A compact trainer for machine translation with Explicit Alignment Learning."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from eal_nmt.system.errors import UserError
 
 if TYPE_CHECKING:
-    from eal_nmt.api import Files, Model, load, train
+    from eal_nmt.api.links import aer, align, heatmap, lexicon, symmetrize
+    from eal_nmt.api.model import Model, load, translate
+    from eal_nmt.api.outputs import export_model, write_report
+    from eal_nmt.api.runs import average, compare, demo, train
+    from eal_nmt.api.text import check, download, score
+    from eal_nmt.data.corpus import Files
 
-__all__ = ["Files", "Model", "UserError", "load", "train"]
+__all__ = [
+    "Files", "Model", "UserError", "aer", "align", "average", "check", "compare", "demo",
+    "download", "export_model", "heatmap", "lexicon", "load", "score", "symmetrize", "train",
+    "translate", "write_report",
+]  # fmt: skip
+# Those that need no torch come first.
+_HOMES = ("data.corpus", "api.text", "api.links", "api.outputs", "api.model", "api.runs")
 
 
 def __getattr__(name: str) -> Any:
     # On demand, so that commands which need no torch do not wait for it.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from eal_nmt import api
+    for home in _HOMES if name in __all__ else ():
+        found = getattr(importlib.import_module(f"{__name__}.{home}"), name, None)
+        if getattr(found, "__module__", None) == f"{__name__}.{home}":
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-    return getattr(api, name)
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from eal_kernels import align_mixup, linear_cross_entropy, two_pass_loss
-from eal_nmt.data.batches import Batch
-from eal_nmt.data.subwords import PAD
+from eal_nmt.batch import PAD, Batch
 from eal_nmt.settings import Settings
 from eal_nmt.transformer import Decoded, Transformer
 
@@ -18,7 +17,7 @@ class Losses(NamedTuple):
     """Sums over a batch's tokens."""
 
     total: Tensor
-    terms: Tensor  # its `TERMS`, weighted, for the log. Those not in use are 0
+    terms: dict[str, Tensor]  # those of `TERMS` that are in use, weighted, for the log
 
 
 def link_loss(query: Tensor, key: Tensor, source_mask: Tensor, links: Tensor) -> Tensor:
@@ -40,34 +39,37 @@ class Objective(nn.Module):
         self.label_smoothing, self.first_text_id = settings.train.label_smoothing, first_text_id
 
     def forward(self, batch: Batch, with_eal: bool) -> Losses:
+        """Translate from the source, then from the source mixed with its aligned target."""
         source, target = self.model.embed(batch.source), self.model.embed(batch.target)
-        source_mask = batch.source != PAD
-        smoothing = self.label_smoothing if self.training else 0.0
-        scored = self.model.embedding.weight, batch.labels
-        options: dict[str, Any] = {
-            "label_smoothing": smoothing, "ignore_index": PAD, "backend": self.eal.backend,
-        }  # fmt: skip
-        eal_loss = divergence = links = source.new_zeros(())
-
-        first = self.model(source, target[:, :-1], source_mask)
+        inputs, source_mask = target[:, :-1], batch.source != PAD
+        first = self.model(source, inputs, source_mask)
         if with_eal:
             # A position's query belongs to the token that it predicts, not the one that it reads.
             mixed = self._mix(first, source, target[:, 1:], batch)
-            second = self.model(mixed, target[:, :-1], source_mask)
-            total, loss, eal_loss, divergence = two_pass_loss(
-                first.states, second.states, *scored, kl=self.eal.kl, **options
-            )
+            second = self.model(mixed, inputs, source_mask)
+            losses = two_pass_loss(first.states, second.states, kl=self.eal.kl, **self._head(batch))
+            total, terms = losses.total, {"loss": losses.first, "eal_loss": losses.second}
+            if self.eal.kl:
+                terms["kl_loss"] = self.eal.kl * losses.divergence
         else:
-            total = loss = linear_cross_entropy(first.states, *scored, **options)
+            total = linear_cross_entropy(first.states, **self._head(batch))
+            terms = {"loss": total}
         if batch.links is not None:
-            query, key = self._guided_layer(first, target[:, :-1], batch)
-            links = link_loss(query[:, :, 0], key[:, :, 0], source_mask, batch.links)
-        terms = torch.stack([loss, eal_loss, self.eal.kl * divergence, self.joint.weight * links])
-        return Losses(total + self.joint.weight * links, terms.detach())
+            query, key = self._guided_layer(first, inputs, batch)
+            guided = link_loss(query[:, :, 0], key[:, :, 0], source_mask, batch.links)
+            terms["link_loss"] = self.joint.weight * guided
+            total = total + terms["link_loss"]
+        return Losses(total, {name: term.detach() for name, term in terms.items()})
 
-    def terms_in_use(self, batch: Batch, with_eal: bool) -> list[int]:
-        used = True, with_eal, with_eal and self.eal.kl > 0, batch.links is not None
-        return [term for term, is_used in enumerate(used) if is_used]
+    def _head(self, batch: Batch) -> dict[str, Any]:
+        """Return what the fused losses take besides the states."""
+        return {
+            "weight": self.model.embedding.weight,
+            "labels": batch.labels,
+            "label_smoothing": self.label_smoothing if self.training else 0.0,
+            "ignore_index": PAD,
+            "backend": self.eal.backend,
+        }
 
     def _mix(self, first: Decoded, source: Tensor, labels: Tensor, batch: Batch) -> Tensor:
         eal = self.eal

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
+from eal_kernels import method
 from eal_nmt.system.errors import UserError
 
 
@@ -120,13 +121,13 @@ class EalSettings:
     layer: int | str = setting(
         None, LAYER, "decoder layer from 1, or average; by default two thirds of the way up"
     )
-    ratio: float = setting(0.2, SHARE, "chance that a source position is mixed")
-    gamma: float = setting(0.1, SHARE, "share of the aligned target in a mixed position")
-    pooling: str = setting("mean", one_of("mean", "max", "min"), "how the heads' logits are pooled")
-    kl: float = setting(2.0, NOT_NEGATIVE, "weight of the KL term between the two passes")
-    backend: str = setting(
-        "auto", one_of("auto", "triton", "cuda", "torch"), "runs the op and the loss"
+    ratio: float = setting(method.RATIO, SHARE, "probability that a source position is mixed")
+    gamma: float = setting(method.GAMMA, SHARE, "share of the aligned target in a mixed position")
+    pooling: str = setting(
+        method.POOLING, one_of(*method.POOLINGS), "how the heads' logits are pooled"
     )
+    kl: float = setting(method.KL, NOT_NEGATIVE, "weight of the KL term between the two passes")
+    backend: str = setting("auto", one_of(*method.BACKENDS), "runs the op and the loss")
 
 
 @dataclass(frozen=True)
@@ -156,10 +157,9 @@ class Settings:
         full |= values
         layers = full["model.decoder_layers"]
         if full["eal.warmup"] is None:
-            # The early start was measured only with the KL term: see docs/comparing.md.
-            full["eal.warmup"] = full["train.max_updates"] // (12 if full["eal.kl"] else 4)
+            full["eal.warmup"] = method.default_warmup(full["train.max_updates"], full["eal.kl"])
         if full["eal.layer"] is None:
-            full["eal.layer"] = round(2 * layers / 3)
+            full["eal.layer"] = method.default_layer(layers)
         if full["joint.layer"] is None:
             full["joint.layer"] = max(1, layers - 1)
         for key in ("eal.layer", "joint.layer"):
@@ -170,11 +170,6 @@ class Settings:
             for name, kind in _sections()
         }
         return cls(**sections)
-
-    @classmethod
-    def from_stored(cls, values: Mapping[str, Any], place: str) -> Self:
-        """Build from a file's values. What its version lacked is off, whatever the default is."""
-        return cls.from_values({"eal.kl": 0.0} | {**values}, place)
 
     @property
     def plain_updates(self) -> int:
@@ -211,10 +206,17 @@ DECLARED: dict[str, Field[Any]] = {
 def check(values: Mapping[str, Any], place: str) -> None:
     for key, value in values.items():
         if key not in DECLARED:
-            near = [known for known in DECLARED if known.endswith(f".{key}")]
-            near = near or difflib.get_close_matches(key, DECLARED, n=1)
+            near = _near(key)
             hint = f"Did you mean {' or '.join(near)}?" if near else "See `eal train --help`."
             raise UserError(f"{place}: unknown setting {key!r}. {hint}")
         rule = DECLARED[key].metadata["rule"]
         if not rule.holds(value):
             raise UserError(f"{place}: {key} must be {rule.words}, not {value!r}.")
+
+
+def _near(key: str) -> list[str]:
+    """Compare the names alone, since a shared section makes any two keys look alike."""
+    names = {known: known.partition(".")[2] for known in DECLARED}
+    close = difflib.get_close_matches(key.rpartition(".")[2], names.values(), n=1, cutoff=0.75)
+    near = [known for known, name in names.items() if name in close]
+    return [known for known in near if known.split(".")[0] == key.split(".")[0]] or near

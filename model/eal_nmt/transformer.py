@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from eal_nmt.system.primitives import Linear, add_dropped, attend, linear
 from eal_nmt.settings import ModelSettings
+from eal_nmt.system.primitives import Linear, add_dropped, attend, linear
 
 
 class Decoded(NamedTuple):

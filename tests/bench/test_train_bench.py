@@ -13,7 +13,7 @@ import torch
 from bench.train import ROOT, cpp_marian, eole_peer, ours, plan, report, workloads
 from bench.train.race import Contender, Result, Rules, Track, _Worker
 from bench.train.worker import Unavailable, count_parameters
-from eal_nmt.data.subwords import PAD
+from eal_nmt.batch import PAD
 
 CPU = torch.device("cpu")
 EXACT = {"model.norm": "post", "model.dropout": 0.0, "train.precision": "fp32", "train.warmup": 4}

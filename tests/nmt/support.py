@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from eal_nmt.data.batches import Batch
-from eal_nmt.data.subwords import END, PAD, START
+from eal_nmt.batch import END, PAD, START, Batch
 from eal_nmt.objective import Objective
+from eal_nmt.runs.folder import RunFolder
 from eal_nmt.settings import Settings
 from eal_nmt.training.ranks import Ranks
 from eal_nmt.training.updater import Updater
@@ -34,6 +34,16 @@ SMALL = {
 def write(path, lines):
     path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return path
+
+
+def pairs_of(data, name="train"):
+    sides = ((data / f"{name}.{side}").read_text().splitlines() for side in ("src", "tgt"))
+    return list(zip(*sides, strict=True))
+
+
+def without_valid(arguments):
+    place = arguments.index("--valid")
+    return arguments[:place] + arguments[place + 3 :]
 
 
 def train_arguments(data, out, *extra, **values):
@@ -63,6 +73,14 @@ def rows(run):
 def results(run):
     """The bytes of all that a resumed run must reproduce."""
     return {name: (run / name).read_bytes() for name in ("metrics.jsonl", "model.safetensors")}
+
+
+def course(run):
+    """The same for a run that once ended earlier, and was validated there."""
+    log = [row for row in rows(run) if row["update"] % 25 == 0]
+    tensors, state = RunFolder(run).last_checkpoint()
+    losses = [{k: v for k, v in row.items() if not k.startswith("valid")} for row in log]
+    return losses, state.update, {name: tensor.tolist() for name, tensor in tensors.items()}
 
 
 def random_batch(lengths, seed=0):

@@ -4,8 +4,7 @@ from torch.nn import functional
 
 from eal_kernels import backends, reference
 from eal_nmt import objective as objective_module
-from eal_nmt.data.batches import Batch
-from eal_nmt.data.subwords import END, PAD
+from eal_nmt.batch import END, PAD, Batch
 from eal_nmt.training.ranks import Ranks
 from tests.kernels.cases import running
 from tests.nmt.support import (
@@ -29,7 +28,8 @@ def test_padding_changes_no_loss(norm):
         objective(Batch(batch.source[i, None, : m + 1], batch.target[i, None, : n + 2]), True)
         for i, (m, n) in enumerate(LENGTHS)
     ]
-    torch.testing.assert_close(objective(batch, True).terms, sum(losses.terms for losses in alone))
+    summed = {name: sum(losses.terms[name] for losses in alone) for name in alone[0].terms}
+    torch.testing.assert_close(objective(batch, True).terms, summed)
 
 
 def test_the_decoder_cannot_see_ahead():
@@ -71,7 +71,7 @@ def test_the_loss_and_its_gradient_are_the_papers(layer, pooling):
     torch.manual_seed(5)
     losses = objective(batch, True)
     losses.total.backward()
-    torch.testing.assert_close(losses.terms[:2], torch.stack([first, second]))
+    torch.testing.assert_close(losses.terms, {"loss": first, "eal_loss": second})
     torch.testing.assert_close(flat_gradient(model), expected, rtol=1e-4, atol=1e-4)
 
 
@@ -99,7 +99,7 @@ def test_the_kernels_give_the_torch_backends_losses_over_several_updates(name):
             batch = random_batch(LENGTHS, seed=number)
             updater.update(number, [batch], label_count(batch), number > 1)
             yield from updater.mean_losses().values()
-            updater.window.zero_()
+            updater.forget_losses()
 
     with running(name) as device:
         if device.type == "cuda" and (reason := backends.refusal(name, device, torch.float32)):
@@ -133,12 +133,12 @@ def test_the_kl_term_is_weighted_and_leaves_the_two_losses_as_they_were():
     def terms(**values):
         objective = small_objective(eal__ratio=1.0, **values)
         losses = objective(random_batch([(5, 3), (2, 7)]), True)
-        torch.testing.assert_close(losses.total.detach(), losses.terms.sum())
-        return losses.terms.tolist()
+        torch.testing.assert_close(losses.total.detach(), sum(losses.terms.values()))
+        return [term.item() for term in losses.terms.values()]
 
     without, once, thrice = terms(eal__kl=0), terms(eal__kl=1.0), terms(eal__kl=3.0)
-    assert once[:2] == pytest.approx(without[:2])
-    assert without[2] == 0 < once[2] == pytest.approx(thrice[2] / 3)
+    assert once[:2] == pytest.approx(without)
+    assert 0 < once[2] == pytest.approx(thrice[2] / 3)
     assert terms(eal__kl=1.0, eal__gamma=0.0)[2] == 0
 
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from eal_nmt import recipes
-from eal_nmt.system.errors import UserError
 from eal_nmt.settings import Settings
-from eal_nmt.training.start import _for_ranks
+from eal_nmt.system.errors import UserError
+from eal_nmt.training.origins import for_ranks
 from eal_nmt.transformer import Transformer
 from tests.nmt.support import rows, train_arguments, write
 
@@ -49,15 +49,17 @@ def test_the_papers_recipe_scores_as_multi_bleu_and_fills_its_updates(eal, data,
 
 def test_an_update_keeps_its_size_on_any_number_of_ranks():
     values = values_of("paper")
-    assert [_for_ranks({}, values, ranks).train.accumulate for ranks in (1, 2, 8)] == [8, 4, 1]
+    assert [for_ranks({}, values, ranks).train.accumulate for ranks in (1, 2, 8)] == [8, 4, 1]
     for extra, ranks in (({}, 3), ({"train.accumulate": 2}, 8)):
         with pytest.raises(UserError, match="update_batches is 8"):
-            _for_ranks({}, values | extra, ranks)
+            for_ranks({}, values | extra, ranks)
 
 
 def test_a_users_file_builds_on_a_recipe(tmp_path):
-    values = recipes.read_config(write(tmp_path / "a.toml", ['recipe = "paper"', "eal.layer = 2"]))
-    assert values == recipes.read_recipe("paper") | {"eal.layer": 2}
+    config = write(tmp_path / "a.toml", ['recipe = "paper"', "eal.layer = 2"])
+    assert recipes.gather(None, None, config, {}).expanded() == values_of("paper") | {
+        "eal.layer": 2
+    }
 
 
 def test_the_multi30k_recipe_has_under_3m_parameters():

@@ -2,9 +2,9 @@ import pytest
 
 from eal_nmt import recipes
 from eal_nmt.cli.parser import COMMANDS
+from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.rows import read_row
 from eal_nmt.settings import DECLARED, Settings
-from eal_nmt.runs.folder import RunFolder
 from tests.nmt.support import ROOT, train_arguments, write
 
 
@@ -53,6 +53,8 @@ def test_flags_override_set_and_that_a_file_and_that_a_recipe(eal, data, tmp_pat
     [
         ("--set gamma=1", "--set: unknown setting 'gamma'. Did you mean eal.gamma?"),
         ("--set eal.gama=1", "Did you mean eal.gamma?"),
+        ("--set train.patience=3", "'train.patience'. See `eal train --help`"),
+        ("--set train.warm_up=3", "Did you mean train.warmup?"),
         ("--set eal.gamma", "--set takes KEY=VALUE"),
         ("--set eal.gamma=nan", "eal.gamma must be a number from 0 to 1, not nan"),
         ("--set eal.ratio=true", "eal.ratio must be a number"),

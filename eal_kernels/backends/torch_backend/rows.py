@@ -121,10 +121,8 @@ class SampledRows:
 
 
 def select_rows(sampled: Tensor, target_mask: Tensor) -> AllRows | SampledRows:
-    if sampled.device.type == "cpu":
-        _warm_up_malloc()
-        if int(sampled.sum()) <= _DENSE_SHARE * sampled.numel():
-            return SampledRows(sampled, target_mask)
+    if sampled.device.type == "cpu" and int(sampled.sum()) <= _DENSE_SHARE * sampled.numel():
+        return SampledRows(sampled, target_mask)
     return AllRows(sampled, target_mask)
 
 
@@ -151,16 +149,6 @@ def _bags(table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor) -> Te
         pairs = slice(int(own[0]), int(own[-1]))
         sums[first : first + step] = _bags(table, indices[pairs], own - own[0], weights[pairs])
     return sums
-
-
-@functools.cache
-def _warm_up_malloc() -> None:
-    """Free one large block, untouched, as a model's first large tensor would.
-
-    glibc keeps freed memory up to twice the largest block that it has seen, 64 MB at most. Until
-    then it returns each step's results to the system, and faulting them in costs as much as the op.
-    """
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 @functools.cache

@@ -7,16 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from eal_kernels import alignment_weights, linear_cross_entropy
 from eal_nmt.alignment.readings import Reading
-from eal_nmt.data.batches import Batch, by_length
+from eal_nmt.batch import PAD, Batch, Example, collate
+from eal_nmt.data.batches import by_length
 from eal_nmt.data.links import Links, split_words
-from eal_nmt.data.subwords import END, PAD, START
+from eal_nmt.decoding.translator import Translator
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import name_lines, say
-from eal_nmt.decoding.translator import Translator
 
 MOST_SUBWORDS = 8192
 _BATCH_TOKENS = 2048
@@ -53,10 +52,7 @@ class Aligner:
     def __init__(self, translator: Translator, language: str | None, reading: Reading) -> None:
         self.model, self.subwords = translator.model.eval(), translator.subwords
         self.device, self.reading = translator.device, reading
-        self.prefix, self.longest = (
-            self.subwords.prefix(language),
-            translator.lengths.longest_source,
-        )
+        self.tag, self.longest = self.subwords.tag(language), translator.lengths.longest_source
 
     def align(self, sources: Sequence[str], targets: Sequence[str]) -> Iterator[Aligned]:
         """Yield each pair's result in order. A line that is too long is refused before any."""
@@ -112,17 +108,15 @@ class Aligner:
             for index, own in zip(indices, weights.cpu().numpy(), strict=True):
                 source, target = ([len(word) for word in side] for side in pairs[index])
                 results[index] = by_word(
-                    own[len(self.prefix) :], source, target, self.reading.how == "transposed"
+                    own[len(self.tag) :], source, target, self.reading.how == "transposed"
                 )
         return results
 
     def _collate(self, pairs: list[tuple[_Words, _Words]]) -> Batch:
-        sides = (
-            [torch.tensor([*prefix, *chain(*pair[side]), END]) for pair in pairs]
-            for side, prefix in enumerate((self.prefix, [START]))
-        )
-        padded = (pad_sequence(rows, batch_first=True, padding_value=PAD) for rows in sides)
-        return Batch(*padded).to(self.device)
+        examples = [
+            Example(self.tag, [*chain(*source)], [*chain(*target)]) for source, target in pairs
+        ]
+        return collate(examples).to(self.device)
 
     @torch.inference_mode()
     def _weights(self, batch: Batch) -> Tensor:

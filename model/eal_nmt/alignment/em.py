@@ -11,8 +11,8 @@ import numpy as np
 from numba import njit
 
 # A key is `source << 32 | target`. Word ids start at 1, so 0 marks a free slot.
-SLOT = np.dtype([("key", "i8"), ("chance", "f4", 2), ("count", "f8", 2)])
-_SMALLEST_CHANCE = 1e-30
+SLOT = np.dtype([("key", "i8"), ("probability", "f4", 2), ("count", "f8", 2)])
+_SMALLEST_PROBABILITY = 1e-30
 
 
 class Side(NamedTuple):
@@ -20,7 +20,7 @@ class Side(NamedTuple):
 
     words: np.ndarray  # line i is `words[offsets[i] : offsets[i + 1]]`
     offsets: np.ndarray
-    null_chance: np.ndarray  # by word id: its chance of coming from NULL
+    null_probability: np.ndarray  # by word id: its probability of coming from NULL
     null_count: np.ndarray
     picks: np.ndarray  # by position in `words`: its best partner's place in the line, or -1
 
@@ -73,7 +73,7 @@ def expect(
 ) -> None:
     """Add the expected counts of some lines, and note each word's best partner.
 
-    `null` is the prior chance of NULL. If it is negative, NULL is a word like any other.
+    `null` is the prior probability of NULL. If it is negative, NULL is a word like any other.
     """
     for line in range(start, stop):
         sources = source.words[source.offsets[line] : source.offsets[line + 1]]
@@ -109,11 +109,11 @@ def _expect_words(
     for place in range(words):
         word = side.words[first + place]
         share = (1 - null_prior) / prior[place].sum()
-        total = null_weight = null_prior * side.null_chance[word]
+        total = null_weight = null_prior * side.null_probability[word]
         pick, best, distance = 0, -1.0, 0.0
         for partner in range(partners):
-            chance = table[slots[place, partner]].chance[direction]
-            weight = weights[partner] = share * prior[place, partner] * chance
+            probability = table[slots[place, partner]].probability[direction]
+            weight = weights[partner] = share * prior[place, partner] * probability
             total += weight
             if weight >= best:
                 # Model 1 cannot tell two uses of a word apart, so the nearer one is taken.
@@ -131,7 +131,7 @@ def _expect_words(
 
 @njit(cache=True)
 def maximise(table: np.ndarray, direction: int, given: Side, made: Side, sparsity: float) -> None:
-    """Turn one direction's counts into chances, and zero them."""
+    """Turn one direction's counts into probabilities, and zero them."""
     shift = 32 * (1 - direction)
     totals = np.zeros(len(given.null_count))
     for entry in table:
@@ -141,15 +141,15 @@ def maximise(table: np.ndarray, direction: int, given: Side, made: Side, sparsit
     for slot in range(len(table)):
         if table[slot].key != 0:
             total = totals[table[slot].key >> shift & 0xFFFFFFFF]
-            chance = _mass(table[slot].count[direction] + sparsity, sparsity) / total
-            table[slot].chance[direction] = max(chance, _SMALLEST_CHANCE)
+            probability = _mass(table[slot].count[direction] + sparsity, sparsity) / total
+            table[slot].probability[direction] = max(probability, _SMALLEST_PROBABILITY)
             table[slot].count[direction] = 0.0
     # Words that stand only beside an empty line have no count, and so no say.
     seen = np.flatnonzero(made.null_count)
     total = _mass(made.null_count.sum() + sparsity * len(seen), sparsity)
     for word in seen:
-        chance = _mass(made.null_count[word] + sparsity, sparsity) / total
-        made.null_chance[word] = max(chance, _SMALLEST_CHANCE)
+        probability = _mass(made.null_count[word] + sparsity, sparsity) / total
+        made.null_probability[word] = max(probability, _SMALLEST_PROBABILITY)
     made.null_count[:] = 0.0
 
 

@@ -14,6 +14,7 @@ from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import Progress
 
 MOST_WORDS = 4096
+MOST_WORD_PAIRS = 2**22  # of different words, in one sentence pair. The table holds each
 _LINES_AT_ONCE = 5000
 
 
@@ -21,7 +22,7 @@ _LINES_AT_ONCE = 5000
 class Method:
     iterations: int = 5
     tension: float = 0.0  # how strongly links are drawn to the diagonal
-    null: float | None = None  # NULL's prior chance; None makes it a word like any other
+    null: float | None = None  # NULL's prior probability; None makes it a word like any other
     sparsity: float = 0.0  # the Dirichlet prior on translations; 0 is plain EM
 
 
@@ -48,6 +49,7 @@ def encode(lines: Iterable[str], name: str) -> em.Side:
 
 def train(source: em.Side, target: em.Side, method: Method) -> np.ndarray:
     """Train both directions, leave each word's best partner in `picks`, and return the table."""
+    _require_few_word_pairs(source, target)
     lines = len(source.offsets) - 1
     spans = [(n, min(n + _LINES_AT_ONCE, lines)) for n in range(0, lines, _LINES_AT_ONCE)]
     null = -1.0 if method.null is None else method.null
@@ -56,7 +58,7 @@ def train(source: em.Side, target: em.Side, method: Method) -> np.ndarray:
         for start, stop in spans:
             table, used = em.insert(table, used, source, target, start, stop)
             progress.advance(stop - start)
-        table["chance"] = 1.0  # any constant is the uniform start
+        table["probability"] = 1.0  # any constant is the uniform start
         # The last pass only picks the links.
         for iteration in range(method.iterations + 1):
             if iteration:
@@ -66,6 +68,19 @@ def train(source: em.Side, target: em.Side, method: Method) -> np.ndarray:
                 em.expect(table, source, target, start, stop, method.tension, null)
                 progress.advance(stop - start)
     return table
+
+
+def _require_few_word_pairs(source: em.Side, target: em.Side) -> None:
+    for line in np.flatnonzero(np.diff(source.offsets) * np.diff(target.offsets) > MOST_WORD_PAIRS):
+        sources, targets = (
+            len(np.unique(side.words[side.offsets[line] : side.offsets[line + 1]]))
+            for side in (source, target)
+        )
+        if sources * targets > MOST_WORD_PAIRS:
+            raise UserError(
+                f"line {line + 1} has {sources:,} and {targets:,} different words, which make over "
+                f"{MOST_WORD_PAIRS:,} pairs. Put one sentence on each line."
+            )
 
 
 def picked_links(source: em.Side, target: em.Side) -> Iterator[tuple[Links, Links]]:

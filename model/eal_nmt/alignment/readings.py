@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from eal_nmt.system.errors import UserError
 from eal_nmt.settings import LAYER, Settings
+from eal_nmt.system.errors import UserError
 
 READINGS = ("transposed", "plain", "shift", "joint")
 

@@ -1,16 +1,15 @@
 """The heuristics that join the links of two directions (Koehn, Och and Marcu, 2003)."""
 
+import heapq
 from collections.abc import Iterator
-from pathlib import Path
+from itertools import chain, islice
 
-from eal_nmt.data import links as pharaoh
-from eal_nmt.data.links import Links, fits_clearly_better, swapped
-from eal_nmt.data.text import name_of, read_parallel
+from eal_nmt.data.links import LINES_TO_CHECK, Link, Links, fits_clearly_better, read_links, swapped
+from eal_nmt.data.text import Text, parallel
 from eal_nmt.system.errors import UserError
 
 HEURISTICS = ("intersection", "union", "grow-diag", "grow-diag-final", "grow-diag-final-and")
 _NEIGHBOURS = [(i, j) for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j]
-_LINES_TO_CHECK = 2000
 
 
 def symmetrize(forward: Links, reverse: Links, how: str) -> Links:
@@ -27,14 +26,18 @@ def symmetrize(forward: Links, reverse: Links, how: str) -> Links:
         sources.add(source)
         targets.add(target)
 
-    candidates, size = sorted(forward ^ reverse), -1
-    while size < len(links):
-        size = len(links)
-        for source, target in candidates:
-            if (source not in sources or target not in targets) and any(
-                (source + i, target + j) in links for i, j in _NEIGHBOURS
-            ):
-                add(source, target)
+    def neighbours(link: Link, among: Links) -> Links:
+        return among.intersection((link[0] + i, link[1] + j) for i, j in _NEIGHBOURS)
+
+    # As if sweeping the candidates in order again and again, but visiting only those beside a link.
+    candidates = forward ^ reverse
+    due = sorted((0, link) for link in candidates if neighbours(link, links))
+    while due:
+        sweep, link = heapq.heappop(due)
+        if link[0] not in sources or link[1] not in targets:
+            add(*link)
+            for other in neighbours(link, candidates):
+                heapq.heappush(due, (sweep + (other < link), other))
     if how != "grow-diag":
         free_words = 2 if how == "grow-diag-final-and" else 1
         for source, target in [*sorted(forward), *sorted(reverse)]:
@@ -43,23 +46,16 @@ def symmetrize(forward: Links, reverse: Links, how: str) -> Links:
     return links
 
 
-def symmetrize_files(
-    forward_path: Path, reverse_path: Path, how: str, swap: bool | None = None
-) -> Iterator[Links]:
-    """Join two files. `swap` says whether the second is target-source; None refuses if in doubt."""
-    paths = forward_path, reverse_path
-    texts = read_parallel(*paths)
-
-    def parsed(side: int, stop: int | None = None) -> Iterator[Links]:
-        return (pharaoh.parse(line, paths[side], n) for n, line in enumerate(texts[side][:stop], 1))
-
-    first, second = (list(parsed(side, _LINES_TO_CHECK)) for side in (0, 1))
-    for lines, path in zip((first, second), paths, strict=True):
-        pharaoh.require_counted_from_zero(lines, path)
+def symmetrize_texts(forward: Text, reverse: Text, how: str, swap: bool | None) -> Iterator[Links]:
+    """`swap` says whether the second is target-source. None refuses if that is in doubt."""
+    forward, reverse = parallel(forward, reverse)
+    first, second = (list(islice(read_links(text), LINES_TO_CHECK)) for text in (forward, reverse))
     if swap is None and fits_clearly_better(first, second, map(swapped, second)):
         raise UserError(
-            f"{name_of(reverse_path)} agrees better with {name_of(forward_path)} when it is read "
-            "as target-source. Give --swap-reverse if it is, or --no-swap-reverse if it is not."
+            f"{reverse.name} agrees better with {forward.name} when it is read as target-source. "
+            "Give --swap-reverse if it is, or --no-swap-reverse if it is not."
         )
-    for forward, reverse in zip(parsed(0), parsed(1), strict=True):
-        yield symmetrize(forward, swapped(reverse) if swap else reverse, how)
+    for _ in chain(read_links(forward), read_links(reverse)):
+        pass  # a fault in a late line must leave no half of a result
+    for there, back in zip(read_links(forward), read_links(reverse), strict=True):
+        yield symmetrize(there, swapped(back) if swap else back, how)

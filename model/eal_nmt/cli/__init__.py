@@ -1,39 +1,42 @@
 """The `eal` command: argument parsing and printing only.
 
-A command imports what it needs when it runs, so `--help` and `eal score` do not wait for torch.
+Each command is one call of `eal_nmt`, loaded on demand, so `eal score` does not wait for torch.
 """
 
 import importlib.util
-import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from eal_nmt.system.errors import UserError
 
-_TRAIN_EXTRA = ("filelock", "numba", "numpy", "rich", "sacrebleu", "safetensors", "sentencepiece")
+_TRAIN_EXTRA = (
+    "filelock", "numba", "numpy", "regex", "rich", "sacrebleu", "safetensors", "sentencepiece",
+)  # fmt: skip
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if missing := [name for name in _TRAIN_EXTRA if importlib.util.find_spec(name) is None]:
         return _ask_for_extra(missing)
     from eal_nmt.cli.parser import build_parser
+    from eal_nmt.system import process
     from eal_nmt.system.progress import say
     from eal_nmt.system.stopping import Stopped
 
+    process.take_over()
     try:
         options = build_parser().parse_args(arguments)
         options.command(options)
         sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would flush stdout again when it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader has left, as `head` does
+        process.abandon_stdout()
         return 128 + signal.SIGPIPE
     except (UserError, OSError) as error:
         say(f"error: {error}")
+        process.abandon_stdout()
         return 1
     except ModuleNotFoundError as error:
-        if error.name != "matplotlib":  # which only pictures need
+        if error.name not in ("matplotlib", "sentencex"):  # which only some work needs
             raise
         return _ask_for_extra([error.name])
     except Stopped as stop:

@@ -4,8 +4,11 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from eal_nmt.alignment.aer import score_files
-from eal_nmt.cli.arguments import add_gold
+import eal_nmt
+from eal_nmt.cli.arguments import (
+    add_gold,
+    keywords,
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,5 +20,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    rates = score_files(options.links, options.gold, options.gold_base, options.gold_reversed)
+    rates = eal_nmt.aer(**keywords(options, "json"))
     print(json.dumps(rates._asdict()) if options.json else rates)

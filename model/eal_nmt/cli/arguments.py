@@ -2,10 +2,10 @@
 
 import argparse
 import math
-from pathlib import Path
 from typing import Any, NoReturn
 
 from eal_nmt.alignment.readings import READINGS
+from eal_nmt.data.corpus import Files
 from eal_nmt.system.errors import UserError
 
 
@@ -47,9 +47,24 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_pairs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", type=Path, metavar="SRC", help="words with spaces between them")
-    parser.add_argument("target", type=Path, metavar="TGT", help="their translations, likewise")
+def add_corpus(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "corpus", nargs="+", metavar="CORPUS",
+        help="SRC TGT, or one file with both; its words have spaces between them",
+    )  # fmt: skip
+
+
+def corpus(names: list[str]) -> Files:
+    if len(names) > 2:
+        raise UserError(f"a corpus is one file or two, not {' '.join(names)}.")
+    return Files(*names)
+
+
+def keywords(options: argparse.Namespace, *positional: str) -> dict[str, Any]:
+    """Return the options that a call takes under their own names: all but these."""
+    return {
+        key: value for key, value in vars(options).items() if key not in ("command", *positional)
+    }
 
 
 def add_gold(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from eal_nmt.cli.arguments import positive
+import eal_nmt
+from eal_nmt.cli.arguments import keywords, positive
 from eal_nmt.system.progress import say
 
 
@@ -18,8 +19,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from eal_nmt.runs.average import average
-    from eal_nmt.runs.folder import RunFolder
-
-    updates = average(RunFolder(options.run), options.last, RunFolder(options.out))
+    updates = eal_nmt.average(**keywords(options))
     say(f"{options.out} holds the mean of updates {', '.join(map(str, updates))}")

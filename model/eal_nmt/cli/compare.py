@@ -3,9 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+import eal_nmt
 from eal_nmt.cli import training_options
 from eal_nmt.cli.arguments import positive
-from eal_nmt.comparison.arms import SETS, choose_arms
+from eal_nmt.comparison.arms import SETS, NamedArm
+from eal_nmt.recipes import split_assignment
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
 
@@ -35,22 +37,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    values, arms = training_options.gather_settings(options), choose_arms(options.arms, options.arm)
-    if any("train.seed" in own for own in (values, *(arm.values for arm in arms))):
-        raise UserError("a comparison takes its seeds from --seeds. Leave out train.seed.")
-    from eal_nmt.comparison.compare import Comparison, compare
-    from eal_nmt.comparison.workers import choose_slots
-    from eal_nmt.training.start import Request
-
-    training, valid, test = training_options.corpora(options)
-    shared = Request(training, valid, options.out, test, values)
-    tables, failed = compare(
-        Comparison(shared, arms, options.seeds, options.results, options.on_valid),
-        [] if options.no_train else choose_slots(options.device, options.jobs),
-    )
+    tables, failed = eal_nmt.compare(
+        out=options.out, arms=options.arms, only=list(map(_arm, options.arm)), seeds=options.seeds,
+        on_valid=options.on_valid, results=options.results, no_train=options.no_train,
+        devices=options.device, jobs=options.jobs, **training_options.keywords(options),
+    )  # fmt: skip
     print(*tables, sep="\n\n")
     if failed:
         raise UserError(f"the table lacks what failed: {'; '.join(failed)}.")
-    say(
-        f"the table is in {options.out / 'table.md'}, and `eal report {options.out}` draws the arms"
-    )
+    table = options.out / "table.md"
+    say(f"the table is in {table}, and `eal report {options.out}` draws the arms")
+
+
+def _arm(words: list[str]) -> NamedArm:
+    name, *assignments = words
+    return (name, dict(split_assignment(t, "--arm") for t in assignments)) if assignments else name

@@ -4,6 +4,10 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+import eal_nmt
+from eal_nmt.cli.arguments import (
+    keywords,
+)
 from eal_nmt.system.progress import say
 
 
@@ -17,10 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from eal_nmt.data.download import MULTI30K_URL, download_multi30k
-
-    folder = options.out or Path("data") / options.name
-    download_multi30k(folder, options.url or MULTI30K_URL)
+    folder = eal_nmt.download(**keywords(options))
     say(f"Multi30k (Elliott et al. 2016, github.com/multi30k/dataset) is in {folder}. To train:")
     command = ["eal", "train", "--out", "runs/de-en"]
     for flag, part in (("--train", "train"), ("--valid", "val"), ("--test", "test2016")):

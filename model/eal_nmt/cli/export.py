@@ -3,7 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from eal_nmt.export import PACKAGES, export
+import eal_nmt
+from eal_nmt.cli.arguments import keywords
+from eal_nmt.export import PACKAGES
 from eal_nmt.system.progress import say
 
 
@@ -16,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    tags = export(options.run, options.format, options.out, int8=options.int8)
+    tags = eal_nmt.export_model(**keywords(options))
     say(f"{options.out} holds the model for {PACKAGES[options.format]}")
     if tags:
         say(f"start each source with the tag of its target language: {' or '.join(tags)}")

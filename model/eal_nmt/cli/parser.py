@@ -1,9 +1,11 @@
 """The list of commands."""
 
+from eal_kernels import __version__
 from eal_nmt.cli import (
     aer,
     align,
     average,
+    check,
     compare,
     data,
     demo,
@@ -21,7 +23,7 @@ from eal_nmt.cli.arguments import Parser
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
     for module in (
-        demo, data, train, translate, score, compare, report, average, export,
+        demo, data, check, train, translate, score, compare, report, average, export,
         align, symmetrize, aer, lexicon, heatmap,
     )
 }  # fmt: skip
@@ -31,6 +33,7 @@ def build_parser() -> Parser:
     parser = Parser(
         prog="eal", description="Machine translation with Explicit Alignment Learning (EAL)."
     )
+    parser.add_argument("--version", action="version", version=f"eal-kernels {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)

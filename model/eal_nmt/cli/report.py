@@ -3,17 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from eal_nmt.cli.arguments import add_device
-from eal_nmt.data.text import read_parallel
-from eal_nmt.system.errors import UserError
-from eal_nmt.system.files import write_whole
+import eal_nmt
+from eal_nmt.cli.arguments import add_device, corpus, keywords
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("run", type=Path, metavar="RUN", help="a folder that `eal train` or `eal compare` wrote")
     add(
-        "--text", type=Path, nargs=2, metavar=("SRC", "TGT"),
+        "--text", nargs="+", metavar="CORPUS",
         help="the pairs to show (default: the run's validation pairs)",
     )  # fmt: skip
     add("--to", metavar="LANG", help="TGT's language, for a run with several")
@@ -22,14 +20,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from eal_nmt.report.page import write_page
-    from eal_nmt.report.subjects import gather
-
-    out = options.out or options.run / "report.html"
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"--out must end in .html, not {out}.")
-    if options.to and not options.text:
-        raise UserError("--to goes with --text.")
-    text = read_parallel(*options.text) if options.text else None
-    write_whole(out, write_page(gather(options.run, text, options.to, options.device)).encode())
-    print(out)
+    text = options.text and corpus(options.text)
+    print(eal_nmt.write_report(text=text, **keywords(options, "text")))

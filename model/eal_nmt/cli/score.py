@@ -4,12 +4,17 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from eal_nmt.data.text import read_parallel
+import eal_nmt
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("hypotheses", type=Path, metavar="HYP", help="translations; - is stdin")
-    parser.add_argument("references", type=Path, metavar="REF", help="one reference for each line")
+    parser.add_argument(
+        "references",
+        nargs="+",
+        metavar="REF [REF ...]",
+        help="a reference for each line, or a corpus",
+    )
     parser.add_argument(
         "--tokenize",
         metavar="NAME",
@@ -20,8 +25,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from eal_nmt.decoding.bleu import score
-
-    hypotheses, references = read_parallel(options.hypotheses, options.references)
-    scores = score(hypotheses, references, options.tokenize)
+    scores = eal_nmt.score(options.hypotheses, *options.references, tokenize=options.tokenize)
     print(json.dumps(scores._asdict()) if options.json else scores)

@@ -3,7 +3,11 @@
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
-from eal_nmt.alignment.symmetrize import HEURISTICS, symmetrize_files
+import eal_nmt
+from eal_nmt.alignment.symmetrize import HEURISTICS
+from eal_nmt.cli.arguments import (
+    keywords,
+)
 from eal_nmt.data.links import to_pharaoh
 
 
@@ -16,6 +20,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    joined = symmetrize_files(options.forward, options.reverse, options.how, options.swap_reverse)
-    # Printed at the end, so that a fault in a late line leaves no half of a result.
-    print("\n".join(map(to_pharaoh, joined)))
+    for links in eal_nmt.symmetrize(**keywords(options)):
+        print(to_pharaoh(links))

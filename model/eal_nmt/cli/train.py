@@ -2,13 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import eal_nmt
 from eal_nmt.cli import training_options
 from eal_nmt.cli.arguments import add_device
-
-if TYPE_CHECKING:
-    from eal_nmt.decoding.bleu import Scores
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,17 +20,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    values = training_options.gather_settings(options)
-    values |= {"eal.enabled": False} if options.no_eal else {}
-    from eal_nmt.training.start import Request
-    from eal_nmt.training.train import train
-
-    training, valid, test = training_options.corpora(options)
-    request = Request(training, valid, options.out, test, values, options.init_from, options.device)
-    print_scores(train(request))
+    given = training_options.keywords(options)
+    given["settings"] |= {"eal.enabled": False} if options.no_eal else {}
+    print_scores(
+        eal_nmt.train(out=options.out, init_from=options.init_from, device=options.device, **given)
+    )
 
 
-def print_scores(results: dict[str, "Scores"]) -> None:
-    for name, scores in results.items():
-        for line in str(scores).splitlines():
+def print_scores(model: "eal_nmt.Model") -> None:
+    for name, tested in model.tests.items():
+        for line in str(tested).splitlines():
             print(name, line)

@@ -2,13 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eal_nmt import recipes, settings
+from eal_nmt.data.corpus import LANGUAGE, Files, holds_pairs
 from eal_nmt.system.errors import UserError
-
-if TYPE_CHECKING:
-    from eal_nmt.data.corpus import Files
 
 _SHORTHANDS = {
     "--max-updates": "train.max_updates",
@@ -20,7 +18,7 @@ _SHORTHANDS = {
 
 def add_corpora(parser: ArgumentParser) -> None:
     for flag, meaning in {
-        "--train": "two files, or one TSV file; LANG tags the target's language; may be repeated",
+        "--train": "two files, or one with both; LANG tags the target's language; may be repeated",
         "--valid": "text that chooses the best weights; by default some of --train is held out",
         "--test": "text to translate and score at the end; may be repeated",
     }.items():
@@ -51,38 +49,15 @@ def add_settings(parser: ArgumentParser, *shorthands: str) -> None:
     )
 
 
-def gather_settings(options: Namespace) -> dict[str, Any]:
-    """Gather the settings. A later source overrides an earlier one."""
+def keywords(options: Namespace) -> dict[str, Any]:
+    """Return the arguments that `eal_nmt.train` and `eal_nmt.compare` share."""
     values: dict[str, Any] = {}
-    if options.recipe:
-        values |= recipes.read_recipe(options.recipe)
-    if options.config:
-        values |= recipes.read_config(options.config)
-    values = recipes.with_preset(values | ({"preset": options.preset} if options.preset else {}))
     for assignment in options.set:
         values |= recipes.read_assignment(assignment)
     for flag, key in _SHORTHANDS.items():
         if (value := getattr(options, key, None)) is not None:
             settings.check({key: value}, flag)
             values[key] = value
-    return values
-
-
-def _files(kind: str, given: list[str]) -> "Files":
-    from eal_nmt.data.corpus import LANGUAGE, Files
-
-    first, *rest = given
-    if len(rest) > 2:
-        raise UserError(f"--{kind} takes SRC TGT [LANG] or FILE.tsv [LANG], not {' '.join(given)}.")
-    tagged_tsv = (
-        len(rest) == 1 and ".tsv" in Path(first.lower()).suffixes and LANGUAGE.fullmatch(rest[0])
-    )
-    target = None if tagged_tsv or not rest else Path(rest.pop(0))
-    return Files(Path(first), target, rest[0] if rest else None)
-
-
-def corpora(options: Namespace) -> list[list["Files"]]:
-    """Return the corpora to train, to validate and to test on."""
     train, valid, test = (
         [_files(kind, given) for given in getattr(options, kind)]
         for kind in ("train", "valid", "test")
@@ -91,4 +66,13 @@ def corpora(options: Namespace) -> list[list["Files"]]:
         if len(options.links) != len(train):
             raise UserError("give --links once for each --train corpus, in their order.")
         train = [f._replace(links=path) for f, path in zip(train, options.links, strict=True)]
-    return [train, valid, test]
+    named = {name: getattr(options, name) for name in ("preset", "recipe", "config")}
+    return named | {"corpus": train, "valid": valid, "test": test, "settings": values}
+
+
+def _files(kind: str, given: list[str]) -> Files:
+    if len(given) > 3:
+        raise UserError(f"--{kind} takes SRC TGT [LANG] or FILE [LANG], not {' '.join(given)}.")
+    if len(given) == 2 and LANGUAGE.fullmatch(given[1]) and holds_pairs(given[0]):
+        return Files(given[0], language=given[1])
+    return Files(*given)

@@ -1,14 +1,15 @@
 """An arm is a named set of settings. Sets of arms are TOML files."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from eal_nmt import recipes, settings
-from eal_nmt.system.errors import UserError
 from eal_nmt.settings import SWITCH, Rule, Settings, whole
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import say
 
 _FOLDER = Path(recipes.__file__).parent / "arms"
 SETS = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
@@ -19,6 +20,11 @@ _OWN_KEYS = {
     "links": SWITCH,
     "seeds": whole(1),
 }
+
+
+_SECTIONS = {key.partition(".")[0] for key in settings.DECLARED}
+
+NamedArm = str | tuple[str, Mapping[str, Any]]  # a known arm, or a new one with its settings
 
 
 @dataclass(frozen=True)
@@ -63,27 +69,43 @@ def read_set(name: str) -> list[Arm]:
     tables = recipes.read_toml(path)
     if loose := [key for key, table in tables.items() if not isinstance(table, dict)]:
         raise UserError(f"{path}: {loose[0]} belongs under an arm's name, such as [my-arm].")
-    return [make_arm(arm, recipes.dotted(table), str(path)) for arm, table in tables.items()]
+    return [make_arm(arm, values, str(path)) for arm, values in _arms_of(tables)]
 
 
-def choose_arms(set_name: str | None, named: Sequence[Sequence[str]]) -> list[Arm]:
-    """Return a set's arms or, if any are `named`, those: each a name and its `KEY=VALUE`s."""
-    arms = read_set(set_name or "controls")
-    known = {arm.name: arm for own in (*map(read_set, SETS), arms) for arm in own}
-    if named:
-        arms = []
-    for name, *assignments in named:
-        if assignments:
-            given = dict(recipes.split_assignment(text, "--arm") for text in assignments)
-            arms.append(make_arm(name, given, "--arm"))
-        elif name in known:
-            arms.append(known[name])
-        else:
-            raise UserError(f"--arm {name} needs its KEY=VALUEs, or one of: {', '.join(known)}.")
+def _arms_of(tables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """TOML takes `[kl-0.5]` for a table inside another, so such names are joined again."""
+    for name, table in tables.items():
+        inner = {
+            key: value
+            for key, value in table.items()
+            if key not in _SECTIONS and isinstance(value, dict) and not key.isalpha()
+        }
+        own = {key: value for key, value in table.items() if key not in inner}
+        if own or not inner:
+            yield prefix + name, recipes.dotted(own)
+        yield from _arms_of(inner, f"{prefix}{name}.")
+
+
+def choose_arms(set_name: str | None, named: Sequence[NamedArm]) -> list[Arm]:
+    """Return a set's arms or, if any are `named`, those. A user's own controls join them."""
+    built_in = [arm for name in SETS for arm in read_set(name)]
+    own = read_set(set_name or "controls")
+    known = {arm.name: arm for arm in (*built_in, *own)}
+    if unknown := [arm for arm in named if isinstance(arm, str) and arm not in known]:
+        raise UserError(f"--arm {unknown[0]} needs its KEY=VALUEs, or one of: {', '.join(known)}.")
+    arms = [known[arm] if isinstance(arm, str) else make_arm(*arm, "--arm") for arm in named] or own
     names = [arm.name for arm in arms]
     if not arms or len(set(names)) < len(names):
         raise UserError(f"a comparison needs arms with different names, not [{', '.join(names)}].")
-    for arm in arms:
-        if arm.control not in (None, *names, *known):
+    for arm in arms:  # which grows
+        if arm.control is None or arm.control in names:
+            continue
+        if arm.control not in known:
             raise UserError(f"the control of {arm.name}, {arm.control!r}, is not an arm.")
+        if arm in built_in:
+            say(f"note: add --arm {arm.control} to compare {arm.name} with its control")
+        else:
+            say(f"{arm.control} is the control of {arm.name}, so it is compared too")
+            arms.append(known[arm.control])
+            names.append(arm.control)
     return arms

@@ -1,25 +1,30 @@
 """`eal compare` from end to end: what is not finished is trained, and all is scored."""
 
-import tempfile
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from eal_nmt.comparison.arms import Arm
-from eal_nmt.runs.comparison import ComparisonFolder
-from eal_nmt.runs.rows import Row, read_row
-from eal_nmt.comparison.table import Table, make_table
-from eal_nmt.comparison.tasks import Task, fingerprint, in_order, set_key, with_warm_ups
+from eal_nmt.comparison.table import make_table
+from eal_nmt.comparison.tasks import Task, in_order, with_warm_ups
 from eal_nmt.comparison.workers import run_tasks
-from eal_nmt.data.text import is_pipe
-from eal_nmt.system.errors import UserError
-from eal_nmt.system.files import locked_folder
-from eal_nmt.system.progress import say
+from eal_nmt.data import cache, holdout
+from eal_nmt.data.corpus import reading
+from eal_nmt.data.holdout import HeldOut, as_sets
+from eal_nmt.data.lines import is_pipe
+from eal_nmt.runs.comparison import ComparisonFolder, Table
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.rows import Row, fingerprint, read_row, set_key
 from eal_nmt.settings import Settings
-from eal_nmt.training.evaluation import HeldOut, held_out
-from eal_nmt.training.start import Request, languages_of
-from eal_nmt.training.train import scan_request
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import say
+from eal_nmt.training.request import Request
+
+
+class Outcome(NamedTuple):
+    tables: list[Table]
+    failed: list[str]  # the runs that the tables lack
 
 
 @dataclass(frozen=True)
@@ -31,41 +36,40 @@ class Comparison:
     on_valid: bool = False  # score the validation sets even though there are test sets
 
 
-def compare(comparison: Comparison, slots: list[str]) -> tuple[list[Table], list[str]]:
-    """Return the tables and the names of the runs that failed. With no `slots`, train nothing."""
+def compare(comparison: Comparison, slots: list[str]) -> Outcome:
+    """With no `slots`, train nothing."""
     shared, folder = comparison.shared, ComparisonFolder(comparison.shared.out)
+    values, results = shared.asked.expanded(), comparison.results or folder.results
     _require_sound(comparison)
-    with tempfile.TemporaryDirectory() as scratch:
-        training, valid, test = scan_request(shared, Path(scratch))
-        valid_sets, test_sets = held_out(valid), held_out(test)
+    with reading() as reader:
+        training, valid, test = shared.read(reader)
+        valid = valid or [holdout.taken(c, holdout.choose(c.name, cache.keys(c))) for c in training]
+        valid_sets, test_sets = as_sets(valid), as_sets(test)
     texts = [[(c.source.digest, c.target.digest, c.language) for c in k] for k in (training, valid)]
     links = [corpus.links.digest for corpus in training if corpus.links]
 
+    guided = replace(shared, test=(), held_out_by=_held_out_by(shared, folder, results))
+    plain = replace(guided, train=[files._replace(links=None) for files in shared.train])
     tasks = {
         (arm.name, seed): Task(
             f"{arm.name}, seed {seed}",
             folder.run(arm.name, seed),
-            arm.settings(shared.values, seed),
-            [files if arm.links else files._replace(links=None) for files in shared.train],
-            shared.valid,
+            arm.settings(values, seed),
+            guided if arm.links else plain,
             fingerprint(texts, links * arm.links),
-            (comparison.results or folder.results) / f"{arm.name}.seed-{seed}.json",
+            results / f"{arm.name}.seed-{seed}.json",
             [*valid_sets, *test_sets],
         )
         for seed in comparison.seeds
         for arm in comparison.arms
         if seed in comparison.seeds[: arm.seeds]
     }
+    if not slots and not any(map(_stored_row, tasks.values())):
+        raise UserError(f"{results} holds no finished row of these arms and seeds to show.")
     on_test = test_sets and not comparison.on_valid
     kind, sets = ("Test", test_sets) if on_test else ("Validation", valid_sets)
     # A table of what is finished may be written while another job trains the rest.
-    shares = not slots and folder.summary_path.exists()
-    lock = locked_folder(folder.path, folder.summary_path.name, "a comparison")
-    with nullcontext() if shares else lock:
-        if folder.summary_path.exists():
-            folder.summary()  # other tools may write a file of that name too
-        else:
-            folder.write([], {})
+    with folder.opened(shared=not slots):
         planned = with_warm_ups(list(tasks.values()), folder.warm_ups)
         pending = [task for task in planned if not _has(_stored_row(task), task.sets)]
         failed = run_tasks(in_order(pending), slots) if slots else []
@@ -76,7 +80,7 @@ def compare(comparison: Comparison, slots: list[str]) -> tuple[list[Table], list
                 rows[arm][seed] = row
             elif row is not None:
                 say(f"note: {task.row} has no translation of this {kind.lower()} set")
-        tokenizer = Settings.from_values(shared.values).train.bleu_tokenizer
+        tokenizer = Settings.from_values(values).train.bleu_tokenizer
         tables = [
             make_table(
                 f"{kind} set {held.name[1:]}".strip(), comparison.arms, rows, held, tokenizer
@@ -84,20 +88,34 @@ def compare(comparison: Comparison, slots: list[str]) -> tuple[list[Table], list
             for held in sets
         ]
         folder.write(tables, rows)
-    return tables, [task.name for task in failed]
+    return Outcome(tables, [task.name for task in failed])
+
+
+def _held_out_by(shared: Request, folder: ComparisonFolder, results: Path) -> str:
+    """All arms must train on the same pairs, so a comparison keeps the rule that it began with."""
+    if shared.valid:
+        return shared.held_out_by
+    rules = [row.held_out_by for path in results.glob("*.seed-*.json") if (row := read_row(path))]
+    for path in (*folder.runs.glob("*/run.json"), *folder.warm_ups.glob("*/run.json")):
+        rules += [held["by"]] if (held := RunFolder(path.parent).record().held_out) else []
+    return rules[0] if rules else shared.held_out_by
 
 
 def _require_sound(comparison: Comparison) -> None:
     shared = comparison.shared
-    languages_of(shared)
+    if any(
+        "train.seed" in own for own in (shared.asked.values, *(a.values for a in comparison.arms))
+    ):
+        raise UserError("a comparison takes its seeds from --seeds. Leave out train.seed.")
     if pipe := next(filter(is_pipe, shared.paths()), None):
         raise UserError(f"{pipe} is a pipe, which several runs cannot all read. Use a file.")
     if len(set(comparison.seeds)) < len(comparison.seeds):
         raise UserError("--seeds names a seed twice.")
     guided = [arm.name for arm in comparison.arms if arm.links]
-    if guided and shared.train[0].links is None:
+    has_links = any(files.links for files in shared.train)
+    if guided and not has_links:
         raise UserError(f"the arm {guided[0]} needs --links.")
-    if shared.train[0].links is not None and not guided:
+    if has_links and not guided:
         raise UserError("no arm uses --links. Add one with links=true, such as joint-align.")
 
 

@@ -2,29 +2,12 @@
 
 from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import NamedTuple
 
-from eal_nmt.decoding import bleu
 from eal_nmt.comparison.arms import Arm
-from eal_nmt.runs.rows import Row
-from eal_nmt.comparison.tasks import set_key
-from eal_nmt.training.evaluation import HeldOut
-
-
-class Table(NamedTuple):
-    title: str
-    cells: list[list[str]]  # the header first
-    note: str
-
-    def __str__(self) -> str:
-        widths = [max(3, *map(len, column)) for column in zip(*self.cells, strict=True)]
-        lines = [
-            [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
-            for name, *figures in self.cells
-        ]
-        lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-        body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        return f"{self.title}\n\n{body}\n\n{self.note}"
+from eal_nmt.data.holdout import HeldOut
+from eal_nmt.decoding import bleu
+from eal_nmt.runs.comparison import Table
+from eal_nmt.runs.rows import Row, set_key
 
 
 def make_table(
@@ -36,7 +19,7 @@ def make_table(
         arm: {seed: row.translations[key] for seed, row in own.items()} for arm, own in rows.items()
     }
     scores = {
-        arm: {seed: bleu.score(lines, held.references, tokenizer) for seed, lines in own.items()}
+        arm: {seed: bleu.score(lines, [held.references], tokenizer) for seed, lines in own.items()}
         for arm, own in texts.items()
     }
 
@@ -45,11 +28,11 @@ def make_table(
         if other is None or other == arm or not seeds:
             return ["", ""]
         gain = fmean(scores[arm][seed].bleu - scores[other][seed].bleu for seed in seeds)
-        chances = [
+        p_values = [
             bleu.paired_bootstrap(texts[other][s], texts[arm][s], held.references, tokenizer)
             for s in seeds
         ]
-        return [f"{gain:+.2f}", " ".join(f"{p:.3f}" for p in chances)]
+        return [f"{gain:+.2f}", " ".join(f"{p:.3f}" for p in p_values)]
 
     baseline, controlled = arms[0].name, any(arm.control in rows for arm in arms)
     cells = [["Arm", "Seeds", "Updates", "BLEU", "chrF", "Valid loss", "Minutes"]]

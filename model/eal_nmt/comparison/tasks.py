@@ -1,32 +1,23 @@
 """The runs behind a comparison, and the plain updates that they share."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eal_nmt.runs.rows import Row, read_row
-from eal_nmt.data.corpus import Files
+from eal_nmt.data.holdout import HeldOut
+from eal_nmt.recipes import Asked
+from eal_nmt.runs.checkpoints import NO_TENSORS
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.rows import Row, fingerprint, read_row, set_key
+from eal_nmt.settings import Settings
 from eal_nmt.system.devices import choose_device, naming_exhaustion
 from eal_nmt.system.errors import UserError
-from eal_nmt.settings import Settings
-from eal_nmt.runs.checkpoints import read_note
-from eal_nmt.training.evaluation import HeldOut, translate_set
-from eal_nmt.runs.metrics import read_metrics
-from eal_nmt.runs.folder import RunFolder
-from eal_nmt.training.start import Request
+from eal_nmt.training.evaluation import translate_set
+from eal_nmt.training.request import Request
 from eal_nmt.training.train import train
 
 _CURVE_EVERY = 100
-
-
-def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
-
-
-def set_key(held: HeldOut) -> str:
-    return fingerprint(held.sources, held.language)
 
 
 @dataclass(frozen=True)
@@ -36,8 +27,7 @@ class Task:
     name: str
     folder: Path
     settings: Settings
-    train: Sequence[Files]
-    valid: Sequence[Files]
+    corpora: Request  # only what it says of the text counts
     data: str
     row: Path | None = None
     sets: Sequence[HeldOut] = ()  # to translate for the row
@@ -75,22 +65,27 @@ class Task:
     def _train(self, device: str) -> None:
         if (parent := self.waits_for()) is not None:
             RunFolder(parent.folder).fork(self.folder, self.settings)
-        values = self.settings.values()
-        train(Request(self.train, self.valid, self.folder, (), values, None, device))
+        asked, shared = Asked(self.settings.values()), self.row is None
+        train(
+            replace(
+                self.corpora, out=self.folder, asked=asked, device=device, to_be_continued=shared
+            )
+        )
 
     def _new_row(self, run: RunFolder) -> Row:
-        metrics, best = read_metrics(run), read_note(run.weights_path)["update"]
-        last = read_note(run.checkpoints.path(run.checkpoints.updates()[-1]))
+        metrics, best = run.rows(), run.weights()[1]["update"]
+        _, last = run.last_checkpoint(NO_TENSORS)
         return Row(
             self.settings,
             self.data,
             best,
             next(row.get("valid_loss") for row in metrics if row["update"] == best),
-            last["seconds"],
+            last.seconds,
             _digest(run.weights_path),
             [row for row in metrics if "valid_loss" in row or row["update"] % _CURVE_EVERY == 0],
             {},
-            last.get("precisions", []),
+            last.precisions,
+            self.corpora.held_out_by,
         )
 
 

@@ -1,6 +1,5 @@
 """Runs tasks one by one in this process, or side by side in processes of their own."""
 
-import gc
 import multiprocessing
 import signal
 import sys
@@ -11,10 +10,11 @@ from pathlib import Path
 
 import torch
 
-from eal_nmt.system import progress
 from eal_nmt.comparison.tasks import Task
+from eal_nmt.system import progress
 from eal_nmt.system.devices import find_device
 from eal_nmt.system.errors import UserError
+from eal_nmt.system.process import keep_freed_memory
 from eal_nmt.system.progress import say
 from eal_nmt.system.stopping import Stopped, StopRequest
 
@@ -75,13 +75,13 @@ def _attempt(task: Task, device: str) -> bool:
         say(f"{task.name} failed: {error}")
         return False
     finally:
-        # An updater refers to itself, and holds weights, Adam's state and a pool of CUDA graphs.
-        gc.collect()
         torch.cuda.empty_cache()
     return True
 
 
 def _work(task: Task, device: str, threads: int) -> None:
+    """Run in a process of its own."""
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on as SIGTERM
     torch.set_num_threads(threads)
     progress.share_terminal(f"[{task.name}] ")

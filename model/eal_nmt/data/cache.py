@@ -1,12 +1,14 @@
 """Subword models and encoded texts, made once and shared by ranks and later runs.
 
-An entry is named by a hash of all that it was made from, so a change of input is a new entry.
+An entry is named by a hash of all that it was made from, so a change of input is a new entry. It
+can be decoded to the corpus, so only its owner may enter it.
 """
 
 import hashlib
 import json
 import os
 import random
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -17,15 +19,18 @@ import numpy as np
 import sentencepiece
 from filelock import FileLock
 
+from eal_nmt.data.corpus import Bitext
+from eal_nmt.data.lines import in_chunks
+from eal_nmt.data.overlap import Keys, key_of
 from eal_nmt.data.subwords import Subwords, learn
 from eal_nmt.data.text import Text
+from eal_nmt.settings import DataSettings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import remove_partial_files, replacing, write_whole
 from eal_nmt.system.progress import Progress, say
-from eal_nmt.settings import DataSettings
 
 SAMPLE_BYTES = 32 * 2**20
-_LAYOUT = 1
+_LAYOUT = 2
 
 
 class Encoded(NamedTuple):
@@ -42,10 +47,10 @@ class Encoded(NamedTuple):
 def _entry(*ingredients: object) -> Iterator[Path]:
     """Hold an entry's folder, so that of several processes one fills it and the others wait."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eal-kernels"
-    key = json.dumps([_LAYOUT, sentencepiece.__version__, *ingredients]).encode()
+    key = json.dumps([_LAYOUT, os.getuid(), sentencepiece.__version__, *ingredients]).encode()
     folder = Path(os.environ.get("EAL_CACHE_DIR") or home) / hashlib.sha256(key).hexdigest()[:32]
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(
             f"cannot make {folder}: {error.strerror}. Set EAL_CACHE_DIR to a writable folder."
@@ -60,29 +65,39 @@ def learned_subwords(
 ) -> Subwords:
     """Learn from a sample of the texts in which each has a share by its size times its weight."""
     budget = SAMPLE_BYTES / sum(text.size * w for text, w in zip(texts, weights, strict=True))
-    chances = [min(1.0, weight * budget) for weight in weights]
+    shares = [min(1.0, weight * budget) for weight in weights]
     digests = [text.digest for text in texts]
     with _entry(
-        digests, chances, settings.subwords, settings.character_coverage, languages
+        digests, shares, settings.subwords, settings.character_coverage, languages
     ) as entry:
         path = entry / "subwords.model"
-        if not path.exists():
+        if not _is_sealed(entry, path):
             # A seed of its own: runs that differ only in theirs share one vocabulary.
             draw = random.Random(0).random
             sample = [
                 line
-                for text, chance in zip(texts, chances, strict=True)
+                for text, share in zip(texts, shares, strict=True)
                 for line in text
-                if draw() < chance
+                if draw() < share
             ]
             say(f"learning subwords from {len(sample):,} of {sum(t.lines for t in texts):,} lines")
             write_whole(path, learn(sample, settings, languages))
+            _seal(entry, path)
         return Subwords(path.read_bytes())
 
 
 def encoded(text: Text, subwords: Subwords) -> Encoded:
     dtype = np.dtype("<u2" if len(subwords) <= 2**16 else "<u4")
-    return stored(text, [subwords.digest], dtype, map(subwords.encode, text.chunks()))
+    return stored(text, [subwords.digest], dtype, map(subwords.encode, in_chunks(text)))
+
+
+def keys(corpus: Bitext) -> Keys:
+    return Keys(keys_of(corpus.source), keys_of(corpus.target))
+
+
+def keys_of(text: Text) -> np.ndarray:
+    chunks = ([[key_of(line)] for line in chunk] for chunk in in_chunks(text))
+    return stored(text, ["keys"], np.dtype("<u8"), chunks).tokens[: text.lines]
 
 
 def stored(
@@ -91,33 +106,51 @@ def stored(
     """Return numbers for each line of `text`. `chunks` is read only if no entry holds them yet."""
     with _entry(text.digest, *ingredients) as entry:
         paths = entry / "tokens", entry / "offsets"
-        if (found := _open(*paths, text.lines, dtype)) is not None:
-            return found
-        with (
-            replacing(paths[1]) as offsets,
-            replacing(paths[0]) as tokens,
-            Progress(f"encoding {text.name}", text.lines) as progress,
-        ):
-            ends = np.zeros(1, "<i8")
-            offsets.write(ends.tobytes())
-            for ids in chunks:
-                ends = np.cumsum([len(line) for line in ids], dtype="<i8") + ends[-1]
-                tokens.write(np.fromiter(chain.from_iterable(ids), dtype).tobytes())
-                offsets.write(ends.tobytes())
-                progress.advance(len(ids))
-            # One spare token, because an empty file cannot be mapped.
-            tokens.write(bytes(dtype.itemsize))
+        if not _is_sealed(entry, *paths):
+            _write(text, *paths, dtype, chunks)
+            _seal(entry, *paths)
         return Encoded(_map(paths[0], dtype), _map(paths[1], np.dtype("<i8")))
 
 
-def _open(tokens: Path, offsets: Path, lines: int, dtype: np.dtype) -> Encoded | None:
-    """Map an entry, unless part of it is missing, as after a clean-up of scratch space."""
-    if not (tokens.exists() and offsets.exists()) or offsets.stat().st_size != 8 * (lines + 1):
-        return None
-    ends = _map(offsets, np.dtype("<i8"))
-    if tokens.stat().st_size != (ends[-1] + 1) * dtype.itemsize:
-        return None
-    return Encoded(_map(tokens, dtype), ends)
+def _write(
+    text: Text, tokens_path: Path, offsets_path: Path, dtype: np.dtype,
+    chunks: Iterable[list[list[int]]],
+) -> None:  # fmt: skip
+    with (
+        replacing(offsets_path) as offsets,
+        replacing(tokens_path) as tokens,
+        Progress(f"encoding {text.name}", text.lines) as progress,
+    ):
+        ends = np.zeros(1, "<i8")
+        offsets.write(ends.tobytes())
+        for ids in chunks:
+            ends = np.cumsum([len(line) for line in ids], dtype="<i8") + ends[-1]
+            tokens.write(np.fromiter(chain.from_iterable(ids), dtype).tobytes())
+            offsets.write(ends.tobytes())
+            progress.advance(len(ids))
+        # One spare token, because an empty file cannot be mapped.
+        tokens.write(bytes(dtype.itemsize))
+
+
+def _seal(entry: Path, *paths: Path) -> None:
+    write_whole(entry / "checksum", _checksum(paths))
+
+
+def _is_sealed(entry: Path, *paths: Path) -> bool:
+    """Whether the files are as they were written. Scratch space gets cleaned up and damaged."""
+    try:
+        return (entry / "checksum").read_bytes() == _checksum(paths)
+    except FileNotFoundError:
+        return False
+
+
+def _checksum(paths: Iterable[Path]) -> bytes:
+    value = 0
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                value = zlib.crc32(block, value)
+    return str(value).encode()
 
 
 def _map(path: Path, dtype: np.dtype) -> np.ndarray:

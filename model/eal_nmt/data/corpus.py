@@ -1,116 +1,173 @@
-"""Parallel corpora: from a pair of files to the pairs that can be trained on."""
+"""The one reader of corpora, for every command and the API."""
 
 import re
-from dataclasses import dataclass, field
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from eal_nmt.data import cache, guides, tsv
-from eal_nmt.data.cache import Encoded
-from eal_nmt.data.subwords import Subwords
-from eal_nmt.data.text import Text, require_parallel, scan
+from eal_nmt.data.columns import Columns, choose_columns
+from eal_nmt.data.forms import Spec, form_of, quoting_of
+from eal_nmt.data.lines import STDIN, as_bytes, in_chunks, is_pipe, read_lines
+from eal_nmt.data.text import Text, parallel, scan
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.progress import counted, name_lines, say
+from eal_nmt.system.files import naming_failures
+from eal_nmt.system.progress import excerpt, say
 
 LANGUAGE = re.compile(r"[A-Za-z][\w-]{0,31}")
+SOURCE, TARGET = 0, 1
+
+AnyPath = str | PathLike[str]
 
 
 class Files(NamedTuple):
-    """A corpus as the user names it."""
+    """A corpus as the user names it. Each name may end in a form and columns, as `a.csv:de,en`."""
 
-    source: Path
-    target: Path | None = None  # with none, `source` is TSV and holds both sides
+    source: AnyPath
+    target: AnyPath | None = None  # with none, `source` holds both sides
     language: str | None = None  # the target's, in a run with language tags
-    links: Path | None = None  # for JointAlign
+    links: AnyPath | None = None  # for JointAlign
 
     def paths(self) -> list[Path]:
-        return [path for path in (self.source, self.target, self.links) if path is not None]
+        return paths_of([self.source, self.target, self.links])
+
+
+Corpus = AnyPath | tuple[AnyPath, AnyPath] | Files
 
 
 class Bitext(NamedTuple):
     """A corpus whose files have been checked."""
 
+    name: str
     source: Text
     target: Text
-    language: str | None
+    files: Files
     links: Text | None = None
-    held_out: tuple[int, ...] = ()  # lines, from 0, that validate and are not trained on
 
     @property
-    def name(self) -> str:
-        if self.source.column is not None:
-            return f"the columns of {self.source.name}"
-        return f"{self.source.name} and {self.target.name}"
+    def language(self) -> str | None:
+        return self.files.language
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        return zip(self.source, self.target, strict=True)
 
 
-@dataclass(frozen=True)
-class Corpus:
-    source: Encoded
-    target: Encoded
-    prefix: list[int]  # the language tag, if any
-    lines: np.ndarray  # the pairs in use, as line numbers from 0
-    skipped: dict[str, list[int]] = field(default_factory=dict)  # by reason, line numbers from 1
-    links: Encoded | None = None  # for each line: source subword, target subword, and so on
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def lengths(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the subwords of each pair's source and target, without marks."""
-        source, target = (
-            np.diff(side.offsets)[self.lines].astype(np.int16)
-            for side in (self.source, self.target)
-        )
-        return source, target
+def as_files(corpus: Corpus) -> Files:
+    return Files(*corpus) if isinstance(corpus, tuple) else Files(corpus)
 
 
-def scan_bitext(files: Files, scratch: Path) -> Bitext:
-    if files.language is not None and not LANGUAGE.fullmatch(files.language):
-        raise UserError(
-            f"{files.language!r} is not a language tag such as de or pt-BR. "
-            "A corpus is two files and, if you like, its target's language."
-        )
-    source = scan(files.source, scratch)
-    if files.target is None:
-        source, target = tsv.columns(source)
-    else:
-        target = scan(files.target, scratch)
-    links = None if files.links is None else scan(files.links, scratch)
-    for text in filter(None, (target, links)):
-        require_parallel(source.name, source.lines, text.name, text.lines)
-    return Bitext(source, target, files.language, links)
+def paths_of(names: Iterable[AnyPath | None]) -> list[Path]:
+    return [Spec.parse(Path(name)).path for name in names if name is not None]
 
 
-def load_corpus(bitext: Bitext, subwords: Subwords, max_tokens: int) -> Corpus:
-    """Encode a corpus, and leave out and name the pairs that are blank or too long."""
-    sides = cache.encoded(bitext.source, subwords), cache.encoded(bitext.target, subwords)
-    blank, long, held = np.zeros((3, bitext.source.lines), bool)
-    held[list(bitext.held_out)] = True
-    for side in sides:
-        lengths = np.diff(side.offsets)
-        blank |= lengths == 0
-        long |= lengths > max_tokens
-    long &= ~blank
-    reasons = {"a blank side": blank, f"over {max_tokens} subwords (data.max_tokens)": long}
-    reasons["a source that is held out for validation"] = held & ~(blank | long)
-    lines = np.flatnonzero(~(blank | long | held)).astype(np.uint32)
-    skipped = {why: (np.flatnonzero(hit) + 1).tolist() for why, hit in reasons.items() if hit.any()}
-    if len(lines) == 0:
-        raise UserError(f"{bitext.name} hold no usable pair: each has {' or '.join(skipped)}.")
-    for reason, numbers in skipped.items():
-        pairs = counted(len(numbers), "pair")
-        say(f"{bitext.name}: skipped {pairs} with {reason}: {name_lines(numbers)}")
-    links = None
-    if bitext.links is not None:
-        links = guides.subword_links(
-            bitext.source, bitext.target, bitext.links, subwords, max_tokens
-        )
-    return Corpus(*sides, subwords.prefix(bitext.language), lines, skipped, links)
+def holds_pairs(name: AnyPath) -> bool:
+    """Whether a file is a corpus by itself. Of a pipe, only the name can tell."""
+    spec = Spec.parse(Path(name))
+    if spec.columns or is_pipe(spec.path):
+        return len(spec.columns) == 2 or (not spec.columns and spec.form not in (None, "text"))
+    columns = _columns(spec, spec.path)
+    return columns is not None and len(columns.keys) == 2
 
 
-def sampling_shares(sizes: list[int], temperature: float) -> list[float]:
-    """Return each corpus's share of an epoch."""
-    tempered = [size ** (1 / temperature) for size in sizes]
-    return [value / sum(tempered) for value in tempered]
+class Reader:
+    """Opens files as texts. A pipe can be read only once, so `scratch` gets a copy of it."""
+
+    def __init__(self, scratch: Path, quiet: bool = False) -> None:
+        self._scratch, self._quiet, self._stdin_read = scratch, quiet, False
+
+    def corpus(self, files: Files) -> Bitext:
+        if files.language is not None and not LANGUAGE.fullmatch(files.language):
+            raise UserError(
+                f"{files.language!r} is not a language tag such as de or pt-BR. "
+                "A corpus is one file or two and, if you like, its target's language."
+            )
+        if files.target is None:
+            spec, path = self._open(files.source)
+            columns = _columns(spec, path, one_file=True)
+            if columns is None or len(columns.keys) != 2:
+                raise UserError(
+                    f"{spec.name} does not hold a source and a target. Give two files, SRC TGT, or "
+                    f"a table's form and two columns, as in {spec.spelt('csv', '1,2')}."
+                )
+            name, sides = spec.name, scan([f"{spec.name}:{key}" for key in columns.keys], columns)
+        else:
+            sides = [self.side(files.source), self.side(files.target)]
+            name = f"{sides[SOURCE].name} and {sides[TARGET].name}"
+        texts = parallel(*sides, *([] if files.links is None else [self.links(files.links)]))
+        bitext = Bitext(name, texts[SOURCE], texts[TARGET], files, *texts[2:])
+        self._show(f"{name}: the first pair is", bitext.pairs())
+        return bitext
+
+    def side(self, name: AnyPath, role: int | None = None) -> Text:
+        """Open one side. Of a file that holds both, take the `role`'s, or with none refuse."""
+        texts = self.sides(name)
+        if len(texts) > 1 and role is None:
+            spec = Spec.parse(Path(name))
+            raise UserError(
+                f"{spec.name} holds a source and a target, so it is a corpus by itself. Give it "
+                f"alone, or name one column, as in {spec.spelt('2')}."
+            )
+        return texts[min(role or 0, len(texts) - 1)]
+
+    def sides(self, name: AnyPath) -> list[Text]:
+        """Open a file where plain text is expected: one side, or both if it is a corpus."""
+        spec, path = self._open(name)
+        if not (spec.columns or spec.named_form()) and form_of(spec, path) == "tsv":
+            raise UserError(
+                f"{spec.name} has tabs in most lines, as a corpus or several references would. "
+                f"Give a column as {spec.spelt('1')}, or whole lines as {spec.spelt('text')}."
+            )
+        if (columns := _columns(spec, path)) is None:
+            return [_plain(spec, path)]
+        texts = scan([f"{spec.name}:{key}" for key in columns.keys], columns)
+        self._show(f"{spec.name}: the first row is", columns())
+        return texts
+
+    def links(self, name: AnyPath) -> Text:
+        """Open a file of links, or one column of a table."""
+        spec = Spec.parse(Path(name))
+        return self.side(name) if spec.columns else _plain(*self._open(name))
+
+    def _open(self, name: AnyPath) -> tuple[Spec, Path]:
+        spec = Spec.parse(Path(name))
+        if len(spec.columns) > 2:
+            raise UserError(f"{name}: give one column, or those of the source and the target.")
+        if not is_pipe(spec.path):
+            return spec, spec.path
+        if spec.path == STDIN and self._stdin_read:
+            raise UserError("standard input (-) can stand for only one file.")
+        self._stdin_read |= spec.path == STDIN
+        with (
+            naming_failures(self._scratch),
+            tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as copy,
+        ):
+            copy.writelines(map(as_bytes, in_chunks(read_lines(spec.path), 2**16)))
+        return spec, Path(copy.name)
+
+    def _show(self, label: str, rows: Iterable[Sequence[str]]) -> None:
+        first = next((row for row in rows if all(map(str.strip, row))), None)
+        if first is not None and not self._quiet:
+            say(f"{label} {' and '.join(map(excerpt, first))}")
+
+
+@contextmanager
+def reading(quiet: bool = False) -> Iterator[Reader]:
+    """Yield a reader. Its texts can be read until the block ends."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Reader(Path(scratch), quiet)
+
+
+def _plain(spec: Spec, path: Path) -> Text:
+    return scan([spec.name], lambda: zip(read_lines(path, spec.name)))[0]
+
+
+def _columns(spec: Spec, path: Path, one_file: bool = False) -> Columns | None:
+    form = form_of(spec, path)
+    if form == "text" and one_file and not spec.form:
+        # Too few of its lines have a tab. If the first has, the others are at fault.
+        form = "tsv" if "\t" in next(filter(str.strip, read_lines(path)), "") else form
+    if form == "tsv" and not spec.form:
+        form = quoting_of(spec, path)
+    return None if form == "text" else choose_columns(spec, form, path)

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import accumulate, chain, islice
-from pathlib import Path
 
 import numpy as np
 
 from eal_nmt.data import cache
-from eal_nmt.data import links as pharaoh
 from eal_nmt.data.cache import Encoded
+from eal_nmt.data.links import linked_words
 from eal_nmt.data.subwords import WORD_START, Subwords
 from eal_nmt.data.text import Text
 from eal_nmt.system.errors import UserError
@@ -33,18 +32,8 @@ def subword_links(
 def _lines(
     source: Text, target: Text, links: Text, subwords: Subwords, max_tokens: int
 ) -> Iterator[list[int]]:
-    name = Path(links.name)
     length = lru_cache(2**18)(lambda word: len(subwords.encode_words([word])[0]))
-    first = [
-        pharaoh.parse(line, name, n) for n, line in enumerate(islice(links, _LINES_AT_ONCE), 1)
-    ]
-    pharaoh.require_counted_from_zero(first, name)
-    for number, (line, *sides) in enumerate(zip(links, source, target, strict=True), 1):
-        linked, (sources, targets) = (
-            pharaoh.parse(line, name, number),
-            map(pharaoh.split_words, sides),
-        )
-        pharaoh.require_inside(linked, len(sources), len(targets), name, number)
+    for sources, targets, linked in linked_words(source, target, links):
         if max(len(sources), len(targets)) > 2 * max_tokens:
             yield []  # the pair is skipped, and would take long
             continue

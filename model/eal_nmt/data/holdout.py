@@ -1,66 +1,76 @@
-"""A validation set taken from the training text, for a run that is given none."""
+"""Sets that are not trained on, and a validation set taken from the training text."""
 
-import heapq
-import tempfile
-from dataclasses import replace
-from hashlib import blake2b
-from pathlib import Path
-from unicodedata import normalize
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from eal_nmt.data.corpus import Bitext
-from eal_nmt.data.text import Text, as_bytes, scan
+from eal_nmt.data.overlap import Keys
+from eal_nmt.data.text import as_text
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.progress import counted, say
 
 MOST_PAIRS = 1000
 ONE_IN = 20
 
 
-def hold_out(corpora: list[Bitext], scratch: Path) -> tuple[list[Bitext], list[Bitext]]:
-    """Return the training and the validation corpora.
+class HeldOut(NamedTuple):
+    name: str  # tells several sets apart, as `.de`; empty if there is only one
+    language: str | None
+    sources: list[str]
+    references: list[str]
 
-    The choice follows from the text alone, so runs with other seeds validate on the same pairs.
-    """
-    chosen = [_choose(corpus) for corpus in corpora]
-    held = {key for pairs in chosen for key in pairs}
-    # Every copy of a chosen source leaves training, or validation would reward learning by heart.
-    training = [
-        corpus._replace(held_out=tuple(n for n, x in enumerate(corpus.source) if _key(x) in held))
-        for corpus in corpora
+
+def as_sets(bitexts: Sequence[Bitext]) -> list[HeldOut]:
+    names = [f".{bitext.language}" for bitext in bitexts]
+    if len(set(names)) < len(names):
+        names = [f".{number}" for number in range(1, len(names) + 1)]
+    return [
+        HeldOut(name * (len(names) > 1), text.language, list(text.source), list(text.target))
+        for name, text in zip(names, bitexts, strict=True)
     ]
-    valid = []
-    for corpus, pairs in zip(corpora, chosen, strict=True):
-        say(f"no --valid: {counted(len(pairs), 'pair')} of {corpus.name} will validate")
-        source, target = (
-            _as_text([pair[side] for pair in pairs.values()], f"{text.name} (held out)", scratch)
-            for side, text in enumerate((corpus.source, corpus.target))
-        )
-        valid.append(Bitext(source, target, corpus.language))
-    return training, valid
 
 
-def _key(source: str) -> bytes:
-    return blake2b(" ".join(normalize("NFC", source).split()).encode(), digest_size=8).digest()
+def choose(name: str, keys: Keys, seen: np.ndarray | None = None) -> list[int]:
+    """Return lines with distinct sources, and with no sentence among the keys `seen`.
 
-
-def _choose(corpus: Bitext) -> dict[bytes, tuple[str, str]]:
-    """Return pairs with distinct sources: those with the smallest hashes."""
-    pairs: dict[bytes, tuple[str, str]] = {}
-    for source, target in zip(corpus.source, corpus.target, strict=True):
-        if source.strip() and target.strip():
-            pairs.setdefault(_key(source), (source, target))
-            if len(pairs) > 2 * ONE_IN * MOST_PAIRS:
-                pairs = dict(heapq.nsmallest(ONE_IN * MOST_PAIRS, pairs.items()))
-    count = min(MOST_PAIRS, len(pairs) // ONE_IN)
+    Those with the smallest hashes are taken, so runs with other seeds validate on the same pairs.
+    """
+    filled = np.flatnonzero(keys.filled())
+    lines = filled[np.unique(keys.source[filled], return_index=True)[1]]
+    count = min(MOST_PAIRS, len(lines) // ONE_IN)
     if count == 0:
         raise UserError(
-            f"{corpus.name} have under {ONE_IN} different pairs: too few to hold some out. "
-            "Give --valid."
+            f"{name}: under {ONE_IN} different pairs are too few to hold some out. Give --valid."
         )
-    return dict(heapq.nsmallest(count, pairs.items()))
+    if seen is not None:
+        lines = lines[~(np.isin(keys.source[lines], seen) | np.isin(keys.target[lines], seen))]
+        if len(lines) == 0:
+            raise UserError(
+                f"{name}: the run of --init-from was trained on all of these pairs, so none can "
+                "be held out. Give --valid."
+            )
+    return lines[:count].tolist()
 
 
-def _as_text(lines: list[str], name: str, scratch: Path) -> Text:
-    with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
-        file.write(as_bytes(lines))
-    return replace(scan(Path(file.name), scratch), name=name)
+def withheld(corpora: Sequence[Keys], chosen: Sequence[list[int]], by: str) -> list[np.ndarray]:
+    """Mark each corpus's lines that must leave training, or validation would reward rote learning.
+
+    They share a `sentence` with a chosen pair, on either side. Runs of format 1 go by `source`.
+    """
+    sides = 1 if by == "source" else 2
+    held = np.concatenate(
+        [side[lines] for keys, lines in zip(corpora, chosen, strict=True) for side in keys[:sides]]
+    )
+    return [np.any([np.isin(side, held) for side in keys[:sides]], axis=0) for keys in corpora]
+
+
+def taken(corpus: Bitext, lines: list[int]) -> Bitext:
+    """Return those lines as a corpus of their own."""
+    wanted = set(lines)
+    pairs = {number: pair for number, pair in enumerate(corpus.pairs()) if number in wanted}
+    source, target = (
+        as_text(f"{text.name} (held out)", [pairs[number][side] for number in lines])
+        for side, text in enumerate((corpus.source, corpus.target))
+    )
+    return Bitext(f"{corpus.name} (held out)", source, target, corpus.files._replace(links=None))

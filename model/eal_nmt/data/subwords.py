@@ -6,12 +6,13 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+import numpy as np
 import sentencepiece
 
-from eal_nmt.system.errors import UserError
+from eal_nmt.batch import END, PAD, START, UNKNOWN, Ids
 from eal_nmt.settings import DataSettings
+from eal_nmt.system.errors import UserError
 
-PAD, UNKNOWN, START, END = range(4)
 WORD_START = "▁"
 # Line breaks and terminal controls. A translation that held one would shift or hide other lines.
 UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
@@ -60,11 +61,16 @@ class Subwords:
         # Several bytes in a row can spell what `unsafe_ids` cannot rule out one by one.
         return UNSAFE.sub(" ", self._processor.decode(ids)).strip()
 
+    def share_in_bytes(self, ids: Ids) -> float:
+        """Return the share of tokens that spell a character for which there is no subword."""
+        tokens = np.asarray(ids, np.int64) - self.first_text_id
+        return np.count_nonzero((tokens >= 128) & (tokens < 256)) / max(1, len(tokens))
+
     def continues_character(self, index: int) -> bool:
         """Whether a token is a byte of a character, other than its first."""
         return re.fullmatch("<0x[89AB].>", self.pieces[index]) is not None
 
-    def prefix(self, language: str | None) -> list[int]:
+    def tag(self, language: str | None) -> list[int]:
         """Return what goes before a source sentence that is to be translated into `language`."""
         return [] if language is None else [self.pieces.index(_tag(language))]
 

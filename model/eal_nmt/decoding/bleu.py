@@ -1,19 +1,27 @@
 """BLEU and chrF, by sacrebleu."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
-from unicodedata import is_normalized
+from unicodedata import normalize
 
+import regex
 from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics.base import Metric
 from sacrebleu.significance import PairedTest
+from sacrebleu.tokenizers.tokenizer_re import TokenizerRegexp
 
+from eal_nmt.data.lines import in_chunks
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.progress import say
 
-_HAN = re.compile("[\u3400-\u9fff]")
-# Thai, Lao, Burmese, Khmer and kana: like Han, they are written with no spaces between words.
-_OTHER_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff]")
+_HAN = regex.compile("[\u3400-\u9fff]")  # what the `zh` tokenizer cuts
+# The other scripts with no spaces between words. Unicode's class SA has Thai and its neighbours.
+_OTHER_UNSPACED = regex.compile(
+    r"[\p{Line_Break=SA}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}\p{Tibetan}\p{Javanese}"
+    r"\U00020000-\U0003ffff"
+    r"\p{Balinese}\p{Batak}\p{Buginese}\p{Tangut}\p{Nushu}]|\p{Ethiopic}(?=\p{Ethiopic}{0,12}፡)"
+)
+_LINES_AT_ONCE = 200
 
 
 class Scores(NamedTuple):
@@ -28,38 +36,67 @@ class Scores(NamedTuple):
         )
 
 
-def default_tokenizer(references: Sequence[str]) -> str:
+def default_tokenizer(references: Iterable[str]) -> str:
     """Return `13a`, unless the script has no spaces and `13a` would take sentences for words."""
-    text = "".join(references)
-    han, other = len(_HAN.findall(text)), len(_OTHER_UNSPACED.findall(text))
-    if 3 * (han + other) <= len(text):
+    han = other = size = 0
+    for text in map("".join, in_chunks(references, 2**14)):
+        han, other = han + len(_HAN.findall(text)), other + len(_OTHER_UNSPACED.findall(text))
+        size += len(text)
+    if 3 * (han + other) <= size:
         return "13a"
     return "zh" if han > 10 * other else "char"
 
 
 def bleu(
-    hypotheses: Sequence[str], references: Sequence[str], tokenizer: str | None = None
+    hypotheses: Iterable[str], references: Iterable[str], tokenizer: str | None = None
+) -> float:
+    return _measure(_bleu_metric(references, tokenizer), hypotheses, [references])[0]
+
+
+def score(
+    hypotheses: Iterable[str], references: Sequence[Iterable[str]], tokenizer: str | None = None
+) -> Scores:
+    """Score against one text of references or several. Each text is read more than once."""
+    value, signature = _measure(_bleu_metric(references[0], tokenizer), hypotheses, references)
+    chrf, chrf_signature = _measure(CHRF(), hypotheses, references)
+    return Scores(value, chrf, signature, chrf_signature)
+
+
+def _measure(
+    metric: Metric, hypotheses: Iterable[str], references: Sequence[Iterable[str]]
 ) -> tuple[float, str]:
-    """Return BLEU and its signature."""
-    metric = _bleu_metric(references, tokenizer)
-    return metric.corpus_score(hypotheses, [references]).score, str(metric.get_signature())
+    """Sum sacrebleu's counts part by part. Its own call holds the n-grams of all lines at once."""
+    rows = zip(*map(_composed, (hypotheses, *references)), strict=True)
+    sums: list[Any] = []
+    while part := list(islice(rows, _LINES_AT_ONCE)):
+        own, *right = map(list, zip(*part, strict=True))
+        counts = metric._extract_corpus_statistics(own, right)
+        sums = [list(map(sum, zip(*sums, *counts, strict=True)))]
+        # Its tokenizers would each remember 65,536 lines.
+        for kind in (type(getattr(metric, "tokenizer", None)), TokenizerRegexp):
+            getattr(kind.__call__, "cache_clear", bool)()
+    return metric._aggregate_and_compute(sums).score, str(metric.get_signature())
+
+
+def _composed(lines: Iterable[str]) -> Iterator[str]:
+    """Accents may be stored composed or not, and the text is the same."""
+    return (normalize("NFC", line) for line in lines)
 
 
 def paired_bootstrap(
     baseline: Sequence[str], other: Sequence[str], references: Sequence[str], tokenizer: str | None
 ) -> float:
-    """Return the chance of so large a difference in BLEU between equally good systems."""
-    metrics, systems = (
-        {"BLEU": _bleu_metric(references, tokenizer)},
-        [("a", baseline), ("b", other)],
-    )
+    """Return the probability of so large a difference in BLEU between equally good systems."""
+    baseline, other, references = (list(_composed(text)) for text in (baseline, other, references))
+    metrics = {"BLEU": _bleu_metric(references, tokenizer)}
+    systems: Any = [("a", baseline), ("b", other)]
     results: Any = PairedTest(systems, metrics, [references], "bs", n_samples=1000)()[1]
     first, second = results["BLEU"]
     # Where no sample differs, sacrebleu counts none as extreme and gives its smallest p.
     return 1.0 if first.score == second.score else float(second.p_value)
 
 
-def _bleu_metric(references: Sequence[str], tokenizer: str | None) -> BLEU:
+def _bleu_metric(references: Iterable[str], tokenizer: str | None) -> BLEU:
     if tokenizer in (None, "", "auto"):
         tokenizer = default_tokenizer(references)
     if tokenizer not in BLEU.TOKENIZERS:
@@ -72,21 +109,3 @@ def _bleu_metric(references: Sequence[str], tokenizer: str | None) -> BLEU:
     except (RuntimeError, ImportError, OSError) as error:
         cause = " ".join(str(error).split())
         raise UserError(f"sacrebleu cannot load its {tokenizer} tokenizer: {cause}") from error
-
-
-def score(
-    hypotheses: Sequence[str], references: Sequence[str], tokenizer: str | None = None
-) -> Scores:
-    sides = {"translations": hypotheses, "references": references}
-    decomposed = [
-        n for n, lines in sides.items() if not all(is_normalized("NFC", x) for x in lines)
-    ]
-    if len(decomposed) == 1:
-        say(
-            f"note: only the {decomposed[0]} have text that is not in Unicode's NFC form, such as "
-            "decomposed accents. Scoring normalises nothing, so those words cannot match."
-        )
-    value, signature = bleu(hypotheses, references, tokenizer)
-    chrf = CHRF()
-    chrf_value = chrf.corpus_score(hypotheses, [references]).score
-    return Scores(value, chrf_value, signature, str(chrf.get_signature()))

@@ -1,22 +1,30 @@
-"""Lines in, lines out: subwords, long lines, batching and the search."""
+"""Lines in, lines out: sentences, subwords, batching and the search."""
 
-import re
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
+from eal_nmt.batch import Example, collate
 from eal_nmt.data.batches import by_length
-from eal_nmt.data.subwords import END, PAD, WORD_START, Subwords
+from eal_nmt.data.subwords import UNSAFE, WORD_START, Subwords
+from eal_nmt.decoding import verbatim
+from eal_nmt.decoding.scorer import ModelScorer
+from eal_nmt.decoding.search import Hypothesis, beam_search
+from eal_nmt.decoding.sentences import join_sentences, split_sentences
 from eal_nmt.system.devices import to_device
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import name_lines, say
-from eal_nmt.decoding.search import Hypothesis, beam_search
 from eal_nmt.transformer import Transformer
 
-_SENTENCE_END = re.compile(r"[.!?…。！？।؟][\"'”’»«“)」』]*$")
+_DOUBTS = {
+    "long": "a sentence is longer than any in training, so it is translated in parts",
+    "cut": "the translation reached its length limit and ends there",
+    "lost": "a number, an address or a placeholder is not in the translation as it was written",
+    "strange": "the model hardly knows these capitals or characters",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,7 @@ class SearchSettings:
     beam: int = 4
     length_penalty: float = 0.6
     batch_tokens: int = 2048  # source tokens that are searched at once
+    whole_lines: bool = False  # do not cut a line into its sentences
 
 
 class Lengths(NamedTuple):
@@ -36,20 +45,22 @@ class Lengths(NamedTuple):
 class Translation(NamedTuple):
     texts: list[str]  # the best first
     scores: list[float]
-    parts: int  # 0 for a blank line, over 1 for a line that was too long for the model
-    cut: bool  # whether the best text ran into the length limit
+    doubts: set[str]  # keys of `_DOUBTS`
 
     @property
     def text(self) -> str:
         return self.texts[0]
 
 
-def name_doubtful_lines(outcomes: Sequence[tuple[int, bool]]) -> None:
-    """Tell the user, from each translation's `parts` and `cut`, which lines to look at."""
-    if split := [number for number, (parts, _) in enumerate(outcomes, 1) if parts > 1]:
-        say(f"longer than any training sentence, so translated in parts: {name_lines(split)}")
-    if cut := [number for number, (_, is_cut) in enumerate(outcomes, 1) if is_cut]:
-        say(f"the translation reached its length limit and ends there: {name_lines(cut)}")
+class _Sentence(NamedTuple):
+    text: str
+    parts: list[list[int]]  # several if it is too long, and none if it has no word to translate
+
+
+def name_doubtful_lines(translations: Sequence[Translation], first: int = 1) -> None:
+    for doubt, words in _DOUBTS.items():
+        if numbers := [n for n, found in enumerate(translations, first) if doubt in found.doubts]:
+            say(f"{words}: {name_lines(numbers, most=None)}")
 
 
 class Translator:
@@ -57,6 +68,7 @@ class Translator:
         self.model, self.subwords, self.lengths = model, subwords, lengths
         self.device = model.embedding.weight.device
         self._banned = torch.tensor(subwords.unsafe_ids(), device=self.device)
+        self._pieces = set(subwords.pieces)
 
     def translate(
         self,
@@ -67,8 +79,8 @@ class Translator:
     ) -> list[Translation]:
         """Translate each line. `advance` is told how many more lines are done, batch by batch."""
         self.model.eval()
-        split = [self._split(ids) for ids in self.subwords.encode(lines)]
-        parts = [part for line in split for part in line]
+        split = self._sentences(lines, settings.whole_lines)
+        parts = [part for line in split for sentence in line for part in sentence.parts]
         found: dict[int, list[Hypothesis]] = {}
         reported = 0
         for batch in by_length([len(part) + 1 for part in parts], settings.batch_tokens):
@@ -78,18 +90,27 @@ class Translator:
             advance(done - reported)
             reported = done
         in_order = (found[index] for index in range(len(parts)))
-        return [self._join(line, [next(in_order) for _ in line]) for line in split]
+        return [
+            self._join(line, [[next(in_order) for _ in sentence.parts] for sentence in line])
+            for line in split
+        ]
+
+    def _sentences(self, lines: Sequence[str], whole: bool) -> list[list[_Sentence]]:
+        texts = [[line] if whole else split_sentences(line, self._pieces) for line in lines]
+        encoded = iter(self.subwords.encode([text for line in texts for text in line]))
+
+        def sentence(text: str, ids: list[int]) -> _Sentence:
+            return _Sentence(text, self._cut(ids) if verbatim.has_words(text) else [])
+
+        return [[sentence(text, next(encoded)) for text in line] for line in texts]
 
     def _search(
         self, parts: list[list[int]], language: str | None, settings: SearchSettings
     ) -> list[list[Hypothesis]]:
-        prefix = self.subwords.prefix(language)
-        rows = [torch.tensor([*prefix, *part, END]) for part in parts]
-        source = to_device(pad_sequence(rows, batch_first=True, padding_value=PAD), self.device)
+        source = collate([Example(self.subwords.tag(language), part) for part in parts]).source
+        scorer = ModelScorer(self.model, to_device(source, self.device))
         limits = torch.tensor([self._limit(part) for part in parts])
-        results = beam_search(
-            self.model, source, limits, self._banned, settings.beam, settings.length_penalty
-        )
+        results = beam_search(scorer, limits, self._banned, settings.beam, settings.length_penalty)
         if not all(results):
             raise UserError("the model's scores are not finite: its training has diverged.")
         return results
@@ -97,41 +118,47 @@ class Translator:
     def _limit(self, part: list[int]) -> int:
         return round(2 * max(1.0, self.lengths.target_ratio) * len(part)) + 10
 
-    def _split(self, ids: list[int]) -> list[list[int]]:
-        """Cut a line that is longer than any seen in training: at sentence ends, else at words."""
-        longest, pieces = self.lengths.longest_source, self.subwords.pieces
-        if len(ids) <= longest:
-            return [ids] if ids else []
+    def _cut(self, ids: list[int]) -> list[list[int]]:
+        """Cut a sentence that is longer than any seen in training, between words if it has any."""
 
-        def starts_word(index: int) -> bool:
-            return pieces[ids[index]].startswith(WORD_START)
-
-        def starts_sentence(index: int) -> bool:
-            before = pieces[ids[index - 1]]
-            # Chinese and Japanese put no space after their full stops.
-            spaced = starts_word(index) or before.endswith(("。", "！", "？"))
-            return spaced and _SENTENCE_END.search(before) is not None
-
-        def starts_character(index: int) -> bool:
-            return not self.subwords.continues_character(ids[index])
+        def suits(index: int) -> tuple[bool, bool]:
+            starts_word = self.subwords.pieces[ids[index]].startswith(WORD_START)
+            return starts_word, not self.subwords.continues_character(ids[index])
 
         parts, start = [], 0
-        for end in [*filter(starts_sentence, range(1, len(ids))), len(ids)]:
-            while end - start > longest:
-                # Even parts, so that the last is no stub.
-                pieces_left = -(-(end - start) // longest)
-                places = range(start + -(-(end - start) // pieces_left), start, -1)
-                cut = max(places, key=lambda index: (starts_word(index), starts_character(index)))
-                parts.append(ids[start:cut])
-                start = cut
+        while (left := len(ids) - start) > self.lengths.longest_source:
+            # Even parts, so that the last is no stub.
+            size = math.ceil(left / math.ceil(left / self.lengths.longest_source))
+            end = max(range(start + size, start, -1), key=suits)
             parts.append(ids[start:end])
             start = end
-        return parts
+        return [*parts, ids[start:]]
 
-    def _join(self, parts: list[list[int]], results: list[list[Hypothesis]]) -> Translation:
+    def _join(self, line: list[_Sentence], results: list[list[list[Hypothesis]]]) -> Translation:
         """A line's k-th translation is made of the k-th translations of its parts."""
-        ranks = list(zip(*results, strict=False)) or [()]
-        texts = [" ".join(self.subwords.decode(h.ids) for h in rank).strip() for rank in ranks]
-        scores = [sum((h.score for h in rank), 0.0) for rank in ranks]
-        cut = any(len(h.ids) == self._limit(part) for h, part in zip(ranks[0], parts, strict=True))
-        return Translation(texts, scores, len(parts), cut)
+        searched = [hypotheses for sentence in results for hypotheses in sentence]
+        texts, scores = [], []
+        for rank in range(min(map(len, searched), default=1)):
+            pieces = []
+            for sentence, own in zip(line, results, strict=True):
+                translated = [self.subwords.decode(hypotheses[rank].ids) for hypotheses in own]
+                pieces += translated or [UNSAFE.sub(" ", sentence.text).strip()]
+            texts.append(join_sentences(pieces))
+            scores.append(sum((hypotheses[rank].score for hypotheses in searched), 0.0))
+        parts = [part for sentence in line for part in sentence.parts]
+        holds = {
+            "long": any(len(sentence.parts) > 1 for sentence in line),
+            "cut": any(
+                len(h[0].ids) == self._limit(p) for h, p in zip(searched, parts, strict=True)
+            ),
+            "lost": not all(verbatim.is_kept(sentence.text, texts[0]) for sentence in line),
+            "strange": any(map(self._is_strange, line)),
+        }
+        return Translation(texts, scores, {doubt for doubt in holds if holds[doubt]})
+
+    def _is_strange(self, sentence: _Sentence) -> bool:
+        """Whether it is spelt out, where a sentence like those in training would have subwords."""
+        ids = [index for part in sentence.parts for index in part]
+        if ids and sum(map(str.isupper, sentence.text)) > sum(map(str.islower, sentence.text)):
+            return len(ids) > 1.5 * len(self.subwords.encode([sentence.text.lower()])[0]) + 1
+        return self.subwords.share_in_bytes(ids) > 0.5

@@ -3,8 +3,8 @@
 import importlib.util
 from pathlib import Path
 
-from eal_nmt.system.errors import UserError
 from eal_nmt.export.folder import new_folder
+from eal_nmt.system.errors import UserError
 
 PACKAGES = {"hf": "transformers", "ct2": "ctranslate2"}  # what each format needs
 

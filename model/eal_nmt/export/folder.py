@@ -19,13 +19,16 @@ def new_folder(path: Path) -> Iterator[Path]:
         # A folder that exists is filled and not replaced: it may be a mount or a shell's directory.
         home = next(folder for folder in (target, *target.parents) if folder.exists())
         hidden = home / f".export.{os.getpid()}"
+        shutil.rmtree(hidden, ignore_errors=True)  # in a container, each start may get this number
         hidden.mkdir()
         try:
             yield hidden
             sync(*hidden.iterdir())
-            _require_unused(path, but_for=hidden.name)
+            _require_unused(path)
             if home == target:
                 _move_files(hidden, target)
+                for left in filter(_is_unfinished, target.iterdir()):
+                    shutil.rmtree(left, ignore_errors=True)
             else:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 hidden.rename(target)
@@ -33,9 +36,14 @@ def new_folder(path: Path) -> Iterator[Path]:
             shutil.rmtree(hidden, ignore_errors=True)
 
 
-def _require_unused(path: Path, but_for: str = "") -> None:
+def _is_unfinished(entry: Path) -> bool:
+    """Whether it is an export's hidden folder: our own, or one that a kill has left."""
+    return entry.stem == ".export" and entry.suffix[1:].isdecimal() and entry.is_dir()
+
+
+def _require_unused(path: Path) -> None:
     if path.is_dir():
-        if names := sorted(entry.name for entry in path.iterdir() if entry.name != but_for):
+        if names := sorted(entry.name for entry in path.iterdir() if not _is_unfinished(entry)):
             raise UserError(f"{path} is not empty: it holds {names[0]}. Choose another --out.")
     elif path.exists():
         raise UserError(f"{path} exists and is not a folder. Choose another --out.")

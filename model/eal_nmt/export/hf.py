@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, MarianConfig, PegasusConfig, PreTrainedConfig
 
-from eal_nmt.data.subwords import END, PAD, START
+from eal_nmt.batch import END, PAD, START
+from eal_nmt.decoding.translator import SearchSettings
 from eal_nmt.export.hf_tokenizer import write_tokenizer
 from eal_nmt.export.trained import Trained
-from eal_nmt.decoding.translator import SearchSettings
 
 _MARKS: dict[str, Any] = {
     "pad_token_id": PAD,

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from eal_nmt.data.subwords import END, PAD, START, UNKNOWN, UNSAFE, WORD_START, Subwords
+from eal_nmt.batch import END, PAD, START, UNKNOWN
+from eal_nmt.data.subwords import UNSAFE, WORD_START, Subwords
 from eal_nmt.export.trained import Trained
 
 # What `str.strip` removes, which is more than the `\s` of their regular expressions.

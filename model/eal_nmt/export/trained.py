@@ -26,7 +26,7 @@ class Trained:
         run = RunFolder(path)
         record, translator = run.record(), run.translator(_CPU)
         subwords = translator.subwords
-        tags = [subwords.pieces[subwords.prefix(language)[0]] for language in record.languages]
+        tags = [subwords.pieces[subwords.tag(language)[0]] for language in record.languages]
         # A low `max_tokens` keeps pairs out of training. It is no reason to cut a translation.
         longest = max(512, record.settings.data.max_tokens, record.lengths.longest_source) + 2
         only_tag, tags_to_choose = (tags[0], []) if len(tags) == 1 else (None, tags)

@@ -1,16 +1,50 @@
 """Reads settings from presets, recipes, users' TOML files and `KEY=VALUE` texts."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from eal_nmt import settings
-from eal_nmt.data.text import read_lines
+from eal_nmt.data.lines import read_lines
 from eal_nmt.system.errors import UserError
 
 _FOLDER = Path(__file__).parent
 PRESETS = ("tiny", "small", "base", "big")
 RECIPES = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
+
+
+class Asked(NamedTuple):
+    """The settings of a command. Its own `values` override the recipes', and those the preset's."""
+
+    values: Mapping[str, Any]
+    recipes: tuple[str, ...] = ()
+    preset: str | None = None
+
+    def names(self) -> list[str]:
+        return [*self.recipes, *filter(None, [self.preset])]
+
+    def expanded(self) -> dict[str, Any]:
+        named: dict[str, Any] = {}
+        for name in self.recipes:
+            named |= read_recipe(name)
+        if self.preset is not None:
+            named["preset"] = self.preset
+        return with_preset(named) | {**self.values}
+
+
+def gather(
+    preset: str | None, recipe: str | None, config: Path | None, values: Mapping[str, Any]
+) -> Asked:
+    """Check and join what a command and its file of settings give."""
+    settings.check(values, "the settings")
+    tables = {} if config is None else read_toml(config)
+    recipes = tuple(name for name in (recipe, tables.pop("recipe", None)) if name is not None)
+    own_preset = tables.pop("preset", None)
+    settings.check(dotted(tables), str(config))
+    asked = Asked(dotted(tables) | {**values}, recipes, preset or own_preset)
+    asked.expanded()  # refuses an unknown name
+    return asked
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -30,19 +64,6 @@ def dotted(tables: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """Return a TOML file's values by dotted key, and under `preset` the preset that it names.
-
-    The values of a `recipe` that it names lie underneath its own.
-    """
-    tables = read_toml(path)
-    named = read_recipe(tables.pop("recipe")) if "recipe" in tables else {}
-    named |= {"preset": tables.pop("preset")} if "preset" in tables else {}
-    values = dotted(tables)
-    settings.check(values, str(path))
-    return named | values
-
-
 def with_preset(values: dict[str, Any]) -> dict[str, Any]:
     """Put the settings of the preset that `values` name underneath them."""
     if "preset" not in values:
@@ -51,13 +72,15 @@ def with_preset(values: dict[str, Any]) -> dict[str, Any]:
     if name not in PRESETS:
         raise UserError(f"unknown preset {name!r}. Choose from {', '.join(PRESETS)}.")
     own = {key: value for key, value in values.items() if key != "preset"}
-    return read_config(_FOLDER / "presets" / f"{name}.toml") | own
+    return dotted(read_toml(_FOLDER / "presets" / f"{name}.toml")) | own
 
 
 def read_recipe(name: str) -> dict[str, Any]:
+    """Return its values by dotted key, and under `preset` the preset that it names."""
     if name not in RECIPES:
         raise UserError(f"unknown recipe {name!r}. Choose from {', '.join(RECIPES)}.")
-    return read_config(_FOLDER / f"{name}.toml")
+    tables = read_toml(_FOLDER / f"{name}.toml")
+    return (read_recipe(tables.pop("recipe")) if "recipe" in tables else {}) | dotted(tables)
 
 
 def split_assignment(text: str, flag: str) -> tuple[str, Any]:

@@ -1,17 +1,18 @@
 """What a report is about: one run, or the arms of a comparison."""
 
-import json
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eal_nmt.api import Model
-from eal_nmt.runs.comparison import ComparisonFolder
-from eal_nmt.comparison.table import Table
-from eal_nmt.system.errors import UserError
-from eal_nmt.report.findings import Findings, examine
-from eal_nmt.training.evaluation import SAMPLE, HeldOut, read_sample
-from eal_nmt.runs.metrics import read_metrics
+from eal_nmt.data.corpus import Bitext, reading
+from eal_nmt.data.holdout import HeldOut
+from eal_nmt.report.findings import PAIRS, Findings, examine
+from eal_nmt.runs.comparison import ComparisonFolder, Table
+from eal_nmt.runs.corpora import validation_pairs
 from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.scores import stored_scores
+from eal_nmt.system.devices import choose_device
+from eal_nmt.system.errors import UserError
 
 
 class Subject(NamedTuple):
@@ -27,21 +28,23 @@ class Report(NamedTuple):
     subjects: list[Subject]
 
 
-def gather(path: Path, text: list[list[str]] | None, to: str | None, device: str) -> Report:
+def gather(path: Path, text: Bitext | None, to: str | None, device: str) -> Report:
     def findings(run: RunFolder) -> Findings | None:
         if not run.weights_path.exists():
             return None
-        model = Model(run.path, device)
-        if text is not None:
-            sources, targets = (lines[:SAMPLE] for lines in text)
-            return examine(model, HeldOut("", model.record.language(to), sources, targets))
-        sample = read_sample(run)
-        return sample and examine(model, sample)
+        record = run.record()
+        if text is None:
+            with reading(quiet=True) as reader:
+                sample = validation_pairs(run, reader)
+        else:
+            sources, targets = (list(islice(side, PAIRS)) for side in (text.source, text.target))
+            sample = HeldOut("", record.language(to), sources, targets)
+        return sample and examine(run.translator(choose_device(device)), record, sample)
 
     title, comparison = path.resolve().name, ComparisonFolder(path)
     if not comparison.summary_path.exists():
         run = RunFolder(path)
-        subject = Subject(title, run.record().settings.values(), [read_metrics(run)], findings(run))
+        subject = Subject(title, run.record().settings.values(), [run.rows()], findings(run))
         return Report(title, _test_scores(run), [subject])
     tables, arms = comparison.summary()
     subjects = [
@@ -60,13 +63,9 @@ def gather(path: Path, text: list[list[str]] | None, to: str | None, device: str
 
 
 def _test_scores(run: RunFolder) -> list[Table]:
-    cells = [["Set", "BLEU", "chrF", "Weights of update", "Signature"]]
-    for path in sorted(run.path.glob("test*.json")):
-        if path.with_suffix(".hyp").exists():
-            try:
-                scores = json.loads(path.read_bytes())
-                figures = f"{scores['bleu']:.2f}", f"{scores['chrf']:.2f}", f"{scores['update']:,}"
-                cells.append([path.stem, *figures, scores["signature"]])
-            except (ValueError, KeyError, TypeError) as error:
-                raise UserError(f"{path} is damaged, or not ours: {error!r}.") from error
+    cells = [["Set", "BLEU", "chrF", "Sources in training", "Weights of update", "Signature"]]
+    for name, scores in stored_scores(run).items():
+        seen = "{sources:,} of {lines:,}".format(**scores["overlap"]) if "overlap" in scores else ""
+        figures = f"{scores['bleu']:.2f}", f"{scores['chrf']:.2f}", seen, f"{scores['update']:,}"
+        cells.append([name, *figures, scores["signature"]])
     return [Table("Test scores", cells, "")] if len(cells) > 1 else []

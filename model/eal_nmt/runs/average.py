@@ -1,12 +1,14 @@
 """A new run whose weights are the mean of another's last checkpoints."""
 
+from dataclasses import replace
+
 import torch
 
+from eal_nmt.runs.checkpoints import write_tensors
+from eal_nmt.runs.corpora import places, seen_from
+from eal_nmt.runs.folder import RunFolder
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, say
-from eal_nmt.runs.checkpoints import write_tensors
-from eal_nmt.training.evaluation import keep_sample, read_sample
-from eal_nmt.runs.folder import RunFolder
 
 
 def average(run: RunFolder, last: int | None, out: RunFolder) -> list[int]:
@@ -34,9 +36,11 @@ def average(run: RunFolder, last: int | None, out: RunFolder) -> list[int]:
     with out.locked():
         if out.is_used():
             raise UserError(f"{out.path} holds a run already. Choose another --out.")
-        out.write(record, run.subwords(record))
-        if (sample := read_sample(run)) is not None:
-            keep_sample(out, sample)
+        data = {
+            kind: [own | {"files": seen_from(out, places(run, own)) or None} for own in corpora]
+            for kind, corpora in record.data.items()
+        }
+        out.write(replace(record, data=data), run.subwords(record))
         weights = {name: (total / len(updates)).float() for name, total in totals.items()}
         write_tensors(out.weights_path, weights, {"update": updates[-1], "averaged": updates})
     return updates

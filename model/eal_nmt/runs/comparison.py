@@ -1,15 +1,32 @@
 """A comparison's folder. docs/comparing.md gives the format."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from eal_nmt.runs import migrations
+from eal_nmt.runs.folder import read_json
 from eal_nmt.runs.rows import Row
-from eal_nmt.comparison.table import Table
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.files import write_whole
+from eal_nmt.system.files import locked_folder, write_whole
 
-FORMAT = 1
+
+class Table(NamedTuple):
+    title: str
+    cells: list[list[str]]  # the header first
+    note: str
+
+    def __str__(self) -> str:
+        widths = [max(3, *map(len, column)) for column in zip(*self.cells, strict=True)]
+        lines = [
+            [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
+            for name, *figures in self.cells
+        ]
+        lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+        body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return f"{self.title}\n\n{body}\n\n{self.note}"
 
 
 class Summary(NamedTuple):
@@ -23,26 +40,45 @@ class ComparisonFolder:
         self.summary_path = path / "comparison.json"
         self.table_path = path / "table.md"
         self.results = path / "results"
+        self.runs = path / "runs"
         self.warm_ups = path / "warm-ups"
 
     def run(self, arm: str, seed: int) -> Path:
-        return self.path / "runs" / f"{arm}.seed-{seed}"
+        return self.runs / f"{arm}.seed-{seed}"
+
+    @contextmanager
+    def opened(self, shared: bool) -> Iterator[None]:
+        """Make the folder if need be and, unless it is `shared`, keep other jobs out."""
+        exists = self.summary_path.exists()
+        lock = locked_folder(self.path, self.summary_path.name, "a comparison")
+        with nullcontext() if shared and exists else lock:
+            if not exists:
+                self.write([], {})
+            try:
+                self.summary()
+            except UserError as error:
+                # Ours is made anew from the rows. Other tools may write a file of that name too.
+                ours = self.table_path.exists() and (self.results.exists() or self.runs.exists())
+                if isinstance(error, migrations.NewerFormat) or not ours:
+                    raise
+            yield
 
     def write(self, tables: list[Table], rows: dict[str, dict[int, Row]]) -> None:
         arms = {
             arm: [{"settings": row.settings.values(), "curve": row.curve} for row in own.values()]
             for arm, own in rows.items()
         }
-        content = {"format": FORMAT, "tables": [table._asdict() for table in tables], "arms": arms}
+        content = {
+            "format": migrations.COMPARISON,
+            "tables": [table._asdict() for table in tables],
+            "arms": arms,
+        }
         write_whole(self.summary_path, json.dumps(content).encode() + b"\n")
         write_whole(self.table_path, "\n\n".join(map(str, tables)).encode() + b"\n")
 
     def summary(self) -> Summary:
-        path = self.summary_path
-        try:
-            content = json.loads(path.read_bytes())
-            if content["format"] != FORMAT:
-                raise UserError(f"{path} has format {content['format']}. Upgrade eal-kernels.")
+        def build(stored: dict[str, Any]) -> Summary:
+            content = migrations.comparison(stored, self.summary_path)
             return Summary([Table(**table) for table in content["tables"]], content["arms"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{path} is damaged, or not ours: {error!r}.") from error
+
+        return read_json(self.summary_path, build)

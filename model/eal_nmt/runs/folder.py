@@ -2,15 +2,21 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from eal_nmt.data.subwords import Subwords
+from eal_nmt.decoding.translator import Lengths, Translator
+from eal_nmt.runs import migrations
+from eal_nmt.runs.checkpoints import Checkpoints, State, read_note, read_tensors
+from eal_nmt.runs.metrics import read_metrics
+from eal_nmt.runs.record import Record
+from eal_nmt.settings import Settings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import (
     PARTIAL,
@@ -20,42 +26,26 @@ from eal_nmt.system.files import (
     sync,
     write_whole,
 )
-from eal_nmt.settings import Settings
-from eal_nmt.runs.checkpoints import Checkpoints, read_note, read_tensors
 from eal_nmt.transformer import Transformer
-from eal_nmt.decoding.translator import Lengths, Translator
 
-FORMAT = 1
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Record:
-    """The content of `run.json`."""
+def read_json(path: Path, build: Callable[[Any], T]) -> T:
+    try:
+        return build(json.loads(path.read_bytes()))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged, or not ours: {error!r}.") from error
 
-    settings: Settings
-    world_size: int
-    languages: list[str]
-    lengths: Lengths
-    subwords_digest: str
-    data: dict[str, list[dict[str, Any]]]  # under `train` and `valid`, what each corpus was
-    parent: dict[str, Any] | None  # the run that this one started from, and what it inherited
 
-    @property
-    def guided(self) -> bool:
-        """Whether the run was trained with JointAlign."""
-        return "links" in self.data["train"][0]
-
-    def language(self, asked: str | None, flag: str = "--to") -> str | None:
-        """Return the tag to translate with, given the user's `--to`."""
-        if asked is None and len(self.languages) <= 1:
-            return self.languages[0] if self.languages else None
-        if not self.languages:
-            raise UserError(f"this run was trained without language tags: leave out {flag}.")
-        if asked not in self.languages:
-            given = "" if asked is None else f", not {asked}"
-            choices = " or ".join(f"{flag} {language}" for language in self.languages)
-            raise UserError(f"this run needs {choices}{given}.")
-        return asked
+def require_no_stored_file(output: Path) -> None:
+    """Refuse to replace a file that is a part of any run or comparison."""
+    path = output.resolve()
+    run = RunFolder(path.parent.parent if path.parent.name == "checkpoints" else path.parent)
+    parts = run.record_path, run.subwords_path, run.weights_path, run.metrics_path, run.skipped_path
+    in_run = run.record_path.exists() and (path in parts or path.parent == run.checkpoints.folder)
+    if in_run or path.name == "comparison.json" or path.match("*.seed-*.json"):
+        raise UserError(f"{output} is a part of a run or a comparison. Choose another output.")
 
 
 class RunFolder:
@@ -65,7 +55,8 @@ class RunFolder:
         self.subwords_path = path / "subwords.model"
         self.weights_path = path / "model.safetensors"
         self.metrics_path = path / "metrics.jsonl"
-        self.sample_path = path / "sample.json"
+        self.skipped_path = path / "skipped.tsv"
+        self.old_sample_path = path / "sample.json"  # validation pairs, which format 1 kept
         self.checkpoints = Checkpoints(path / "checkpoints")
 
     @contextmanager
@@ -85,7 +76,9 @@ class RunFolder:
         copy = RunFolder(path.with_name(f".{path.name}{PARTIAL}"))
         with naming_failures(path):
             shutil.rmtree(copy.path, ignore_errors=True)
-            shutil.copytree(self.path, copy.path, ignore=shutil.ignore_patterns(".*"))
+            shutil.copytree(
+                self.path, copy.path, ignore=shutil.ignore_patterns(".*", "sample.json")
+            )
             record = self.record()
             # The run has worked out its own accumulation, if `train.update_batches` is set.
             train = replace(settings.train, accumulate=record.settings.train.accumulate)
@@ -100,26 +93,23 @@ class RunFolder:
         return logged or self.weights_path.exists() or bool(self.checkpoints.updates())
 
     def write(self, record: Record, subwords: Subwords) -> None:
-        content = {"format": FORMAT} | vars(record)
+        content = {"format": migrations.RUN} | vars(record)
         content |= {"settings": record.settings.values(), "lengths": record.lengths._asdict()}
-        write_whole(self.record_path, json.dumps(content, indent=2).encode() + b"\n")
-        write_whole(self.subwords_path, subwords.model)
+        text = json.dumps(content, indent=2).encode() + b"\n"
+        for path, new in ((self.record_path, text), (self.subwords_path, subwords.model)):
+            if not path.exists() or path.read_bytes() != new:
+                write_whole(path, new)
 
     def record(self) -> Record:
         if not self.record_path.is_file():
             raise UserError(f"{self.path} is not a run: it has no {self.record_path.name}.")
-        try:
-            content = json.loads(self.record_path.read_bytes())
-            version = content.pop("format")
-            if version != FORMAT:
-                raise UserError(
-                    f"{self.path} has run format {version}, and this eal-kernels reads format "
-                    f"{FORMAT}. Upgrade eal-kernels."
-                )
-            content["settings"] = Settings.from_stored(content["settings"], str(self.record_path))
-            return Record(**content | {"lengths": Lengths(**content["lengths"])})
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{self.record_path} is damaged, or not ours: {error!r}.") from error
+
+        def build(stored: dict[str, Any]) -> Record:
+            content = migrations.run(stored, self.record_path)
+            content["lengths"] = Lengths(**content["lengths"])
+            return Record(**content)
+
+        return read_json(self.record_path, build)
 
     def subwords(self, record: Record) -> Subwords:
         model = self.subwords_path.read_bytes()
@@ -136,11 +126,21 @@ class RunFolder:
     def weights_update(self) -> int | None:
         return read_note(self.weights_path)["update"] if self.weights_path.exists() else None
 
+    def rows(self) -> list[dict[str, Any]]:
+        return read_metrics(self.metrics_path)
+
+    def last_checkpoint(self, prefix: str = "") -> tuple[dict[str, torch.Tensor], State]:
+        """Return its state, and those of its tensors whose names start with `prefix`."""
+        path = self.checkpoints.path(self.checkpoints.updates()[-1])
+        tensors, note = migrations.checkpoint(*read_tensors(path, prefix), self.rows(), path)
+        return tensors, State(**note)
+
     def translator(self, device: torch.device) -> Translator:
         record = self.record()
         weights, _ = self.weights()
         subwords = self.subwords(record)
-        model = Transformer(record.settings.model, len(subwords))
+        with torch.random.fork_rng([]):  # its first weights must not use up the caller's draws
+            model = Transformer(record.settings.model, len(subwords))
         try:
             model.load_state_dict(weights)
         except RuntimeError as error:

@@ -7,14 +7,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from eal_nmt.data.text import as_bytes
+from eal_nmt.data.lines import as_bytes
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import appending, write_whole
-from eal_nmt.runs.folder import RunFolder
 
 
-def read_metrics(run: RunFolder) -> list[dict[str, Any]]:
-    path = run.metrics_path
+def read_metrics(path: Path) -> list[dict[str, Any]]:
     # What follows the last newline is a row that a kill or a full disk left unfinished.
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     try:
@@ -26,13 +24,13 @@ def read_metrics(run: RunFolder) -> list[dict[str, Any]]:
 class Metrics:
     """Appends rows. Rows after `update`, which a resumed run will write again, are dropped."""
 
-    def __init__(self, run: RunFolder, update: int) -> None:
-        self._path = run.metrics_path
-        rows = [row for row in read_metrics(run) if row["update"] <= update]
+    def __init__(self, path: Path, update: int) -> None:
+        self._path = path
+        rows = [row for row in read_metrics(path) if row["update"] <= update]
         write_whole(self._path, as_bytes(map(json.dumps, rows)))
         self.last: dict[str, Any] = rows[-1] if rows else {}
         wanted = importlib.util.find_spec("tensorboard")
-        self._board = _Board(run.path / "tensorboard", update + 1) if wanted else None
+        self._board = _Board(path.parent / "tensorboard", update + 1) if wanted else None
 
     def append(self, row: dict[str, float]) -> None:
         self.last = {k: v if math.isfinite(v) else None for k, v in row.items()}  # JSON has no NaN

@@ -1,15 +1,24 @@
 """The result of one arm on one seed, as a file that is all the table needs."""
 
+import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from eal_nmt.system.errors import UserError
-from eal_nmt.system.files import naming_failures, write_whole
+from eal_nmt.data.holdout import HeldOut
+from eal_nmt.runs import migrations
+from eal_nmt.runs.folder import read_json
 from eal_nmt.settings import Settings
+from eal_nmt.system.files import naming_failures, write_whole
 
-FORMAT = 2
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def set_key(held: HeldOut) -> str:
+    return fingerprint(held.sources, held.language)
 
 
 @dataclass(frozen=True)
@@ -21,11 +30,12 @@ class Row:
     seconds: float  # spent on updates
     weights: str  # the SHA-256 of model.safetensors
     curve: list[dict[str, Any]]  # some rows of metrics.jsonl
-    translations: dict[str, list[str]]  # by a hash of the sources and the language
-    precisions: list[str] = field(default_factory=list)  # that it trained in; format 1 has none
+    translations: dict[str, list[str]]  # by `set_key`
+    precisions: list[str] = field(default_factory=list)  # that it trained in
+    held_out_by: str = "sentence"  # the rule by which a validation set is kept out of training
 
     def write(self, path: Path) -> None:
-        content = {"format": FORMAT} | vars(self) | {"settings": self.settings.values()}
+        content = {"format": migrations.ROW} | vars(self) | {"settings": self.settings.values()}
         with naming_failures(path):
             path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, json.dumps(content, ensure_ascii=False, indent=0).encode() + b"\n")
@@ -34,10 +44,4 @@ class Row:
 def read_row(path: Path) -> Row | None:
     if not path.exists():
         return None
-    try:
-        content = json.loads(path.read_bytes())
-        if (version := content.pop("format")) not in (1, FORMAT):
-            raise UserError(f"{path} has format {version}. Upgrade eal-kernels.")
-        return Row(**content | {"settings": Settings.from_stored(content["settings"], str(path))})
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{path} is damaged, or not ours: {error!r}. Delete it.") from error
+    return read_json(path, lambda content: Row(**migrations.row(content, path)))

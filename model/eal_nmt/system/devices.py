@@ -1,10 +1,8 @@
 """Which device to use, and in which precision."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import torch
@@ -18,13 +16,11 @@ _DEVICE_FILES = Path("/dev")
 
 
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
-    """Find the device and make it this process's own. A card must show that it runs a kernel."""
+    """Find the device. A card must show that it runs a kernel."""
     device = find_device(name, local_rank)
     if device.type == "cpu":
-        tune_cpu_memory()
         return device
     with _naming_unusable(device):
-        torch.cuda.set_device(device)
         torch.ones((), device=device).item()
     return device
 
@@ -82,6 +78,14 @@ def _naming_unusable(device: torch.device) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def borrowing(device: torch.device) -> Iterator[None]:
+    """Make a device the current one. On leaving, restore the caller's, and its random state."""
+    cards = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(cards), torch.cuda.device(device) if cards else nullcontext():
+        yield
+
+
 def first_line(error: Exception) -> str:
     """Return the cause, without the lines of advice on debugging that torch adds."""
     line = str(error).partition("\n")[0].removeprefix("CUDA error: ")
@@ -96,17 +100,6 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 def to_host(*tensors: Tensor) -> list[Tensor]:
     """Copy to the host with one wait: a stream keeps its order, so the last copy ends last."""
     return [*(tensor.to("cpu", non_blocking=True) for tensor in tensors[:-1]), tensors[-1].cpu()]
-
-
-def tune_cpu_memory() -> None:
-    # Torch keeps 1,024 of oneDNN's plans beside oneDNN's own cache, at about 0.5 MB each. Half as
-    # many still hold the common batch shapes.
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "512")
-    if platform.libc_ver()[0] == "glibc":
-        # Keep freed memory, as torch does on a GPU, or each update faults its activations in anew.
-        mallopt, trim_threshold, most_mappings = ctypes.CDLL(None).mallopt, -1, -4
-        mallopt(trim_threshold, -1)
-        mallopt(most_mappings, 0)
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,13 +35,30 @@ def sync(*paths: Path) -> None:
             os.close(handle)
 
 
+def require_unprotected(path: Path) -> None:
+    """A rename would replace a file whatever its mode says."""
+    if path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise UserError(f"{path} is write-protected. Choose another name, or allow writing.")
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    status = old.stat()
+    with suppress(PermissionError):  # only root may give a file away
+        os.chown(new, -1, status.st_gid)
+        os.chown(new, status.st_uid, -1)
+    shutil.copymode(old, new)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only once it is whole and on the disk."""
+    """Open a file that takes the place of `path`, and its mode, once it is whole on the disk."""
+    require_unprotected(path)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     with naming_failures(path):
         try:
             with partial.open("wb") as file:
+                if path.exists():
+                    _copy_access(path, partial)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

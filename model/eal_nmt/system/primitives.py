@@ -57,15 +57,15 @@ def attend(
     return (weights.to(value.dtype) @ value).transpose(1, 2).flatten(2)
 
 
-def add_dropped(residual: Tensor | None, branch: Tensor, chance: float) -> Tensor:
+def add_dropped(residual: Tensor | None, branch: Tensor, rate: float) -> Tensor:
     """Return `residual + dropout(branch)`."""
-    if chance > 0 and eager_on_cpu(branch):
+    if rate > 0 and eager_on_cpu(branch):
         # 16 bits for each element cost a small part of `bernoulli_`. Torch's seed still decides.
         stream = np.random.SFC64(int(torch.randint(2**62, ())))
         bits = stream.random_raw(-(-branch.numel() // 4)).view(np.uint16)[: branch.numel()]
-        threshold = min(round(chance * 2**16), 2**16 - 1)
+        threshold = min(round(rate * 2**16), 2**16 - 1)
         keep = torch.from_numpy((bits >= threshold).view(np.uint8)).view(branch.shape)
         kept, scale = branch * keep.to(branch.dtype), 2**16 / (2**16 - threshold)
         return kept * scale if residual is None else torch.add(residual, kept, alpha=scale)
-    dropped = functional.dropout(branch, chance) if chance > 0 else branch
+    dropped = functional.dropout(branch, rate) if rate > 0 else branch
     return dropped if residual is None else residual + dropped

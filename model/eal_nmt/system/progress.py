@@ -38,15 +38,19 @@ def say(text: str) -> None:
         print(f"{printable(_prefix + text)}\n", end="", file=sys.stderr, flush=True)
 
 
+def excerpt(text: str, most: int = 70) -> str:
+    return f"«{text if len(text) <= most else text[: most - 1] + '…'}»"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def name_lines(numbers: Sequence[int], most: int = 10) -> str:
+def name_lines(numbers: Sequence[int], most: int | None = 10) -> str:
     """Return `line 2`, `lines 2 and 4` or `lines 2, 4, ... and 30 more`."""
     names = [str(number) for number in numbers[:most]]
-    if len(numbers) > most:
-        names.append(f"{len(numbers) - most:,} more")
+    if len(numbers) > len(names):
+        names.append(f"{len(numbers) - len(names):,} more")
     return (
         f"line {names[0]}" if len(names) == 1 else f"lines {', '.join(names[:-1])} and {names[-1]}"
     )

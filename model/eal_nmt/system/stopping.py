@@ -5,8 +5,8 @@ import threading
 from typing import Any, Self
 
 
-class Stopped(Exception):
-    """Training ended early on a signal."""
+class Stopped(KeyboardInterrupt):
+    """The work ended early on a signal. Training has saved its run."""
 
     def __init__(self, signal_number: int) -> None:
         self.signal_number = signal_number

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from eal_nmt.data.batches import Batch
+from eal_nmt.batch import Batch
 from eal_nmt.system.progress import counted, say
 
 MOST_GRAPHS = 256
@@ -37,23 +37,23 @@ class GraphedPass:
     """Runs a pass eagerly when a shape is new, captures it when the shape recurs, then replays it.
 
     The pass may leave its results only in tensors that exist already, such as the gradients. That
-    is what lets all graphs share one memory pool and be replayed in any order.
+    is what lets all graphs share one memory pool and be replayed in any order. Every call must give
+    the same `run`, which is not kept, so that its owner is freed when it is dropped.
     """
 
-    def __init__(self, run: Pass) -> None:
-        self._run = run
+    def __init__(self) -> None:
         self._stream = torch.cuda.Stream()
         self._with_eal: bool | None = None
         self._graphs: dict[Shape, tuple[torch.cuda.CUDAGraph, Batch]] = {}
 
-    def begin(self, largest: Batch, with_eal: bool) -> None:
+    def begin(self, run: Pass, largest: Batch, with_eal: bool) -> None:
         """If this kind of pass is new, run and capture it on `largest`, which adds to its results.
 
         Smaller shapes reuse the pool's blocks, but a larger one that came later would add its own.
         """
         if with_eal != self._with_eal:
-            self(largest, with_eal)
-            self(largest, with_eal)
+            self(run, largest, with_eal)
+            self(run, largest, with_eal)
 
     def drop(self) -> None:
         """Free all graphs. One may never go alone: it takes their cuBLAS workspace with it."""
@@ -63,7 +63,7 @@ class GraphedPass:
         gc.collect()  # a failed pass leaves its tensors in the cycles of its traceback
         torch.cuda.empty_cache()
 
-    def __call__(self, batch: Batch, with_eal: bool) -> None:
+    def __call__(self, run: Pass, batch: Batch, with_eal: bool) -> None:
         if with_eal != self._with_eal:
             # The warm-up's graphs are never needed again, and their memory is.
             self.drop()
@@ -72,7 +72,7 @@ class GraphedPass:
             self._full = False
         key = (batch.source.shape, batch.target.shape)
         if key in self._seen and key not in self._graphs and self._has_room():
-            self._graphs[key] = self._capture(batch, with_eal)
+            self._graphs[key] = self._capture(run, batch, with_eal)
         if key in self._graphs:
             graph, inputs = self._graphs[key]
             for kept, new in zip(inputs.tensors(), batch.tensors(), strict=True):
@@ -83,7 +83,7 @@ class GraphedPass:
             self._seen.add(key)
             self._stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._stream):
-                self._run(batch, with_eal)
+                run(batch, with_eal)
             torch.cuda.current_stream().wait_stream(self._stream)
 
     def _has_room(self) -> bool:
@@ -106,7 +106,9 @@ class GraphedPass:
             )
         return not self._full
 
-    def _capture(self, batch: Batch, with_eal: bool) -> tuple[torch.cuda.CUDAGraph, Batch]:
+    def _capture(
+        self, run: Pass, batch: Batch, with_eal: bool
+    ) -> tuple[torch.cuda.CUDAGraph, Batch]:
         graph, inputs = torch.cuda.CUDAGraph(), Batch(*(t.clone() for t in batch.tensors()))
         with (
             _no_garbage_collection(),
@@ -115,5 +117,5 @@ class GraphedPass:
             # In the default mode, a query by NCCL's watchdog thread would spoil the capture.
             torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
         ):
-            self._run(inputs, with_eal)
+            run(inputs, with_eal)
         return graph, inputs

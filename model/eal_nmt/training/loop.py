@@ -4,59 +4,47 @@ import math
 import signal
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
 from eal_nmt.data.batches import Batches, Stream
+from eal_nmt.decoding.translator import Translator
+from eal_nmt.runs.checkpoints import State, write_tensors
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.metrics import Metrics
+from eal_nmt.runs.record import Record
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import Progress, say
-from eal_nmt.settings import Settings
-from eal_nmt.runs.checkpoints import read_tensors, write_tensors
-from eal_nmt.training.evaluation import Validation
-from eal_nmt.runs.metrics import Metrics
-from eal_nmt.runs.folder import RunFolder
 from eal_nmt.system.stopping import Stopped, StopRequest
+from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.updater import MOST_SKIPPED_IN_A_ROW, Updater, learning_rate
-from eal_nmt.decoding.translator import Translator
 
 REPORT_EVERY = 25
-
-
-@dataclass
-class State:
-    """What a checkpoint holds besides tensors."""
-
-    update: int = 0
-    reported: int = 0  # the last update whose row and validation, if it has any, are done
-    epoch: int = 0
-    offset: int = 0
-    best_update: int | None = None
-    best_score: list[float] | None = None  # validation BLEU, then minus the loss for ties
-    seconds: float = 0.0  # spent on updates, without validation and saving
-    precisions: list[str] = field(default_factory=list)  # `auto` may differ at each resumption
 
 
 class Loop:
     def __init__(
         self,
         run: RunFolder,
-        settings: Settings,
+        record: Record,
         updater: Updater,
         translator: Translator,
         batches: Batches,
         validation: Validation,
     ) -> None:
-        self.run, self.eal, self.settings = run, settings.eal, settings.train
+        self.run, self.eal, self.settings = run, record.settings.eal, record.settings.train
         self.updater, self.ranks, self.translator = updater, updater.ranks, translator
         self.batches, self.validation = batches, validation
-        self.state = State()
+        # Weights that are taken over are validated first, so that worse ones never replace them.
+        self.state = State(reported=0 if record.parent is None else -1)
+        self._published: int | None = None
+        with suppress(UserError):  # missing or damaged weights are written again
+            self._published = run.weights()[1]["update"]
         if saved := run.checkpoints.updates():
-            tensors, note = read_tensors(run.checkpoints.path(saved[-1]))
+            tensors, self.state = run.last_checkpoint()
             updater.restore(tensors)
-            self.state = State(**note)
             say(f"resuming at update {self.state.update}")
-            if self.state.best_update not in (None, *saved, run.weights_update()):
+            if self.state.best_update not in (None, *saved, self._published):
                 say(f"note: the best checkpoint so far ({self.state.best_update}) has been deleted")
                 self.state.best_update = self.state.best_score = None
         self.stream = Stream(batches, self.settings.seed, self.state.epoch, self.state.offset)
@@ -64,24 +52,29 @@ class Loop:
         self.progress = Progress("update", self.settings.max_updates, self.state.update)
         self._saved_at = time.monotonic()
 
-    def train(self) -> None:
-        """Train to the last update, or save and raise `Stopped` on a signal."""
+    def train(self, to_be_continued: bool) -> None:
+        """Train to the last update, or save and raise `Stopped` on a signal.
+
+        A run that is `to_be_continued` leaves the last update's report to the runs that do so.
+        """
         self.ranks.wait()  # all have read the checkpoint before any is replaced
         if self.state.update < self.settings.max_updates:
             largest = max(self.stream.plan, key=self._positions)
             self.updater.rehearse(self.batches.collate(largest), self.eal.enabled)
         with self.stop, self.progress:
             if self.ranks.main:
-                done = self.state.update if self._ends_off_schedule() else self.state.reported
-                self.metrics = Metrics(self.run, done)
+                self.metrics = Metrics(self.run.metrics_path, self.state.reported)
             while True:
-                if self.ranks.main:
+                last = self.state.update == self.settings.max_updates
+                if self.ranks.main and last and to_be_continued:
+                    self._save()
+                elif self.ranks.main:
                     # A validation that is cut short stays due, and a resumed run starts with it.
                     with suppress(Stopped):
-                        self._after_update()
+                        self._after_update(last)
                 if self.ranks.any(bool(self.stop.signal_number)):
                     self._stop()
-                if self.state.update == self.settings.max_updates:
+                if last:
                     break
                 self._update()
         self.updater.drop_graphs()  # the test sets' search may need their memory
@@ -117,39 +110,24 @@ class Loop:
                 "train.clip_norm, or train.precision=fp32."
             )
 
-    def _ends_off_schedule(self) -> bool:
-        update = self.state.update
-        return update == self.settings.max_updates and update % self.settings.valid_every != 0
-
-    def _after_update(self) -> None:
+    def _after_update(self, last: bool) -> None:
         state, settings = self.state, self.settings
-        validates = state.update % settings.valid_every == 0
-        if self._ends_off_schedule():
-            self._close_off_schedule()
-        elif state.reported < state.update:
-            if validates or state.update % REPORT_EVERY == 0:
-                self._report(validates)
-                self.updater.window.zero_()
-                if score := self._new_best_score():
-                    state.best_update, state.best_score = state.update, score
-            state.reported = state.update
-            counted = settings.save_every and state.update % settings.save_every == 0
-            timed = time.monotonic() - self._saved_at >= 60 * settings.save_minutes
-            if validates or counted or timed:
-                self._save()
-        elif state.update == settings.max_updates:
-            self._publish(state.best_update or state.update)
-
-    def _close_off_schedule(self) -> None:
-        """Validate the last weights, but leave no trace of that in the checkpoint.
-
-        A run that is later taken further then equals one that never stopped here.
-        """
-        if self.metrics.last.get("update") != self.state.update:
+        if state.reported == state.update:
+            if last:
+                self._publish()
+            return
+        scheduled = state.update % settings.valid_every == 0
+        validates, regular = scheduled or last, scheduled or state.update % REPORT_EVERY == 0
+        if validates or regular:
+            self._report(validates)
+            if score := self._new_best_score():
+                state.best_update, state.best_score = state.update, score
+        if regular:  # so a run that is taken further logs the losses of one that never stopped
+            self.updater.forget_losses()
+        state.reported = state.update
+        counted = settings.save_every and state.update % settings.save_every == 0
+        if validates or counted or time.monotonic() - self._saved_at >= 60 * settings.save_minutes:
             self._save()
-            self._report(validates=True)
-        if self._new_best_score():
-            self._publish(self.state.update)
 
     def _new_best_score(self) -> list[float] | None:
         """Return the last row's validation score, if it has one and that is the best."""
@@ -163,7 +141,7 @@ class Loop:
         losses = self.updater.mean_losses()
         self.progress.note = "  ".join(f"{name} {value:.3f}" for name, value in losses.items())
         row = {"update": self.state.update, "loss": math.nan} | losses
-        row["learning_rate"] = learning_rate(self.settings, self.state.update)
+        row["learning_rate"] = learning_rate(self.settings, max(1, self.state.update))
         row |= {"epoch": self.stream.epoch + 1, "world_size": self.ranks.count}
         row["skipped"] = int(self.updater.skipped)
         if self.updater.precision == "fp16":
@@ -181,19 +159,20 @@ class Loop:
     def _save(self) -> None:
         state = self.state
         state.epoch, state.offset = self.stream.epoch, self.stream.offset
-        self.run.checkpoints.save(state.update, self.updater.state(), asdict(state))
-        self._publish(state.best_update or state.update)
+        self.run.checkpoints.save(self.updater.state(), state)
+        self._publish()
         self.run.checkpoints.prune(self.settings.keep_checkpoints, state.best_update)
         self._saved_at = time.monotonic()
 
-    def _publish(self, update: int) -> None:
-        if self.run.weights_update() != update:
+    def _publish(self) -> None:
+        update = self.state.update if self.state.best_update is None else self.state.best_update
+        if self._published != update:
             weights = self.run.checkpoints.weights(update)
             write_tensors(self.run.weights_path, weights, {"update": update})
+            self._published = update
 
     def _stop(self) -> None:
-        # The last update of a run that ends off schedule has been saved, and maybe published.
-        if self.ranks.main and self.state.update > 0 and not self._ends_off_schedule():
+        if self.ranks.main and self.state.update > 0:
             self._save()
         say(f"stopped at update {self.state.update}. The same command goes on from there.")
         self.ranks.wait()  # a launcher kills all ranks once one has ended

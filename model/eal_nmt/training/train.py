@@ -1,84 +1,99 @@
 """`eal train` from end to end: text in, a run folder and test scores out."""
 
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from eal_kernels import backends
+from eal_nmt.data import cache
 from eal_nmt.data.batches import Batches
-from eal_nmt.data.corpus import Bitext, scan_bitext
-from eal_nmt.data.holdout import hold_out
-from eal_nmt.data.text import is_pipe, require_one_stdin
+from eal_nmt.data.corpus import reading
+from eal_nmt.data.holdout import HeldOut, as_sets
+from eal_nmt.data.lines import is_pipe
+from eal_nmt.data.overlap import Overlap, keys_of, overlap
+from eal_nmt.decoding.sentences import split_sentences
+from eal_nmt.decoding.translator import Translator
+from eal_nmt.objective import Objective
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.scores import Tested
+from eal_nmt.settings import Settings
 from eal_nmt.system.devices import DTYPES, choose_precision, naming_exhaustion
 from eal_nmt.system.errors import UserError
-from eal_nmt.objective import Objective
 from eal_nmt.system.progress import counted, say
-from eal_nmt.decoding.bleu import Scores
-from eal_nmt.settings import Settings
-from eal_nmt.training.evaluation import Validation, held_out, keep_sample, run_tests
+from eal_nmt.training.evaluation import Validation, run_tests
 from eal_nmt.training.loop import Loop
 from eal_nmt.training.ranks import Ranks, join_ranks
-from eal_nmt.runs.folder import RunFolder
-from eal_nmt.training.start import Request, Started, start
+from eal_nmt.training.request import Request
+from eal_nmt.training.start import Started, start
 from eal_nmt.training.updater import Updater, seed_torch
 from eal_nmt.transformer import Transformer
-from eal_nmt.decoding.translator import Translator
 
 
-def train(request: Request) -> dict[str, Scores]:
-    """Train, or resume, and return the scores of the test sets by name."""
+class Finished(NamedTuple):
+    device: torch.device
+    tests: dict[str, Tested]  # by name; only the first rank has any
+
+
+def train(request: Request) -> Finished:
+    """Train, or resume, and then translate the test sets."""
     run = RunFolder(request.out)
     with ExitStack() as stack:
         ranks = stack.enter_context(join_ranks(request.device))
         if ranks.count > 1 and (pipe := next(filter(is_pipe, request.paths()), None)):
             raise UserError(f"{pipe} is a pipe, which several ranks cannot all read. Use a file.")
-        with tempfile.TemporaryDirectory() as scratch:
-            training, valid, test = scan_request(request, Path(scratch))
+        with reading() as reader:
+            texts = request.read(reader)
             with ranks.main_first():
                 if ranks.main:
                     stack.enter_context(run.locked())
-                started = start(request, training, valid, ranks)
-            valid_sets, test_sets = held_out(valid), held_out(test)
-        if ranks.main:
-            keep_sample(run, valid_sets[0])
+                started = start(request, texts, reader, ranks)
+                valid, test = as_sets(started.texts.valid), as_sets(started.texts.test)
+                valid_seen, test_seen = (
+                    _seen(own, started) if ranks.main else [] for own in (valid, test)
+                )
 
         settings = started.record.settings
+        # What is missing must not wait for the first update or validation to show.
         _require_backend(settings, ranks.device)
-        batches = Batches(started.train, settings.train.batch_tokens, settings.data.temperature)
-        validation = Validation(valid_sets, started.valid, settings.train)
+        for line in (line for held in (*valid, *test) for line in held.sources):
+            split_sentences(line, ())
         more = "train.update_batches" if settings.train.update_batches else "train.accumulate"
         with naming_exhaustion(
             f"Lower train.batch_tokens (now {settings.train.batch_tokens}) and raise {more} to "
             "match. A run that has begun takes a new batch size through --init-from and another "
             "--out."
         ):
-            _train(request, started, training, batches, validation, ranks)
-        if not ranks.main:
-            return {}
-        say(f"{run.weights_path} holds the best weights, from update {run.weights_update()}")
+            _train(request, started, Validation(valid, started.valid, settings.train), ranks)
+        if not ranks.main or request.to_be_continued:
+            return Finished(ranks.device, {})
+        _say_best(run, valid, valid_seen)
         with naming_exhaustion("Use `eal translate` with a lower --batch-tokens."):
-            return run_tests(run, test_sets, ranks.device)
+            return Finished(ranks.device, run_tests(run, test, test_seen, ranks.device))
 
 
-def scan_request(request: Request, scratch: Path) -> list[list[Bitext]]:
-    """Return the corpora to train, validate and test on.
+def _seen(sets: list[HeldOut], started: Started) -> list[Overlap]:
+    """Count what each set shares with the pairs that are trained on."""
+    corpora = list(zip(map(cache.keys, started.texts.train), started.train, strict=True))
+    return [
+        overlap(keys_of(held.sources, held.references), (k.at(own.lines) for k, own in corpora))
+        for held in sets
+    ]
 
-    All are checked now, so that a bad test set does not come to light days later.
-    """
-    require_one_stdin(request.paths())
-    if len({files.links is None for files in request.train}) > 1:
-        raise UserError("either every training corpus has links, or none has.")
-    training, valid, test = (
-        [scan_bitext(files, scratch) for files in kind]
-        for kind in (request.train, request.valid, request.test)
-    )
-    return [training, valid, test] if valid else [*hold_out(training, scratch), test]
+
+def _say_best(run: RunFolder, valid: list[HeldOut], seen: list[Overlap]) -> None:
+    update = run.weights_update()
+    start = ", the start: no update validated better" if update == 0 else ""
+    say(f"{run.weights_path} holds the best weights, from update {update}{start}")
+    row = next((row for row in run.rows() if row["update"] == update), {})
+    for held, own in zip(valid, seen, strict=True):
+        score = row.get(f"valid_bleu{held.name}")
+        shown = "" if score is None else f"BLEU {score:.2f} by greedy search, "
+        say(f"valid{held.name} {shown}overlap with the training text: {own}")
 
 
 def _require_backend(settings: Settings, device: torch.device) -> None:
-    """A backend that cannot run must not wait for the first update to say so."""
     dtype = DTYPES[choose_precision(settings.train.precision, device)]
     try:
         backends.choose(settings.eal.backend, device, dtype)
@@ -86,23 +101,19 @@ def _require_backend(settings: Settings, device: torch.device) -> None:
         raise UserError(f"eal.backend: {error}") from error
 
 
-def _train(
-    request: Request,
-    started: Started,
-    texts: list[Bitext],
-    batches: Batches,
-    validation: Validation,
-    ranks: Ranks,
-) -> None:
+def _train(request: Request, started: Started, validation: Validation, ranks: Ranks) -> None:
     run, settings, subwords = RunFolder(request.out), started.record.settings, started.subwords
-    seed_torch(settings.train.seed)
+    seed_torch(ranks.device, settings.train.seed)
     model = Transformer(settings.model, len(subwords))
-    if request.init_from is not None and not run.checkpoints.updates():
-        model.load_state_dict(RunFolder(request.init_from).weights()[0])
+    parent = started.record.parent
+    if parent is not None and not run.checkpoints.updates():
+        model.load_state_dict(RunFolder(Path(parent["run"])).weights()[0])
     model.to(ranks.device)
     objective = Objective(model, settings, subwords.first_text_id)
     updater = Updater(objective, settings.train, ranks)
 
+    texts = started.texts.train
+    batches = Batches(started.train, settings.train.batch_tokens, settings.data.temperature)
     for text, corpus, share in zip(texts, started.train, batches.shares, strict=True):
         sampled = f", {share:.0%} of each epoch" if len(texts) > 1 else ""
         say(f"{text.name}: {counted(len(corpus), 'pair')}{sampled}")
@@ -114,4 +125,6 @@ def _train(
     if settings.eal.enabled and settings.eal.warmup >= settings.train.max_updates:
         say(f"note: the run ends within eal.warmup ({settings.eal.warmup}), before EAL starts")
     translator = Translator(model, subwords, started.record.lengths)
-    Loop(run, settings, updater, translator, batches, validation).train()
+    Loop(run, started.record, updater, translator, batches, validation).train(
+        request.to_be_continued
+    )

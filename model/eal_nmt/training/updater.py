@@ -1,21 +1,29 @@
 """One update: forward, backward and Adam, during which the host never waits for the device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from eal_nmt.data.batches import Batch
-from eal_nmt.system.devices import DTYPES, choose_precision, first_line
+# Adam would import it, which leaves its callers' frames and all their tensors in a reference cycle.
+import torch._dynamo
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from eal_nmt.batch import PAD, Batch
 from eal_nmt.objective import TERMS, Objective
 from eal_nmt.settings import TrainSettings
+from eal_nmt.system.devices import DTYPES, choose_precision, first_line
 from eal_nmt.training.graphs import GraphedPass, Pass, has_graphs
 from eal_nmt.training.ranks import Ranks
 
 MOST_SKIPPED_IN_A_ROW = 20
 _FIRST_LOSS_SCALE = 2.0**15
 _UPDATES_TO_DOUBLE_SCALE = 2000
+# Not cuDNN's, which would build a plan for each of some 200 batch shapes.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def learning_rate(settings: TrainSettings, update: int) -> float:
@@ -23,11 +31,12 @@ def learning_rate(settings: TrainSettings, update: int) -> float:
     return settings.learning_rate * min(update / settings.warmup, (settings.warmup / update) ** 0.5)
 
 
-def seed_torch(seed: int, *position: int) -> None:
+def seed_torch(device: torch.device, seed: int, *position: int) -> None:
     """Seed from a place in the run, so that there is no random state to save or to share."""
-    torch.manual_seed(
-        int(np.random.SeedSequence([seed, *position]).generate_state(1, np.uint64)[0])
-    )
+    mixed = int(np.random.SeedSequence([seed, *position]).generate_state(1, np.uint64)[0])
+    torch.default_generator.manual_seed(mixed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(mixed)  # the current card's alone
 
 
 class Updater:
@@ -51,30 +60,30 @@ class Updater:
         self.finite_streak, self.skipped_streak, self.skipped = (
             torch.zeros((), dtype=torch.int64, device=device) for _ in range(3)
         )
-        # Losses and tokens for each term since the last report, over all ranks.
-        self.window = torch.zeros(2, len(TERMS), dtype=torch.float64, device=device)
+        # Each term's sum and its tokens since the last report, over all ranks.
+        self._window = torch.zeros(len(TERMS), 2, dtype=torch.float64, device=device)
         self._loss_weight = torch.ones((), device=device)
 
-        if device.type == "cuda":
-            # cuDNN's attention would build a plan for each of some 200 batch shapes.
-            torch.backends.cuda.enable_cudnn_sdp(False)
         graphed = settings.cuda_graphs and has_graphs(device)
-        self.graphs = GraphedPass(self._forward_backward) if graphed else None
+        self.graphs = GraphedPass() if graphed else None
         self._largest: Batch | None = None
         # A graph adds into the very tensors that it was captured with, and ranks add up one tensor.
         self._flat = graphed or ranks.patient is not None
         kept = list(self.parameters.values()) if self._flat else []
-        sizes = [*(parameter.numel() for parameter in kept), len(TERMS)]
+        sizes = [*(parameter.numel() for parameter in kept), self._window.numel()]
         self._sums = torch.zeros(sum(sizes), device=device)
-        *gradients, self._losses = self._sums.split(sizes)
+        *gradients, terms = self._sums.split(sizes)
+        self._terms = terms.view_as(self._window)  # of one update
         for parameter, gradient in zip(kept, gradients, strict=True):
             parameter.grad = gradient.view_as(parameter)
         if settings.compile:
             objective.compile(dynamic=True)
 
-    def autocast(self) -> torch.autocast:
-        dtype = DTYPES[self.precision]
-        return torch.autocast(self.ranks.device.type, dtype, enabled=dtype != torch.float32)
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        kind, dtype = self.ranks.device.type, DTYPES[self.precision]
+        with torch.autocast(kind, dtype, dtype != torch.float32), sdpa_kernel(_ATTENTION_KERNELS):
+            yield
 
     def rehearse(self, largest: Batch, with_eal: bool) -> None:
         """Compute and drop the largest gradient, so that a lack of memory shows now.
@@ -96,7 +105,7 @@ class Updater:
         gradients = [p.grad for p in self.parameters.values() if p.grad is not None]
         scale = self._scale()
         norm = nn.utils.get_total_norm(gradients, foreach=True) / scale
-        finite = norm.isfinite() & self._losses.sum().isfinite()
+        finite = norm.isfinite() & self._terms.sum().isfinite()
         if self.settings.clip_norm:
             scale = scale * (norm / self.settings.clip_norm).clamp(min=1.0)
         # Fused Adam divides by `grad_scale`, and does nothing if `found_inf`: GradScaler's way in.
@@ -105,7 +114,7 @@ class Updater:
         )
         self.optimizer.param_groups[0]["lr"] = learning_rate(self.settings, number)
         self.optimizer.step()
-        self._count(finite, tokens, self.objective.terms_in_use(batches[0], with_eal))
+        self._count(finite)
 
     def compute_gradients(
         self, number: int, batches: Sequence[Batch], tokens: int, with_eal: bool
@@ -125,8 +134,8 @@ class Updater:
         """Say whether it worked. A fault that is not the graphs' own comes again without them."""
         try:
             if self._largest is not None:
-                graphs.begin(self._largest, with_eal)
-            self._add_passes(graphs, number, batches, with_eal)
+                graphs.begin(self._forward_backward, self._largest, with_eal)
+            self._add_passes(partial(graphs, self._forward_backward), number, batches, with_eal)
         except RuntimeError as error:
             self.ranks.note(f"going on without CUDA graphs ({first_line(error)})")
             return False
@@ -137,22 +146,23 @@ class Updater:
             self.optimizer.zero_grad()
         self._sums.zero_()
         for index, batch in enumerate(batches):
-            seed_torch(self.settings.seed, number, index * self.ranks.count + self.ranks.rank)
+            place = index * self.ranks.count + self.ranks.rank
+            seed_torch(self.ranks.device, self.settings.seed, number, place)
             run(batch.to(self.ranks.device), with_eal)
 
     def _forward_backward(self, batch: Batch, with_eal: bool) -> None:
         with self.autocast():
             losses = self.objective(batch, with_eal)
         (losses.total * self._loss_weight).backward()
-        self._losses += losses.terms
+        tokens = (batch.labels != PAD).sum(dtype=torch.float32)
+        for name, term in losses.terms.items():
+            self._terms[TERMS.index(name)].add_(torch.stack([term, tokens]))
 
     def _scale(self) -> Tensor | float:
         return self.loss_scale if self.precision == "fp16" else 1.0
 
-    def _count(self, finite: Tensor, tokens: int, terms: list[int]) -> None:
-        self.window[0] += torch.where(finite, self._losses, 0.0)
-        for term in terms:
-            self.window[1, term] += finite * tokens
+    def _count(self, finite: Tensor) -> None:
+        self._window += torch.where(finite, self._terms, 0.0)
         self.skipped += ~finite
         # A streak that has reached the limit stays, since the host looks only now and then.
         too_many = self.skipped_streak >= MOST_SKIPPED_IN_A_ROW
@@ -163,14 +173,19 @@ class Updater:
             self.finite_streak *= ~grow
 
     def mean_losses(self) -> dict[str, float]:
-        """Return the losses per token since the window was zeroed. This waits for the device."""
-        totals = zip(TERMS, *self.window.tolist(), strict=True)
-        return {name: loss / tokens for name, loss, tokens in totals if tokens}
+        """Return the losses per token since `forget_losses`. This waits for the device."""
+        totals = zip(TERMS, self._window.tolist(), strict=True)
+        return {name: loss / tokens for name, (loss, tokens) in totals if tokens}
+
+    def forget_losses(self) -> None:
+        self._window.zero_()
 
     def state(self) -> dict[str, Tensor]:
         """Return all that the next update depends on."""
-        counters = "loss_scale", "finite_streak", "skipped_streak", "skipped", "window"
+        counters = "loss_scale", "finite_streak", "skipped_streak", "skipped"
         tensors = {f"updater.{name}": getattr(self, name) for name in counters}
+        for name, sums in zip(TERMS, self._window, strict=True):
+            tensors[f"updater.window.{name}"] = sums
         for name, parameter in self.parameters.items():
             tensors[f"model.{name}"] = parameter.detach()
             for kind, moment in self.optimizer.state[parameter].items():
@@ -178,8 +193,5 @@ class Updater:
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        # Checkpoints of version 0.1 have the first two terms only.
-        window = tensors["updater.window"]
-        window = nn.functional.pad(window, (0, len(TERMS) - window.shape[1]))
         for name, tensor in self.state().items():
-            tensor.copy_(window if tensor is self.window else tensors[name])
+            tensor.copy_(tensors[name])

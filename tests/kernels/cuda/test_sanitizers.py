@@ -62,7 +62,11 @@ def assert_clean(sanitizer, *arguments):
 def test_a_sample_of_the_suite_is_clean(sanitizer):
     loss = "edge_of_a_vector", "too_large_to_copy", "past_its_row"
     chosen = f"cuda and ({' or '.join(('tiling', 'layouts', *loss))})"
-    files = "tests/kernels/cuda/test_tiling.py", "tests/kernels/test_layouts.py", "tests/kernels/loss"
+    files = (
+        "tests/kernels/cuda/test_tiling.py",
+        "tests/kernels/test_layouts.py",
+        "tests/kernels/loss",
+    )
     assert_clean(sanitizer, *files, "-k", chosen)
 
 

@@ -8,8 +8,9 @@ import eal_nmt
 from eal_kernels import reference
 from eal_nmt.alignment.attention import by_word
 from eal_nmt.alignment.symmetrize import symmetrize
+from eal_nmt.batch import END, START
 from eal_nmt.data import links as pharaoh
-from eal_nmt.data.subwords import END, START, WORD_START
+from eal_nmt.data.subwords import WORD_START
 from tests.nmt.support import SMALL, write
 
 READINGS = ["shift", "plain", "transposed"]

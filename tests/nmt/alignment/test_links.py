@@ -1,7 +1,10 @@
+import csv
 import json
+import random
 
 import pytest
 
+from eal_nmt.alignment import symmetrize
 from eal_nmt.data import synthetic
 from tests.nmt.support import write
 
@@ -17,6 +20,8 @@ def aer(eal):
         (["0-0 1-2 2p1", "", "0-1"], []),
         (["1-1 2-3 3p2", "", "1-2"], ["--gold-base", 1]),
         (["0-0\t2-1 1?2 ", " ", "1-0"], ["--gold-reversed"]),
+        (["0\t0-0 1-2 2p1", "1\t", "2\t0-1", "", ""], []),
+        (["3 1 2 S", "1 1 1 S", "1 2 3", "1 3 2 P"], []),
         (["0001 1 1 S", "1 2 3", "1 3 2 P 0.5", "2 0 4 S", "", "3 1 2 S"], []),
     ],
 )
@@ -96,6 +101,53 @@ def test_each_heuristic_adds_its_own_links(eal, tmp_path, how, expected):
     forward = write(tmp_path / "forward", ["", "0-0 1-1 2-2 2-5", ""])
     reverse = write(tmp_path / "reverse", ["", "7-7 2-2 0-2 0-0", ""])
     assert eal("symmetrize", forward, reverse, "--how", how).out == f"\n{expected}\n\n"
+
+
+def test_growing_equals_sweeping_all_candidates_until_none_is_added():
+    def by_sweeps(forward, reverse):
+        links, size = forward & reverse, -1
+        while size < (size := len(links)):
+            for i, j in sorted(forward ^ reverse):
+                free = i not in {a for a, _ in links} or j not in {b for _, b in links}
+                if free and any(max(abs(a - i), abs(b - j)) == 1 for a, b in links):
+                    links.add((i, j))
+        return links
+
+    rng = random.Random(0)
+    for _ in range(300):
+        pair = [{(rng.randrange(8), rng.randrange(8)) for _ in range(12)} for _ in range(2)]
+        assert symmetrize.symmetrize(*pair, "grow-diag") == by_sweeps(*pair)
+
+
+def test_a_diagonal_that_grows_from_its_end_visits_each_link_a_few_times(monkeypatch):
+    visits, pop = [], symmetrize.heapq.heappop
+    monkeypatch.setattr(symmetrize.heapq, "heappop", lambda due: visits.append(1) or pop(due))
+    diagonal = {(n, n) for n in range(4000)}
+    assert symmetrize.symmetrize(diagonal, {(3999, 3999)}, "grow-diag") == diagonal
+    assert 3999 <= len(visits) <= 8000
+
+
+def test_csv_reads_every_row_of_a_lexicon_and_none_is_a_formula(eal, tmp_path):
+    words = ['"', "'=x", "-", "-ing", "=1+1", "@a", 'a"b']
+    text, links = write(tmp_path / "text", words), write(tmp_path / "links", ["0-0"] * 7)
+    _, *rows = csv.reader(eal("lexicon", text, text, links).out.splitlines(), delimiter="\t")
+    assert [row[0] for row in rows] == ['"', "''=x", "-", "'-ing", "'=1+1", "'@a", 'a"b']
+
+
+def test_links_that_count_no_break_spaces_get_that_cause(eal, refused, tmp_path):
+    files = (
+        write(tmp_path / "de", ["Nummer\xa047 läuft"]),
+        write(tmp_path / "en", ["number 47 runs"]),
+    )
+    assert "no-break spaces too" in refused("lexicon", *files, "-", stdin=b"0-0 1-1 2-2")
+    assert "links shift in line 1" in eal("lexicon", *files, "-", stdin=b"0-0 1-1").err
+
+
+def test_a_pair_of_too_many_different_words_is_refused_at_once(refused, tmp_path):
+    text = write(tmp_path / "text", ["a", " ".join(f"w{n}" for n in range(4000))])
+    assert "line 2 has 4,000 and 4,000 different" in refused(
+        "align", text, text, "--method", "ibm1"
+    )
 
 
 def test_the_lexicon_counts_linked_words(eal, refused, tmp_path):

@@ -13,15 +13,14 @@ from functools import partial
 import pytest
 import torch
 
-from eal_nmt.decoding import bleu
 from eal_nmt.comparison.arms import SETS, Arm, choose_arms, read_set
-from eal_nmt.runs.rows import Row, read_row
 from eal_nmt.comparison.table import make_table
-from eal_nmt.comparison.tasks import set_key
+from eal_nmt.data.holdout import HeldOut
+from eal_nmt.decoding import bleu
 from eal_nmt.recipes import read_recipe, with_preset
-from eal_nmt.settings import DECLARED, Settings
-from eal_nmt.training.evaluation import HeldOut
 from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.rows import Row, read_row, set_key
+from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.training.updater import Updater
 from tests.nmt.support import ROOT, compare_arguments, launch, results, train_arguments, write
 
@@ -143,7 +142,6 @@ def test_other_defaults_for_eal_change_no_stored_result(eal, data, tmp_path, mon
     assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
     shutil.rmtree(tmp_path / "results")  # as if the run had been stopped before its row
     assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
-    assert RunFolder(ROOT / "tests/nmt/runs/stored-by-0.1.0/run").record().settings.eal.kl == 0
 
 
 @pytest.mark.parametrize(
@@ -236,7 +234,7 @@ def test_the_table_has_means_spreads_and_sacrebleus_own_p(data, tmp_path):
     rows = {"a": {1: row(4, 1.0), 2: row(3, 2.0)}, "b": {2: row(4, 1.0)}, "c": {2: row(4, 1.0)}}
     arms = [Arm("a", {}), Arm("b", {}), Arm("c", {}, control="b")]
     header, a, b, c = make_table("", arms, rows, held, "auto").cells
-    third, quarter = (bleu.bleu(system(every), references)[0] for every in (3, 4))
+    third, quarter = (bleu.bleu(system(every), references) for every in (3, 4))
     spread = f"{(third + quarter) / 2:.2f} ± {statistics.stdev([third, quarter]):.2f}"
     assert (header[3], a[3], a[5:]) == ("BLEU", spread, ["1.500 ± 0.707", "1.5", "", "", "", ""])
     files = [write(tmp_path / str(every), system(every)) for every in (3, 4)]
@@ -257,9 +255,12 @@ def test_the_arms_of_each_set_differ_on_the_papers_model(name):
 
 def test_a_file_of_arms_takes_both_toml_spellings(tmp_path):
     lines = ["[a]", "eal.gamma = 0.3", "seeds = 1", '["kl-0.5".eal]', "kl = 0.5"]
+    lines += ["[kl-0.25]", "eal.kl = 0.25", "[kl-0.75]", 'control = "a"']
     assert choose_arms(str(write(tmp_path / "arms.toml", lines)), []) == [
         Arm("a", {"eal.gamma": 0.3}, seeds=1),
         Arm("kl-0.5", {"eal.kl": 0.5}),
+        Arm("kl-0.25", {"eal.kl": 0.25}),
+        Arm("kl-0.75", {}, control="a"),
     ]
 
 
@@ -277,12 +278,29 @@ def test_a_file_of_arms_takes_both_toml_spellings(tmp_path):
         ("--seeds 1 1", "a seed twice"),
         ("--seeds -1", "train.seed must be"),
         ("--set train.seed=4", "from --seeds"),
+        ("--no-train --results typo", "typo holds no finished row"),
         ("--test - x", "is a pipe"),
     ],
 )
 def test_a_bad_request_is_refused_before_anything_is_written(refused, data, tmp_path, given, cause):
     assert cause in refused(*compare_arguments(data, tmp_path / "c", *given.split()))
     assert not (tmp_path / "c").exists()
+
+
+def test_a_control_that_the_user_names_is_trained_too(eal, data, tmp_path):
+    given = "--arm", "mine", "eal.gamma=0.5", "control=two-pass", "--seeds", 1
+    table = cells(eal(*compare_arguments(data, tmp_path, *given)).out)
+    assert list(table) == ["mine", "two-pass"]
+    assert table["mine"]["Over its control"]
+
+
+def test_a_damaged_summary_is_made_again_but_a_newer_one_is_kept(eal, refused, data, tmp_path):
+    command, summary = compare_arguments(data, tmp_path, *ONE_ARM), tmp_path / "comparison.json"
+    table, whole = eal(*command).out, summary.read_bytes()
+    summary.write_bytes(whole[:50])
+    assert (eal(*command).out, summary.read_bytes()) == (table, whole)
+    summary.write_text('{"format": 99}')
+    assert "has format 99" in refused(*command)
 
 
 def test_a_folder_that_holds_something_else_is_refused(refused, data, trained):

@@ -5,15 +5,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from eal_nmt.batch import END, PAD, START
 from eal_nmt.data import cache, synthetic
 from eal_nmt.data.batches import Batches, Stream
 from eal_nmt.data.cache import Encoded
-from eal_nmt.data.corpus import Corpus, Files, load_corpus, scan_bitext
-from eal_nmt.data.subwords import END, PAD, START, Subwords, learn
-from eal_nmt.data.text import scan
-from eal_nmt.system.errors import UserError
+from eal_nmt.data.corpus import Files, Reader
+from eal_nmt.data.encoding import EncodedCorpus, encode
+from eal_nmt.data.subwords import Subwords, learn
+from eal_nmt.data.text import as_text
 from eal_nmt.settings import DataSettings
-from tests.nmt.support import write
+from eal_nmt.system.errors import UserError
 
 
 @pytest.fixture(scope="module")
@@ -29,12 +30,12 @@ def lines_of(encoded, subwords, numbers):
 def bitext(tmp_path, source, target):
     (tmp_path / "de").write_text(source)
     (tmp_path / "en").write_text(target)
-    return scan_bitext(Files(tmp_path / "de", tmp_path / "en"), tmp_path)
+    return Reader(tmp_path).corpus(Files(tmp_path / "de", tmp_path / "en"))
 
 
 def test_blank_lines_take_their_partners_with_them(tmp_path, subwords, capsys):
     text = bitext(tmp_path, "eins\n\ndrei\nvier", "one\ntwo\nthree\n \t\n")
-    corpus = load_corpus(text, subwords, 10)
+    corpus = encode(text, subwords, 10)
     assert lines_of(corpus.source, subwords, corpus.lines) == ["eins", "drei"]
     assert lines_of(corpus.target, subwords, corpus.lines) == ["one", "three"]
     assert "skipped 2 pairs with a blank side: lines 2 and 4" in capsys.readouterr().err
@@ -42,19 +43,19 @@ def test_blank_lines_take_their_partners_with_them(tmp_path, subwords, capsys):
 
 def test_pairs_past_the_token_limit_are_skipped_and_named(tmp_path, subwords, capsys):
     text = bitext(tmp_path, "eins eins\ndrei\n", "one\nthree two one\n")
-    assert load_corpus(text, subwords, 2).lines.tolist() == [0]
+    assert encode(text, subwords, 2).lines.tolist() == [0]
     assert "1 pair with over 2 subwords (data.max_tokens): line 2" in capsys.readouterr().err
     with pytest.raises(UserError, match="no usable pair: each has over 1 subwords"):
-        load_corpus(text, subwords, 1)
+        encode(text, subwords, 1)
 
 
 def test_a_text_is_encoded_once_until_it_or_the_subwords_change(tmp_path, subwords, monkeypatch):
     monkeypatch.setenv("EAL_CACHE_DIR", str(tmp_path / "cache"))
-    calls, encode = [], Subwords.encode
-    monkeypatch.setattr(Subwords, "encode", lambda *args: calls.append(1) or encode(*args))
+    calls, real = [], Subwords.encode
+    monkeypatch.setattr(Subwords, "encode", lambda *args: calls.append(1) or real(*args))
 
     def read(line, model):
-        encoded = cache.encoded(scan(write(tmp_path / "text", [line]), tmp_path), model)
+        encoded = cache.encoded(as_text("text", [line]), model)
         assert isinstance(encoded.tokens.base, np.memmap)
         return lines_of(encoded, model, [0])[0], len(calls)
 
@@ -64,11 +65,30 @@ def test_a_text_is_encoded_once_until_it_or_the_subwords_change(tmp_path, subwor
     for path in (tmp_path / "cache").glob("*/tokens"):
         path.write_bytes(b"")
     assert read("eins", subwords) == ("eins", 4)
+    for path in (tmp_path / "cache").glob("*/tokens"):
+        path.write_bytes(bytes(path.stat().st_size))
+    assert read("eins", subwords) == ("eins", 5)
+    assert {entry.stat().st_mode & 0o777 for entry in (tmp_path / "cache").iterdir()} == {0o700}
+
+
+def test_cut_subwords_in_the_cache_are_learned_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("EAL_CACHE_DIR", str(tmp_path))
+    arguments = [as_text("text", ["eins drei"])], [1.0], DataSettings(), []
+    whole = cache.learned_subwords(*arguments).model
+    [path] = tmp_path.glob("*/subwords.model")
+    path.write_bytes(whole[:500])
+    assert cache.learned_subwords(*arguments).model == whole
+
+
+def test_text_that_the_subwords_must_spell_in_bytes_is_named(tmp_path, subwords, capsys):
+    encode(bitext(tmp_path, "小狗在跑\n", "one two\n"), subwords, 99)
+    [note] = [line for line in capsys.readouterr().err.splitlines() if "single bytes" in line]
+    assert f"92% of the tokens of {tmp_path / 'de'}" in note
 
 
 def test_a_large_text_gives_a_sample_for_subwords_and_all_its_lines(tmp_path, monkeypatch):
     lines = [f"line {number} {'x' * 100}" for number in range(20_000)]
-    text = scan(write(tmp_path / "text", lines), tmp_path)
+    text = as_text("text", lines)
     samples = []
     monkeypatch.setattr(cache, "SAMPLE_BYTES", text.size // 20)
     monkeypatch.setattr(cache, "learn", lambda s, *rest: samples.append(s) or learn(s, *rest))
@@ -85,7 +105,7 @@ def numbered_corpus(lengths, prefix=()):
         return Encoded(np.repeat(np.arange(len(counts)) + 10, counts), np.cumsum([0, *counts]))
 
     sources, targets = zip(*lengths, strict=True)
-    return Corpus(side(sources), side(targets), list(prefix), np.arange(len(lengths)))
+    return EncodedCorpus(side(sources), side(targets), list(prefix), np.arange(len(lengths)))
 
 
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)

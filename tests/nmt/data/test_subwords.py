@@ -2,9 +2,10 @@ import re
 
 import pytest
 
-from eal_nmt.data.subwords import END, UNKNOWN, Subwords, learn
-from eal_nmt.system.errors import UserError
+from eal_nmt.batch import END, UNKNOWN
+from eal_nmt.data.subwords import Subwords, learn
 from eal_nmt.settings import DataSettings
+from eal_nmt.system.errors import UserError
 from tests.nmt.support import train_arguments, write
 
 

@@ -1,13 +1,28 @@
 import bz2
 import gzip
+import io
 import lzma
 import tracemalloc
+import zipfile
 
 import pytest
 
-from eal_nmt.data.text import MAX_LINE_BYTES, read_lines, scan
+from eal_nmt.data.corpus import Files, Reader
+from eal_nmt.data.lines import MAX_LINE_BYTES, read_lines
 from eal_nmt.system.errors import UserError
 from tests.nmt.support import train_arguments, write
+
+
+def scan(path, scratch):
+    return Reader(scratch).side(path)
+
+
+def zipped(**files):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return packed.getvalue()
+
 
 LINES = ["Grüße", "", "zwei\tWörter "]
 CLEAN = "Grüße\n\nzwei\tWörter \n".encode()
@@ -25,6 +40,7 @@ BOM = "\ufeff".encode()
         ("windows.gz", gzip.compress(BOM + CLEAN.replace(b"\n", b"\r\n"), mtime=0)),
         ("packed.xz", lzma.compress(CLEAN)),
         ("packed.bz2", bz2.compress(CLEAN)),
+        ("packed.zip", zipped(text=CLEAN)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -45,7 +61,15 @@ def test_only_a_line_feed_ends_a_line(tmp_path, stray):
     ("name", "content", "cause"),
     [
         ("latin1", "ok\nGrüße\n".encode("latin-1"), "line 2: byte 3 (0xFC) is not UTF-8"),
-        ("utf16", "ok\n".encode("utf-16"), "line 1: byte 1 (0xFF) is not UTF-8"),
+        ("utf16", "ok\n".encode("utf-16"), "is UTF-16"),
+        ("utf16le", "okay\n".encode("utf-16-le"), "is UTF-16"),
+        ("a.parquet", b"PAR1\x15\x04\x15\xf0", "is Parquet"),
+        ("a.xlsx", zipped(sheet=b""), "an Office file"),
+        ("unnamed", gzip.compress(CLEAN, mtime=0), "End its name in .gz"),
+        ("two.zip", zipped(a=CLEAN, b=CLEAN), "holds a, b. Name one"),
+        ("cut.zip", zipped(a=CLEAN)[:-30], "not a zip file"),
+        ("a.sgm", b'<refset setid="x">\n<seg id="1">a</seg>\n', "XML or SGML"),
+        ("a.json", b'[\n{"de": "a"}\n]', "not a JSON object"),
         ("empty", b"", "is empty"),
         ("bom-alone", BOM, "is empty"),
         ("mac", b"a\rb\r", "CR alone"),
@@ -82,6 +106,13 @@ def test_unequal_files_are_refused_with_both_counts(refused, data, tmp_path):
         assert f"{long} has 2,000 lines but {short} has 1,999" in refused(*command)
 
 
+def test_blank_lines_at_the_end_of_one_file_change_nothing(tmp_path):
+    source, target = write(tmp_path / "a", ["x", ""]), write(tmp_path / "b", ["y", "", " ", ""])
+    corpus = Reader(tmp_path).corpus(Files(source, target))
+    assert list(corpus.pairs()) == [("x", "y"), ("", "")]
+    assert corpus.target.digest == scan(write(tmp_path / "c", ["y", ""]), tmp_path).digest
+
+
 def test_a_gigabyte_with_no_newline_is_refused_in_bounded_memory(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(2**30)
@@ -103,7 +134,7 @@ def test_a_file_that_changes_between_two_readings_is_noticed(tmp_path):
     text = scan(write(tmp_path / "text", ["one"]), tmp_path)
     write(tmp_path / "text", ["two"])
     with pytest.raises(UserError, match="changed while"):
-        text.read()
+        list(text)
 
 
 def test_a_name_cannot_steer_the_terminal(refused, tmp_path):

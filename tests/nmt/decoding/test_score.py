@@ -1,7 +1,10 @@
 import json
 
 import pytest
+import sacrebleu
 
+from eal_nmt.data import synthetic
+from eal_nmt.decoding import bleu
 from tests.nmt.support import write
 
 
@@ -32,13 +35,52 @@ def test_scripts_without_spaces_do_not_score_zero(eal, tmp_path, hypothesis, ref
     assert f"tok:{tokenizer}" in scores["signature"]
 
 
-def test_decomposed_accents_on_one_side_are_named_as_the_cause_of_a_low_score(eal, tmp_path):
-    files = write(tmp_path / "h", ["u\u0308ber a b c"]), write(tmp_path / "r", ["über a b c"])
-    assert "only the translations have text that is not in" in eal("score", *files).err
-    assert eal("score", files[0], files[0]).err == ""
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ང་བོད་པ་ཡིན།",
+        "ฉันรักแมว",
+        "ꆈꌠꁱꂷꇬꄉ",
+        "ꦲꦏꦸꦱꦼꦤꦼꦁ",
+        "ᨾᩯ᩠ᩅᨠᩥ᩠ᨶ",
+        "ﾈｺｶﾞｽｷ",
+        "𠀀𠀁𠀂𠀃𠀄",
+        "እኔ፡ድመት፡እወዳለሁ።",
+    ],
+)
+def test_identical_files_score_100_in_any_script_without_spaces(eal, tmp_path, line):
+    assert eal("score", *[write(tmp_path / "a", [line])] * 2).out.startswith("BLEU 100.00")
+
+
+def test_decomposed_accents_score_as_composed_ones(eal, tmp_path):
+    composed, decomposed = "über a b c", "u\u0308ber a b c"
+    files = (
+        write(tmp_path / "h", [decomposed, composed]),
+        write(tmp_path / "r", [composed, decomposed]),
+    )
+    scores = json.loads(eal("score", *files, "--json").out)
+    assert (scores["bleu"], scores["chrf"]) == pytest.approx((100, 100))
+    assert bleu.bleu([composed], [decomposed]) == pytest.approx(100)
+
+
+def test_counts_that_are_summed_in_parts_give_sacrebleus_own_scores():
+    right, other = ([pair.target for pair in synthetic.generate(500, seed)] for seed in (0, 1))
+    own = [line if n % 3 else line[:-9] for n, line in enumerate(other[:250] + right[250:])]
+    found = bleu.score(own, [right, other[::-1]])
+    for ours, metric in ((found[::2], sacrebleu.BLEU()), (found[1::2], sacrebleu.CHRF())):
+        theirs = metric.corpus_score(own, [right, other[::-1]]).score
+        assert ours == (pytest.approx(theirs), str(metric.get_signature()))
+
+
+def test_two_references_on_a_line_get_their_score_or_the_cause(eal, refused, tmp_path):
+    own = write(tmp_path / "h", ["a b c d", "e f g x"])
+    for name, cause in (("refs", "has tabs in most lines"), ("refs.tsv", "both columns")):
+        path = write(tmp_path / name, ["a b c d\ta b y d", "e f g h\te f g x"])
+        assert cause in refused("score", own, path)
+        assert eal("score", own, f"{path}:1", f"{path}:2").out.startswith("BLEU 100.00  nrefs:2")
 
 
 def test_bad_requests_are_named(refused, data):
     files = data / "test.tgt", data / "test.tgt"
     assert "unknown tokenizer 'moses'" in refused("score", *files, "--tokenize", "moses")
-    assert "only one file" in refused("score", "-", "-")
+    assert "only one file" in refused("score", "-", "-", stdin=b"a")

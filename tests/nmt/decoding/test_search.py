@@ -4,9 +4,9 @@ import warnings
 import pytest
 import torch
 
+from eal_nmt.batch import END, PAD, START
 from eal_nmt.decoding import search
-from eal_nmt.data.subwords import END, PAD, START
-from eal_nmt.decoding.search import beam_search
+from eal_nmt.decoding.scorer import ModelScorer
 from tests.nmt.support import FIRST_TEXT_ID, VOCABULARY, random_batch, small_objective
 from tests.nmt.waits import CUDA, Waits, put_on_card
 
@@ -22,7 +22,11 @@ def model(request, monkeypatch):
     return model
 
 
-def log_chances(model, source, ids):
+def beam_search(model, source, *arguments, **options):
+    return search.beam_search(ModelScorer(model, source), *arguments, **options)
+
+
+def log_probs(model, source, ids):
     """The whole model with no cache: [len(ids) + 1, V]."""
     source = source[source != PAD][None]
     target = model.embed(torch.tensor([[START, *ids]]))
@@ -31,7 +35,7 @@ def log_chances(model, source, ids):
 
 
 def score(model, source, ids, penalty=0.6):
-    total = log_chances(model, source, ids)[range(len(ids) + 1), [*ids, END]].sum().item()
+    total = log_probs(model, source, ids)[range(len(ids) + 1), [*ids, END]].sum().item()
     return total / (len(ids) + 1) ** penalty
 
 
@@ -52,8 +56,8 @@ def plain_beam_search(model, source, limit, beam, penalty):
         words = [END] * (length > 1) + list(range(FIRST_TEXT_ID, VOCABULARY)) * (length <= limit)
         candidates = []
         for total, ids in live:
-            chances = log_chances(model, source, ids)[-1].tolist()
-            candidates += [(total + chances[word], [*ids, word]) for word in words]
+            log_p = log_probs(model, source, ids)[-1].tolist()
+            candidates += [(total + log_p[word], [*ids, word]) for word in words]
         candidates.sort(reverse=True)
         ended += [(t / length**penalty, ids[:-1]) for t, ids in candidates[:beam] if ids[-1] == END]
         ended = sorted(ended, reverse=True)[:beam]
@@ -78,7 +82,7 @@ def test_beam_one_is_greedy(model):
         ids = []
         while len(ids) < 12:
             banned = MARKS if ids else torch.tensor([*MARKS, END])
-            word = log_chances(model, row, ids)[-1].index_fill(0, banned, -torch.inf).argmax()
+            word = log_probs(model, row, ids)[-1].index_fill(0, banned, -torch.inf).argmax()
             if word == END:
                 break
             ids.append(int(word))
@@ -136,3 +140,19 @@ def test_a_step_waits_for_a_real_card_once(model):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert found == (expected, [1] * len(steps))
+
+
+def test_the_search_needs_only_a_scorer():
+    class Counting:
+        """After each word the next higher one is likeliest, and after the highest the end."""
+
+        def log_probabilities(self, tokens):
+            following = torch.where(tokens == 7, END, (tokens + 1).clamp(min=5))
+            return (5.0 * torch.nn.functional.one_hot(following, 8)).log_softmax(1)
+
+        def select(self, parents, sentences):
+            assert (parents < 4).all()
+
+    found = search.beam_search(Counting(), torch.tensor([9, 1]), torch.tensor([PAD, START]), 2)
+    assert found[0][0].ids == [5, 6, 7]
+    assert [len(h.ids) for h in found[1]] == [1, 1]

@@ -6,11 +6,12 @@ import threading
 import pytest
 import torch
 
+from eal_nmt.batch import END, PAD
 from eal_nmt.decoding import translator as translator_module
-from eal_nmt.data.subwords import END, PAD
+from eal_nmt.decoding import verbatim
 from eal_nmt.decoding.search import Hypothesis
-from eal_nmt.runs.folder import RunFolder
 from eal_nmt.decoding.translator import SearchSettings
+from eal_nmt.runs.folder import RunFolder
 from tests.nmt.support import launch, write
 
 
@@ -31,11 +32,12 @@ def echo(trained, monkeypatch):
     """A translator whose search copies its input, and the parts that it was given."""
     translator, parts = RunFolder(trained).translator(torch.device("cpu")), []
 
-    def copy(_model, source, *_):
+    def copy(source, *_):
         rows = [[index for index in row if index not in (PAD, END)] for row in source.tolist()]
         parts.extend(rows)
         return [[Hypothesis(-1.0, row)] for row in rows]
 
+    monkeypatch.setattr(translator_module, "ModelScorer", lambda _model, source: source)
     monkeypatch.setattr(translator_module, "beam_search", copy)
     return translator, parts
 
@@ -47,17 +49,55 @@ def echo(trained, monkeypatch):
 def test_the_parts_of_a_long_line_hold_all_of_it(echo, line):
     translator, parts = echo
     [found] = translator.translate([line], None, SearchSettings(), lambda _: None)
-    assert found.parts == len(parts) > 1
+    assert len(parts) > 1
     assert max(map(len, parts)) <= translator.lengths.longest_source
-    assert found.text.replace(" ", "") == line.replace(" ", "")
-    if " " in line:
-        assert found.text == line.strip()
+    assert found.text == line.strip()
 
 
 def test_a_long_line_is_cut_between_its_sentences(echo):
     translator, parts = echo
     translator.translate(["the cat sees a dog . " * 40], None, SearchSettings(), lambda _: None)
     assert [translator.subwords.decode(part) for part in parts] == ["the cat sees a dog ."] * 40
+
+
+def test_each_sentence_of_a_short_line_is_translated_as_it_would_be_alone(eal, trained, data):
+    sentences = (data / "test.src").read_text().splitlines()[:2]
+    apart = eal("translate", trained, stdin="\n".join(sentences).encode()).out.splitlines()
+    joined = " ".join(sentences).encode()
+    assert eal("translate", trained, stdin=joined).out == f"{' '.join(apart)}\n"
+    assert eal("translate", trained, "--whole-lines", stdin=joined).out != f"{' '.join(apart)}\n"
+
+
+def test_a_line_with_nothing_to_translate_is_copied(eal, trained):
+    text = "-\n2048\n...\n🦉\n3,5 % + 2\nhttps://example.org/a?b=1\n{name}\n"
+    assert eal("translate", trained, stdin=text.encode()) == (0, text, "")
+    assert eal("translate", trained, "--n-best", 2, stdin=b"47\n").out == "1\t0.0000\t47\n"
+
+
+def test_every_line_that_loses_something_or_is_spelt_out_is_named(eal, trained, data):
+    first = (data / "train.src").read_text().splitlines()[0]
+    lines = [first, f"47 {first}", f"{{name}} {first}", f"www.example.org {first}", first.upper()]
+    said = eal(
+        "translate", trained, stdin="\n".join([*lines, "小狗", *lines[1:2] * 11]).encode()
+    ).err
+    assert f"as it was written: lines 2, 3, 4, {', '.join(map(str, range(7, 17)))} and 17\n" in said
+    assert "capitals or characters: lines 5 and 6\n" in said
+
+
+@pytest.mark.parametrize(
+    ("source", "translation", "kept"),
+    [
+        ("3,5 m", "3.5 m", True),
+        ("10.000 Euro", "10,000 euros", True),
+        ("10 000 Euro", "10000 euros", True),
+        ("٤٧", "47", True),
+        ("Nummer 47.", "number 147.", False),
+        ("an a@b.org.", "to a@b.org", True),
+        ("%s und {0}", "%s and", False),
+    ],
+)
+def test_what_counts_as_kept(source, translation, kept):
+    assert verbatim.is_kept(source, translation) == kept
 
 
 def test_a_translation_that_reaches_its_limit_is_named(eal, trained, monkeypatch):
@@ -103,7 +143,7 @@ def test_an_open_file_that_is_named_by_its_descriptor_keeps_its_text(eal, traine
 
 def test_the_input_is_never_overwritten(refused, trained, tmp_path):
     text = write(tmp_path / "text", ["vata"])
-    assert "is the input file" in refused("translate", trained, "--input", text, "--output", text)
+    assert "is an input" in refused("translate", trained, "--input", text, "--output", text)
     assert text.read_text() == "vata\n"
 
 

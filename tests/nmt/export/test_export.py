@@ -6,6 +6,7 @@ import random
 import re
 import shlex
 import shutil
+import signal
 import unicodedata
 from pathlib import Path
 
@@ -14,13 +15,14 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from bench import export as bench
+from eal_nmt.batch import END, PAD, START
 from eal_nmt.cli import main
-from eal_nmt.data.subwords import END, PAD, START, Subwords, learn
+from eal_nmt.data.subwords import Subwords, learn
+from eal_nmt.decoding.translator import SearchSettings
 from eal_nmt.export import PACKAGES, export
-from eal_nmt.settings import DataSettings
 from eal_nmt.runs.checkpoints import write_tensors
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.decoding.translator import SearchSettings
+from eal_nmt.settings import DataSettings
 from tests.nmt.support import ROOT, train_arguments, write
 
 STORED = ROOT / "tests/nmt/runs/stored-by-0.1.0"
@@ -114,7 +116,7 @@ def our_translations(run, lines, language=None, beam=4):
 def random_pairs(subwords, language, lengths=((3, 9), (11, 2))):
     """Sources with their marks, and targets with none, of ids that a translation may hold."""
     rng, ids = random.Random(0), range(subwords.first_text_id + 256, len(subwords))
-    sources = [[*subwords.prefix(language), *rng.choices(ids, k=m), END] for m, _ in lengths]
+    sources = [[*subwords.tag(language), *rng.choices(ids, k=m), END] for m, _ in lengths]
     return sources, [rng.choices(ids, k=n) for _, n in lengths]
 
 
@@ -239,7 +241,7 @@ def test_the_tokenizer_gives_our_ids_on_awkward_text_also_once_saved_again(runs,
     for loaded in (tokenizer, load(tmp_path)):
         assert len(loaded) == len(subwords)
         for language, tag in choices(name):
-            expected = [[*subwords.prefix(language), *ids, END] for ids in encoded]
+            expected = [[*subwords.tag(language), *ids, END] for ids in encoded]
             lines = [f"{tag} {line}" if tag else line for line in AWKWARD]
             assert loaded(lines).input_ids == expected
             texts = loaded.batch_decode(expected, skip_special_tokens=True)
@@ -262,7 +264,7 @@ def test_the_tokenizer_gives_our_ids_on_random_text(tags):
     tokenizer.encode_special_tokens = True
     texts = lines([*"aaaaaabbbbä<>   \t\u00a0\u0308\x85▁😀", "</s>", "<2en>"])
     texts += [piece.replace("▁", " ") for piece in subwords.pieces]
-    prefix, before = (subwords.prefix("pt-BR"), "<2pt-BR> ") if tags else ([], "")
+    prefix, before = (subwords.tag("pt-BR"), "<2pt-BR> ") if tags else ([], "")
     for text, ids in zip(texts, subwords.encode(texts), strict=True):
         assert tokenizer.encode(before + text).ids == [*prefix, *ids, END], repr(text)
         assert tokenizer.decode(ids) == subwords.decode(ids), repr(text)
@@ -314,6 +316,32 @@ def test_a_used_out_is_refused_and_kept(refused, tmp_path):
     assert "cannot write" in refused(*command, kept / "below")
     assert list(tmp_path.iterdir()) == [kept]
     assert kept.read_text() == "mine\n"
+
+
+def test_the_bare_tokenizer_takes_marks_for_text_with_the_manuals_switch(eal, tmp_path):
+    needs("hf")
+    from tokenizers import Tokenizer
+
+    eal("export", STORED / "run", "--format", "hf", "--out", tmp_path)
+    tokenizer, run = (
+        Tokenizer.from_file(str(tmp_path / "tokenizer.json")),
+        RunFolder(STORED / "run"),
+    )
+    tokenizer.encode_special_tokens = True
+    [ids] = run.subwords(run.record()).encode(["a <s> b </s>"])
+    assert tokenizer.encode("a <s> b </s>").ids == [*ids, END]
+
+
+def test_a_signal_leaves_nothing_and_what_a_kill_left_is_no_obstacle(eal, tmp_path, monkeypatch):
+    needs("hf")
+    command = "export", STORED / "run", "--format", "hf", "--out", tmp_path
+    with monkeypatch.context() as patch:
+        patch.setattr("eal_nmt.export.folder.sync", lambda *_: signal.raise_signal(signal.SIGTERM))
+        eal(*command, status=143)
+    assert list(tmp_path.iterdir()) == []
+    (tmp_path / ".export.1").mkdir()
+    eal(*command)
+    assert len(list(tmp_path.iterdir())) == 5
 
 
 def test_an_empty_out_is_filled_in_place(eal, tmp_path, monkeypatch):

@@ -7,13 +7,13 @@ from html import unescape
 import pytest
 
 import eal_nmt
-from eal_nmt.comparison.table import Table
 from eal_nmt.data import synthetic
+from eal_nmt.data.holdout import HeldOut
 from eal_nmt.report import charts, findings
 from eal_nmt.report.page import write_page
 from eal_nmt.report.subjects import Report, Subject
-from eal_nmt.training.evaluation import HeldOut
-from tests.nmt.support import ROOT, compare_arguments, train_arguments, write
+from eal_nmt.runs.comparison import Table
+from tests.nmt.support import ROOT, compare_arguments, pairs_of, train_arguments, write
 
 ATTACK = '<script>document.title="run"</script> <img src=x onerror=alert(1)> $\\x$ &amp; 狗'
 
@@ -54,8 +54,6 @@ def test_in_a_browser_the_corpus_stays_text_and_every_picture_shows(eal, data, t
 
     run, valid = tmp_path / "<b>run", ("--valid", with_attack("src"), with_attack("tgt"))
     eal(*train_arguments(data, run, *valid, "--max-updates", 4))
-    for path in valid[1:]:
-        path.unlink()
     assert eal("report", run).out == f"{run / 'report.html'}\n"
     page, events = browse(run / "report.html")
     assert (events, page.title()) == ([], "<b>run: EAL report")
@@ -126,7 +124,7 @@ def test_a_longer_run_does_not_cover_a_shorter_one():
 def test_figure_2_pairs_true_translations_and_measures_their_embeddings(trained, data):
     model = eal_nmt.load(trained, device="cpu")
     texts = ((data / f"train.{side}").read_text().splitlines() for side in ("src", "tgt"))
-    found = findings.examine(model, HeldOut("", None, *texts))
+    found = findings.examine(model.translator, model.record, HeldOut("", None, *texts))
     pairs = list(found.aligned)[:10]
     assert sum(synthetic.DICTIONARY[target] == source for source, target in pairs) >= 8
     translator = model.translator
@@ -152,6 +150,15 @@ def test_averaged_and_old_runs_have_reports(eal, trained, tmp_path):
     assert [name[:5] for name, _ in pictures(tmp_path / "mean/report.html")][-2:] == ["mean:"] * 2
     eal("report", ROOT / "tests/nmt/runs/stored-by-0.1.0/run", "--out", tmp_path / "old.html")
     assert "--text SRC TGT" in (tmp_path / "old.html").read_text()
+
+
+def test_the_validation_text_is_found_after_a_move_but_not_after_a_change(eal, data, tmp_path):
+    text = shutil.copytree(data, tmp_path / "before/data")
+    eal(*train_arguments(text, tmp_path / "before/run", "--max-updates", 1))
+    moved, first = (tmp_path / "before").rename(tmp_path / "after"), pairs_of(data, "valid")[0]
+    assert first[1] in eal_nmt.write_report(moved / "run").read_text()
+    write(moved / "data/valid.tgt", ["other"] * 6)
+    assert "--text SRC TGT" in eal_nmt.write_report(moved / "run").read_text()
 
 
 def test_a_report_replaces_only_a_page(refused, trained, tmp_path):

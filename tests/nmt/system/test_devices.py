@@ -3,8 +3,8 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from eal_nmt.system import devices
 from eal_nmt.comparison.workers import choose_slots
+from eal_nmt.system import devices
 from eal_nmt.system.errors import UserError
 from tests.nmt.support import launch, train_arguments
 
@@ -30,7 +30,6 @@ def machine(monkeypatch, tmp_path):
             "device_count": lambda: count,
             "is_available": lambda: count > 0 and not init_error,
             "init": Mock(side_effect=RuntimeError(init_error or "No CUDA GPUs are available")),
-            "set_device": opened.append,
             "get_device_capability": lambda _: (7, 0),
             "get_arch_list": lambda: ["sm_75", "sm_80"],
         }

@@ -1,21 +1,21 @@
 import pytest
 import torch
 
+from eal_nmt.batch import PAD
 from eal_nmt.data import synthetic
-from eal_nmt.data.subwords import PAD
 from eal_nmt.training.graphs import SPARE_BYTES
 from eal_nmt.training.ranks import Ranks
 from eal_nmt.training.updater import Updater
-from tests.nmt.training.card import GRAPH_BYTES, Card, pass_bytes
 from tests.nmt.support import (
+    course,
     label_count,
     random_batch,
-    results,
     rows,
     small_updater,
     train_arguments,
     write,
 )
+from tests.nmt.training.card import GRAPH_BYTES, Card, pass_bytes
 
 SHAPES = [[(5, 3), (2, 7)], [(4, 4)] * 3]
 LARGEST = random_batch([(7, 7)] * 3)
@@ -104,7 +104,7 @@ def test_memory_that_runs_out_within_an_update_costs_the_graphs_and_not_the_run(
     def another_job_starts(number):
         if number == 5:
             # Its first batch is added before its second finds no memory.
-            updater.graphs.begin(LARGEST, True)
+            updater.graphs.begin(updater._forward_backward, LARGEST, True)
             card.size = card.pool + GRAPH_BYTES + pass_bytes(random_batch(SHAPES[0]), True)
 
     updater = rehearsed()
@@ -142,7 +142,7 @@ def test_each_phase_of_a_run_captures_its_largest_shape_first(eal, data, tmp_pat
     assert train("whole", 12) == [True, *[False] * 3, *[True] * 3]
     train("resumed", 7)
     assert train("resumed", 12)[0]
-    assert results(tmp_path / "resumed") == results(tmp_path / "whole")
+    assert course(tmp_path / "resumed") == course(tmp_path / "whole")
 
 
 @needs_gpu

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 import torch
 
+from eal_nmt.batch import PAD
 from eal_nmt.data.batches import Batches
-from eal_nmt.data.corpus import Files, load_corpus, scan_bitext
-from eal_nmt.data.subwords import PAD, WORD_START
+from eal_nmt.data.corpus import Files, Reader
+from eal_nmt.data.encoding import encode
+from eal_nmt.data.subwords import WORD_START
 from eal_nmt.objective import link_loss
 from eal_nmt.runs.folder import RunFolder
 from tests.nmt.support import (
+    course,
     random_batch,
-    results,
     rows,
     small_objective,
     train_arguments,
@@ -36,9 +38,9 @@ def guided_batch(lengths=LENGTHS):
 def linked_texts(tmp_path, subwords, pairs, max_tokens=512, prefix=()):
     """For each trained pair, the text of its linked source and target subwords."""
     paths = [write(tmp_path / str(n), side) for n, side in enumerate(zip(*pairs, strict=True))]
-    text = scan_bitext(Files(paths[0], paths[1], None, paths[2]), tmp_path)
-    corpus = load_corpus(text, subwords, max_tokens)
-    corpus.prefix.extend(prefix)
+    text = Reader(tmp_path).corpus(Files(f"{paths[0]}:text", f"{paths[1]}:text", None, paths[2]))
+    corpus = encode(text, subwords, max_tokens)
+    corpus.tag.extend(prefix)
     batch = Batches([corpus], 4096).collate(np.arange(len(corpus)))
     return [
         (subwords.decode(x[links.any(0)].tolist()), subwords.decode(y[links.any(1)].tolist()))
@@ -102,11 +104,11 @@ def test_only_the_guided_head_sees_ahead_and_only_with_full_context(full_context
     objective = small_objective(joint__full_context=full_context, joint__layer=2)
     batch = guided_batch([(4, 6)])
     before, unguided = objective(batch, False), objective(batch._replace(links=None), False)
-    torch.testing.assert_close(before.terms[:3], unguided.terms[:3])
+    torch.testing.assert_close(before.terms["loss"], unguided.terms["loss"])
     query = objective.model.decoder[1].cross_attention.query.weight
     guided, plain = (torch.autograd.grad(losses.total, query)[0] for losses in (before, unguided))
     batch.target[0, 5] -= 1
-    assert (objective(batch, False).terms[3] != before.terms[3]) == full_context
+    assert (objective(batch, False).terms["link_loss"] != before.terms["link_loss"]) == full_context
     by_head = (guided - plain).view(2, -1)
     assert by_head.any(dim=1).tolist() == [True, False]
 
@@ -118,8 +120,8 @@ def test_padding_changes_no_link_loss():
         for (m, n), x, y, links in zip(LENGTHS, *batch, strict=True)
     ]
     assert not any((pair.source == PAD).any() for pair in alone)
-    summed = sum(objective(pair, False).terms for pair in alone)
-    torch.testing.assert_close(objective(batch, False).terms, summed)
+    summed = sum(objective(pair, False).terms["link_loss"] for pair in alone)
+    torch.testing.assert_close(objective(batch, False).terms["link_loss"], summed)
 
 
 def test_all_terms_can_be_captured_and_compiled():
@@ -140,7 +142,7 @@ def test_a_guided_run_resumes_exactly_and_only_with_its_links(eal, refused, data
     other = "--links", write(tmp_path / "other", ["0-0"] * 150)
     assert "other (--train) differs" in refused(*arguments("parts", 12, other))
     eal(*arguments("parts", 12))
-    assert results(tmp_path / "parts") == results(tmp_path / "whole")
+    assert course(tmp_path / "parts") == course(tmp_path / "whole")
     last = rows(tmp_path / "whole")[-1]
     assert last["link_loss"] > 0
     assert "eal_loss" not in last

@@ -10,11 +10,10 @@ import torch
 from safetensors.torch import load_file
 from torch import distributed
 
+from eal_nmt.runs.folder import RunFolder
 from eal_nmt.system.devices import choose_device
 from eal_nmt.system.errors import UserError
 from eal_nmt.training.ranks import Ranks, connected
-from eal_nmt.runs.folder import RunFolder
-from tests.nmt.training import two_ranks
 from tests.nmt.support import (
     flat_gradient,
     label_count,
@@ -26,6 +25,7 @@ from tests.nmt.support import (
     train_arguments,
     write,
 )
+from tests.nmt.training import two_ranks
 
 
 def free_port():
@@ -144,8 +144,10 @@ def test_two_ranks_train_as_one_that_accumulates(eal, refused, data, tmp_path, b
     eal(*command("one", train__accumulate=2))
     [two], [one] = rows(tmp_path / "two"), rows(tmp_path / "one")
     assert two == pytest.approx(one | {"world_size": 2}, abs=1e-4)
-    assert "the number of ranks was 2 and is now 1" in refused(*command("two", 7))
-    assert "resuming at update 6" in eal(*command("two", 7, train__accumulate=2)).err
+    assert "the number of ranks was 2 and is now 1" in refused(
+        *command("two", 7, train__accumulate=1)
+    )
+    assert "train.accumulate=2\n" in eal(*command("two", 7)).err
 
 
 def test_three_ranks_stop_together_and_resume_bit_for_bit(data, tmp_path):

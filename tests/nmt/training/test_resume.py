@@ -1,18 +1,19 @@
-import json
 import resource
 import shutil
 import signal
 import time
-from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
+import torch
 
+from eal_nmt import recipes
+from eal_nmt.decoding import bleu
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.settings import DECLARED
 from eal_nmt.training import updater as updater_module
 from eal_nmt.training.evaluation import Validation
-from eal_nmt.runs.folder import RunFolder
-from tests.nmt.support import ROOT, launch, results, rows, train_arguments, write
-
-STORED = ROOT / "tests/nmt/runs/stored-by-0.1.0"
+from tests.nmt.support import course, launch, results, rows, train_arguments, write
 
 
 def snapshot(folder):
@@ -38,7 +39,10 @@ def test_a_run_in_stages_equals_one_in_one_go(eal, data, tmp_path, monkeypatch, 
     train("whole", stops[-1])
     logs = [train("staged", updates) for updates in [*stops, stops[-1]]]
     assert all(f"resuming at update {n}\n" in log for n, log in zip(stops, logs[1:], strict=True))
-    assert results(tmp_path / "staged") == results(tmp_path / "whole")
+    assert course(tmp_path / "staged") == course(tmp_path / "whole")
+    assert all(
+        row in rows(tmp_path / "staged") for row in rows(tmp_path / "whole") if row["update"] != 25
+    )
 
 
 def test_a_longer_run_keeps_the_start_of_eal(eal, data, tmp_path):
@@ -47,7 +51,7 @@ def test_a_longer_run_keeps_the_start_of_eal(eal, data, tmp_path):
     assert RunFolder(tmp_path / "run").record().settings.eal.warmup == 2
 
 
-def test_a_stop_never_changes_which_weights_are_best(eal, data, tmp_path, monkeypatch):
+def test_a_longer_run_never_loses_better_weights(eal, data, tmp_path, monkeypatch):
     def bleu_by_update(_self, updater, *_):
         update = int(next(iter(updater.optimizer.state.values()))["step"])
         return {"valid_loss": 1.0, "valid_bleu": {2: 30.0, 3: 99.0}.get(update, 10.0)}
@@ -58,8 +62,8 @@ def test_a_stop_never_changes_which_weights_are_best(eal, data, tmp_path, monkey
         values = {"train__valid_every": 2, "train__keep_checkpoints": 1}
         eal(*train_arguments(data, run.path, "--max-updates", updates, **values))
         best.append(run.weights()[1]["update"])
-    assert best == [3, 2]
-    assert run.checkpoints.updates() == [2, 9]
+    assert best == [3, 3]
+    assert run.checkpoints.updates() == [3, 9]
 
 
 def test_a_signal_during_validation_postpones_it(eal, data, tmp_path, monkeypatch):
@@ -182,21 +186,42 @@ def test_a_folder_or_file_that_is_no_run_is_left_alone(refused, data, tmp_path):
     assert "mine" in foreign.read_text()
 
 
-def test_a_stored_run_of_format_1_translates_and_resumes(eal, tmp_path):
-    folder = shutil.copytree(STORED, tmp_path / "stored")
-    run, source, target = folder / "run", folder / "text.src", folder / "text.tgt"
-    assert eal("translate", run, "--input", source).out == target.read_text()
-    log = rows(run)
-    text = "--train", source, target, "--valid", source, target
-    options = "--config", folder / "settings.toml", "--max-updates", 175, "--device", "cpu"
-    assert "resuming at update 150" in eal("train", *text, *options, "--out", run).err
-    assert rows(run)[:-1] == log
-    assert RunFolder(run).record().settings.eal.kl == 0  # as it began, whatever the default is
-    assert rows(run)[-1]["loss"] < log[-1]["loss"] + 0.1
+def test_a_run_goes_on_with_its_stored_settings_though_its_recipe_has_changed(
+    eal, refused, data, tmp_path, monkeypatch
+):
+    def command(name, updates, *extra):
+        return train_arguments(data, tmp_path / name, "--max-updates", updates, *extra)
+
+    eal(*command("whole", 6, "--recipe", "paper-eal", "--seed", 5, "--eal-warmup", 1))
+    eal(*command("parts", 3, "--recipe", "paper-eal", "--seed", 5, "--eal-warmup", 1))
+    monkeypatch.setattr(recipes, "read_recipe", lambda _: {"eal.kl": 1.0})
+    monkeypatch.setattr(DECLARED["eal.gamma"], "default", 1.0)
+    said = eal(*command("parts", 6, "--recipe", "paper-eal")).err
+    assert "has stored: train.seed=5, eal.gamma=0.1, eal.kl=0" in said
+    assert course(tmp_path / "parts") == course(tmp_path / "whole")
+    assert "eal.kl was 0" in refused(*command("parts", 6, "--recipe", "demo"))
 
 
-def test_an_unknown_format_is_refused(refused, data, trained, tmp_path):
+def test_a_failed_start_of_a_longer_run_leaves_the_first_command_working(
+    eal, refused, data, trained, tmp_path, monkeypatch
+):
     run = shutil.copytree(trained, tmp_path / "run")
-    (run / "run.json").write_text(json.dumps({"format": 2}))
-    for command in (["translate", run], train_arguments(data, run)):
-        assert "has run format 2, and this eal-kernels reads format 1" in refused(*command)
+    with monkeypatch.context() as patch:
+        patch.setattr(updater_module.Updater, "rehearse", Mock(side_effect=MemoryError))
+        assert "out of memory" in refused(*train_arguments(data, run, "--max-updates", 900))
+    eal(*train_arguments(data, run, "--max-updates", 100))
+    assert results(run) == results(trained)
+
+
+def test_weights_that_are_taken_over_stay_the_best_until_better_ones_come(
+    eal, data, trained, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(bleu, "bleu", lambda *_: 0.0)  # so that the loss decides
+    run = RunFolder(tmp_path / "run")
+    given = "--init-from", trained, "--max-updates", 3
+    assert (
+        "from update 0, the start"
+        in eal(*train_arguments(data, run.path, *given, train__learning_rate=0.3)).err
+    )
+    torch.testing.assert_close(run.weights()[0], RunFolder(trained).weights()[0], rtol=0, atol=0)
+    assert [row["update"] for row in rows(run.path)] == [0, 3]

@@ -7,9 +7,9 @@ from unittest.mock import ANY
 import pytest
 import torch
 
-from eal_nmt.system import progress
 from eal_nmt.objective import Objective
 from eal_nmt.runs.folder import RunFolder
+from eal_nmt.system import progress
 from tests.nmt.support import launch, results, rows, train_arguments, write
 
 
@@ -29,7 +29,9 @@ def test_the_demo_learns_to_reorder(eal, tmp_path):
     outcome = eal("demo", "--out", tmp_path)
     run = tmp_path / "run"
     scored = eal("score", run / "test.hyp", tmp_path / "data" / "test.tgt", "--json").out
-    assert json.loads((run / "test.json").read_text()) == json.loads(scored) | {"update": ANY}
+    assert json.loads((run / "test.json").read_text()) == json.loads(scored) | dict.fromkeys(
+        ["update", "overlap", "set"], ANY
+    )
     assert json.loads(scored)["bleu"] > 70
     assert f"test BLEU {json.loads(scored)['bleu']:.2f}  nrefs:1|" in outcome.out
     translated = eal("translate", run, "--input", tmp_path / "data" / "test.src").out
@@ -92,7 +94,9 @@ def test_a_new_run_adds_eal_to_trained_weights(eal, refused, data, tmp_path):
     command = ["train", "--train", *files[:2], "--valid", *files[2:], "--init-from", plain]
     command += ["--set", "train.valid_every=1"]
     eal(*command, "--out", run, "--max-updates", 8)
-    first, before = rows(run)[0], rows(plain)[-1]
+    start, first, *_ = rows(run)
+    before = rows(plain)[-1]
+    assert (start["update"], start["valid_loss"]) == (0, before["valid_loss"])
     assert first["valid_loss"] == pytest.approx(before["valid_loss"], abs=0.1)
     assert first["learning_rate"] == before["learning_rate"]
     assert "eal_loss" in first

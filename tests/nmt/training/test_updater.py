@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from eal_nmt.settings import TrainSettings
 from eal_nmt.system import devices
 from eal_nmt.system.errors import UserError
-from eal_nmt.settings import TrainSettings
 from eal_nmt.training import updater as updater_module
 from eal_nmt.training.updater import learning_rate
 from tests.nmt.support import (
@@ -30,15 +30,16 @@ def test_updates_are_plain_adam_on_the_loss_per_token(clip):
     objective = small_objective(eal__ratio=1.0)
     adam = torch.optim.Adam(objective.parameters(), betas=(0.9, 0.98))
     for number in range(1, 6):
-        updater.window.zero_()
+        updater.forget_losses()
         updater.update(number, [BATCH], TOKENS, True)
         adam.zero_grad()
-        total, losses = (sums / TOKENS for sums in objective(BATCH, True))
-        total.backward()
+        total, terms = objective(BATCH, True)
+        (total / TOKENS).backward()
         torch.nn.utils.clip_grad_norm_(objective.parameters(), clip or torch.inf)
         adam.param_groups[0]["lr"] = 3e-4 * number
         adam.step()
-        assert list(updater.mean_losses().values()) == pytest.approx(losses[:3].tolist(), abs=1e-5)
+        expected = {name: term.item() / TOKENS for name, term in terms.items()}
+        assert updater.mean_losses() == pytest.approx(expected, abs=1e-5)
     ours, theirs = updater.objective.model.embedding.weight, objective.model.embedding.weight
     torch.testing.assert_close(
         updater.optimizer.state[ours]["exp_avg"], adam.state[theirs]["exp_avg"]

@@ -7,10 +7,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from eal_nmt.data.batches import Batch
+from eal_nmt.batch import Batch
 from eal_nmt.training.ranks import join_ranks
 from eal_nmt.training.updater import Updater
-from tests.nmt.training.card import Card
 from tests.nmt.support import (
     flat_gradient,
     label_count,
@@ -18,6 +17,7 @@ from tests.nmt.support import (
     small_objective,
     small_settings,
 )
+from tests.nmt.training.card import Card
 
 JOINED = random_batch([(5, 3), (2, 7), (9, 8), (1, 1), (12, 14), (3, 2), (6, 6)])
 ROWS = [[slice(0, 1), slice(1, 5)], [slice(5, 6), slice(6, 7)]]  # by rank, then accumulated

@@ -1,0 +1,182 @@
+"""Calls on word links."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from eal_nmt.alignment import lexicon as lexicons
+from eal_nmt.alignment import symmetrize as joining
+from eal_nmt.alignment.aer import Rates, rates
+from eal_nmt.alignment.gold import read_gold
+from eal_nmt.api import checked_output, require
+from eal_nmt.data import corpus as corpora
+from eal_nmt.data.corpus import AnyPath, Bitext, Corpus, as_files
+from eal_nmt.data.links import (
+    LINES_TO_CHECK,
+    Links,
+    read_links,
+    require_inside,
+    split_words,
+    swapped,
+)
+from eal_nmt.settings import one_of, whole
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import write_whole
+from eal_nmt.system.progress import Progress, counted
+
+_BothWays = Iterator[tuple[Links, Links]]
+
+
+def align(
+    corpus: Corpus,
+    *,
+    method: str | None = None,
+    model: AnyPath | None = None,
+    reverse_model: AnyPath | None = None,
+    symmetrize: str | None = None,
+    to: str | None = None,
+    source_language: str | None = None,
+    reading: str | None = None,
+    layer: int | str | None = None,
+    device: str = "auto",
+) -> Iterator[Links]:
+    """Yield each pair's links, by a statistical `method` or by a `model`'s attention."""
+    if (method is None) == (model is None):
+        raise UserError("give either a method or a model.")
+    one_way = model is not None and reverse_model is None
+    how = symmetrize or ("forward" if one_way else "grow-diag")
+    require(one_of(*joining.HEURISTICS, "forward", "reverse"), symmetrize=how)
+    if one_way and (how != "forward" or source_language):
+        flag = "--from" if how == "forward" else f"--symmetrize {how}"
+        raise UserError(f"{flag} needs a run for the other direction. Give --reverse-model.")
+    if method and any((reverse_model, source_language, to, reading, layer)):
+        raise UserError("--reverse-model, --from, --to, --reading and --layer go with --model.")
+
+    def by_models(forward: AnyPath, sources: list[str], targets: list[str]) -> _BothWays:
+        from eal_nmt.api.model import Model
+
+        there = Model(forward, device).aligned(sources, targets, to, reading, layer)
+        if reverse_model is None:
+            return ((found.links, set()) for found in there)
+        reverse = Model(reverse_model, device)
+        language = reverse.record.language(source_language, "--from")
+        back = reverse.aligned(targets, sources, language, reading, layer)
+        return ((one.links, swapped(other.links)) for one, other in zip(there, back, strict=True))
+
+    with corpora.reading() as reader:
+        text = reader.corpus(as_files(corpus))
+        if model is None:
+            pairs = _by_method(text, method)
+        else:
+            pairs = by_models(model, list(text.source), list(text.target))
+    return _joined(pairs, how, text.source.lines)
+
+
+def symmetrize(
+    forward: AnyPath, reverse: AnyPath, *, how: str, swap_reverse: bool | None = None
+) -> Iterator[Links]:
+    """Yield the joined links of two files. A fault in either raises before the first line."""
+    require(one_of(*joining.HEURISTICS), how=how)
+    with corpora.reading() as reader:
+        texts = reader.links(forward), reader.links(reverse)
+        yield from joining.symmetrize_texts(*texts, how, swap_reverse)
+
+
+def aer(
+    links: AnyPath,
+    gold: AnyPath,
+    *,
+    gold_base: int | None = None,
+    gold_reversed: bool | None = None,
+) -> Rates:
+    """Return the alignment error rate, the precision and the recall, in percent."""
+    with corpora.reading() as reader:
+        found, right = reader.links(links), reader.links(gold)
+        first = list(islice(read_links(found), LINES_TO_CHECK))
+        return rates(read_links(found), read_gold(right, found, first, gold_base, gold_reversed))
+
+
+def lexicon(corpus: Corpus, links: AnyPath, *, min_count: int = 1) -> list[lexicons.Entry]:
+    """Count the linked words of a corpus."""
+    with corpora.reading() as reader:
+        entries = lexicons.lexicon(reader.corpus(as_files(corpus)._replace(links=links)))
+    return [entry for entry in entries if entry.links >= min_count]
+
+
+def heatmap(
+    corpus: Corpus,
+    out: AnyPath,
+    *,
+    line: int = 1,
+    model: AnyPath | None = None,
+    links: AnyPath | None = None,
+    gold: AnyPath | None = None,
+    gold_base: int | None = None,
+    gold_reversed: bool | None = None,
+    to: str | None = None,
+    reading: str | None = None,
+    layer: int | str | None = None,
+    device: str = "auto",
+) -> None:
+    """Draw one pair's `links`, or a `model`'s attention, as SVG or PNG."""
+    from eal_nmt.pictures import drawing
+    from eal_nmt.pictures.heat_map import heat_map
+
+    require(whole(1), line=line)
+    if (links is None) == (model is None):
+        raise UserError("give either links or a model.")
+    if links and any((to, reading, layer)):
+        raise UserError("--to, --reading and --layer go with --model.")
+    files = as_files(corpus)._replace(links=links)
+    path = checked_output(out, [*files.paths(), gold], (".svg", ".png"))
+    with corpora.reading() as reader:
+        text, index = reader.corpus(files), line - 1
+        if line > text.source.lines:
+            lines = counted(text.source.lines, "line")
+            raise UserError(f"--line is {line}, but {text.source.name} has {lines}.")
+        pair, weights, marked = next(islice(text.pairs(), index, None)), None, None
+        if text.links is not None:
+            first = list(islice(read_links(text.links), LINES_TO_CHECK))
+            found = next(islice(read_links(text.links), index, None))
+            require_inside(found, pair, text.links.name, line)
+        elif model is not None:
+            from eal_nmt.api.model import Model
+
+            # The first lines show whether the gold is read rightly. Blank ones keep the numbers.
+            checked = min(text.source.lines, LINES_TO_CHECK) if gold else 0
+            pairs = islice(text.pairs(), max(checked, line))
+            kept = (own if n < checked or n == index else ("", "") for n, own in enumerate(pairs))
+            sources, targets = zip(*kept, strict=True)
+            aligned = list(Model(model, device).aligned(sources, targets, to, reading, layer))
+            first, (weights, found) = [own.links for own in aligned[:checked]], aligned[index]
+        if gold is not None:
+            right = reader.links(gold)
+            golds = read_gold(right, text.source, first, gold_base, gold_reversed)
+            marked = next(islice(golds, index, None))
+            require_inside(marked.allowed, pair, right.name, line)
+    source, target = map(split_words, pair)
+    picture = drawing.for_file(
+        lambda: heat_map(source, target, found, weights, marked),
+        Path(out).suffix.lower()[1:],
+        [*source, *target],
+    )
+    write_whole(path, picture)
+
+
+def _by_method(text: Bitext, method: str | None) -> _BothWays:
+    from eal_nmt.alignment import ibm
+
+    require(one_of(*ibm.METHODS), method=method)
+    source, target = (ibm.encode(side, side.name) for side in (text.source, text.target))
+    ibm.train(source, target, ibm.METHODS[str(method)])
+    return ibm.picked_links(source, target)
+
+
+def _joined(pairs: _BothWays, how: str, lines: int) -> Iterator[Links]:
+    with Progress("writing links", lines) as progress:
+        for forward, reverse in pairs:
+            if how in joining.HEURISTICS:
+                yield joining.symmetrize(forward, reverse, how)
+            else:
+                yield forward if how == "forward" else reverse
+            progress.advance()

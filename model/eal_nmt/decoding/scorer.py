@@ -1,0 +1,40 @@
+"""What a search needs from a model: the next token's log-probabilities, for each beam."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from eal_nmt.batch import PAD
+from eal_nmt.transformer import Transformer
+
+
+class Scorer(Protocol):
+    """Holds the beams of some sentences: at first one each, then equally many, side by side."""
+
+    def log_probabilities(self, tokens: Tensor) -> Tensor:
+        """Add a token [beams] to each beam. Return [beams, V], which the caller may overwrite."""
+
+    def select(self, parents: Tensor, sentences: Tensor | None) -> None:
+        """Go on with the beams `parents`. `sentences` are those that stay, unless all do."""
+
+
+class ModelScorer:
+    """One Transformer with its key-value cache."""
+
+    @torch.inference_mode()
+    def __init__(self, model: Transformer, source: Tensor) -> None:
+        self._model, self._source_mask = model, source != PAD
+        self._caches = model.start_search(source, self._source_mask)
+
+    def log_probabilities(self, tokens: Tensor) -> Tensor:
+        logits = self._model.step(tokens, self._caches, self._source_mask)
+        return torch.log_softmax(logits, 1, out=logits if logits.is_cpu else None)
+
+    def select(self, parents: Tensor, sentences: Tensor | None) -> None:
+        if sentences is not None:
+            self._source_mask = self._source_mask[sentences]
+        for cache in self._caches:
+            cache.parents = parents
+            if sentences is not None:
+                cache.source = cache.source.index_select(1, sentences)

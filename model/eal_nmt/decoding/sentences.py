@@ -1,0 +1,108 @@
+"""Cuts a line into its sentences, in a language that is not named, and joins their translations.
+
+A missed end can lose a sentence, where a false one only costs some context. So every terminator is
+an end unless something speaks against it.
+"""
+
+import unicodedata
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+
+import regex
+
+from eal_nmt.data.subwords import WORD_START
+
+_LANGUAGES = [
+    "en",
+    "de",
+    "es",
+    "fr",
+    "it",
+    "pt",
+    "nl",
+    "pl",
+    "sk",
+    "da",
+    "fi",
+    "ru",
+    "bg",
+    "el",
+    "ar",
+    "hi",
+]
+_MARKS = regex.compile(r"""[\p{Sentence_Terminal}…]+(?P<closing>["'\p{Pe}\p{Pf}\p{Pi}]*)\s*""")
+_LAST_WORD = regex.compile(r"(?r)[\w.]*\Z")
+_NEXT_WORD = regex.compile(r"[^\w\s]*(?P<word>\w*)(?P<stop>\.?)")
+_SYLLABLE = regex.compile(r"[aeiou]\w")
+_LONGEST_ABBREVIATION = 20
+
+
+def split_sentences(line: str, pieces: Collection[str]) -> list[str]:
+    """`pieces` are the model's subwords, which tell what words are usually in lower case."""
+    sentences, start = [], 0
+    for marks in _MARKS.finditer(line):
+        end = marks.end()
+        if _is_wide(marks[0][0]):
+            # What opens the next sentence's quotation follows with no space.
+            end = marks.start() + len(regex.split(r"\p{Pi}", marks[0])[0])
+        if end < len(line) and _is_end(line, marks, pieces):
+            sentences.append(line[start:end].strip())
+            start = end
+    return [sentence for sentence in (*sentences, line[start:].strip()) if sentence]
+
+
+def join_sentences(sentences: Iterable[str]) -> str:
+    text = ""
+    for sentence in filter(None, sentences):
+        unspaced = not text or _is_wide(text.rstrip("”’")[-1:] or " ") or _is_wide(sentence[0])
+        text += sentence if unspaced else f" {sentence}"
+    return text
+
+
+def _is_wide(character: str) -> bool:
+    """Whether it is of Chinese or Japanese, which put no space between sentences."""
+    wide = unicodedata.east_asian_width(character) in "WFH"
+    return wide and unicodedata.category(character)[0] in "LP" and not _is_hangul(character)
+
+
+def _is_hangul(character: str) -> bool:
+    return "HANGUL" in unicodedata.name(character, "")
+
+
+def _is_end(line: str, marks: regex.Match[str], pieces: Collection[str]) -> bool:
+    last, following = _LAST_WORD.search(line, 0, marks.start()), _NEXT_WORD.match(line, marks.end())
+    assert last is not None and following is not None  # noqa: PT018 (both match no text too)
+    before, word, mark = last[0], following["word"], marks[0].rstrip()
+    if _is_wide(mark[0]):
+        return not (mark == "．" and word[:1].isdecimal())
+
+    # A capital shows a new sentence only on a word that usually has none. "B." is an initial.
+    starts = word[:1].isupper() and WORD_START + word.lower() in pieces
+    starts = starts and not (len(word) == 1 and following["stop"])
+    if mark == marks[0]:  # no space follows
+        return starts and len(before) > 2 and before.isalpha() and word[1:].islower()
+    if mark != ".":
+        if mark.startswith(("..", "…")) or (marks["closing"] and not mark.startswith(".")):
+            return starts  # "Stop!" he said
+        return not (marks["closing"] and word[:1].islower())
+    if before[-1:].isdecimal():
+        return starts or (len(before) > 3 and before.isdecimal())  # "am 3. Mai", but "in 2020."
+    if lists := _lists_with(before):
+        # What one language abbreviates is often another's ordinary word: "sol", "Hand".
+        ordinary = _SYLLABLE.search(before) if before.islower() else lists == 1 and before[2:]
+        if ordinary and WORD_START + before in pieces and word[:1].isupper():
+            return True
+        # After a title, "Brown" is a name. A word that starts sentences has a capitalised piece.
+        return starts and (before.islower() or WORD_START + word in pieces)
+    return True
+
+
+@lru_cache(2**14)
+def _lists_with(word: str) -> int:
+    """Count the languages in which the word, with a full stop, is an abbreviation."""
+    if not 0 < len(word) <= _LONGEST_ABBREVIATION:
+        return 0
+    import sentencex  # only here, so that `make gpu-all` runs on a card's bare image
+
+    probe = f"Xx {word}. Yy"
+    return sum(len(list(sentencex.segment(language, probe))) == 1 for language in _LANGUAGES)

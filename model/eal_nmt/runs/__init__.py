@@ -1,0 +1,1 @@
+"""All that is stored: runs, comparisons, and the migrations of their formats."""

@@ -1,0 +1,53 @@
+"""The translations and scores of test sets, in a run's folder."""
+
+import json
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from eal_nmt.data.holdout import HeldOut
+from eal_nmt.data.lines import as_bytes
+from eal_nmt.data.overlap import Overlap
+from eal_nmt.decoding.bleu import Scores
+from eal_nmt.runs.folder import RunFolder, read_json
+from eal_nmt.runs.rows import fingerprint
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import write_whole
+
+
+class Tested(NamedTuple):
+    scores: Scores
+    overlap: Overlap  # with the training text
+    translations: Path
+
+    def __str__(self) -> str:
+        return f"{self.scores}\noverlap with the training text: {self.overlap}"
+
+
+def store(run: RunFolder, held: HeldOut, texts: list[str], scores: Scores, seen: Overlap) -> Tested:
+    """Replace only the same set's results. Another set's stay, and this one's get a number."""
+    key = fingerprint(held.sources, held.references, held.language)
+    names = (f"test{held.name}" + f"-{number}" * (number > 1) for number in count(1))
+    path = next(p for name in names if _is_free(p := run.path / f"{name}.json", key))
+    content = scores._asdict() | {"update": run.weights_update(), "overlap": seen._asdict()}
+    write_whole(path, as_bytes([json.dumps(content | {"set": key})]))
+    write_whole(path.with_suffix(".hyp"), as_bytes(texts))
+    return Tested(scores, seen, path.with_suffix(".hyp"))
+
+
+def stored_scores(run: RunFolder) -> dict[str, dict[str, Any]]:
+    def checked(content: dict[str, Any]) -> dict[str, Any]:
+        figures = {name: float(content[name]) for name in ("bleu", "chrf")}
+        return content | figures | {name: content[name] for name in ("update", "signature")}
+
+    paths = (path for path in run.path.glob("test*.json") if path.with_suffix(".hyp").exists())
+    return {path.stem: read_json(path, checked) for path in sorted(paths, key=lambda p: p.stem)}
+
+
+def _is_free(path: Path, key: str) -> bool:
+    if not path.exists():
+        return not path.with_suffix(".hyp").exists()
+    try:
+        return read_json(path, lambda content: content.get("set")) == key
+    except UserError:
+        return False

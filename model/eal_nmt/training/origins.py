@@ -1,0 +1,109 @@
+"""Where a run's settings come from: the request, the run that it starts from, or its own folder."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.record import Record
+from eal_nmt.settings import DECLARED, Settings
+from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import say
+from eal_nmt.training.request import Request
+from eal_nmt.training.updater import learning_rate
+
+
+def new_settings(request: Request, ranks: int) -> tuple[Settings, dict[str, Any] | None]:
+    """Return a new run's settings, and what it takes over from the run that it starts from."""
+    asked = request.asked.expanded()
+    if request.init_from is None:
+        return for_ranks({}, asked, ranks), None
+    parent = _inherit(request.init_from, asked)
+    settings = for_ranks(parent["settings"], asked, ranks)
+    for key, value in settings.values().items():
+        shapes_model = key.startswith("model.") and key != "model.dropout"
+        shapes_subwords = key in ("data.subwords", "data.character_coverage")
+        if (shapes_model or shapes_subwords) and value != parent["settings"][key]:
+            raise UserError(
+                f"{key} is {value}, but the weights of {request.init_from} were made with "
+                f"{parent['settings'][key]}."
+            )
+    return settings, parent
+
+
+def stored_settings(request: Request, stored: Record, ranks: int) -> Settings:
+    """Return the settings to go on with. What the request leaves open stays as it is stored."""
+    run, old = RunFolder(request.out), stored.settings.values()
+    if run.weights_path.exists() and not run.checkpoints.updates():
+        raise UserError(
+            f"{run.path} holds weights but no checkpoint to resume from. To train them "
+            f"further, use --init-from {run.path} and another --out."
+        )
+    # A preset or a recipe may have changed since the run began with it.
+    same_names = request.asked.names() == stored.named
+    asked = request.asked.values if same_names else request.asked.expanded()
+    # Ranks and accumulation can be traded: an update is made of the same batches.
+    batches = old["train.accumulate"] * stored.world_size
+    settings = for_ranks(old | {"train.accumulate": max(1, batches // ranks)}, asked, ranks)
+    new = settings.values()
+    decisive = stored.settings.decisive_values().keys()
+    changed = {key: (old[key], new[key]) for key in decisive if new[key] != old[key]}
+    if new["train.accumulate"] * ranks == batches:
+        changed.pop("train.accumulate", None)
+    elif ranks != stored.world_size:
+        changed["the number of ranks"] = stored.world_size, ranks
+    if _may_end_at(run, new["train.max_updates"]):
+        changed.pop("train.max_updates", None)
+    parent = (stored.parent or {}).get("run")
+    if request.init_from is not None and str(request.init_from) != parent:
+        changed["--init-from"] = parent, request.init_from
+    refuse_changes(
+        run, [f"{key} was {was} and is now {now}" for key, (was, now) in changed.items()]
+    )
+
+    fresh = {key: entry.default for key, entry in DECLARED.items() if entry.default is not None}
+    fresh |= (stored.parent or {}).get("settings", {}) | request.asked.expanded()
+    if kept := [f"{key}={new[key]}" for key in decisive if fresh.get(key, new[key]) != new[key]]:
+        say(f"note: the run keeps the settings that it has stored: {', '.join(kept).lower()}")
+    return settings
+
+
+def refuse_changes(run: RunFolder, changes: list[str]) -> None:
+    if changes:
+        raise UserError(
+            f"{run.path} holds a run with other settings or data: {'; '.join(changes)}. "
+            "Repeat its command to resume it, or choose another --out."
+        )
+
+
+def _may_end_at(run: RunFolder, update: int) -> bool:
+    saved = max(run.checkpoints.updates(), default=0)
+    validated = any(row["update"] == update and "valid_loss" in row for row in run.rows())
+    return update > saved or (update == saved and validated)
+
+
+def for_ranks(inherited: dict[str, Any], asked: Mapping[str, Any], ranks: int) -> Settings:
+    """Build the settings, with `train.update_batches` shared out among the ranks."""
+    settings = Settings.from_values(inherited | {**asked})
+    if not (batches := settings.train.update_batches):
+        return settings
+    if batches % ranks or asked.get("train.accumulate", 1) not in (1, batches // ranks):
+        raise UserError(
+            f"train.update_batches is {batches}, so the number of ranks ({ranks}) must divide it, "
+            "and it sets train.accumulate. Change it, or set it to 0."
+        )
+    return replace(settings, train=replace(settings.train, accumulate=batches // ranks))
+
+
+def _inherit(path: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a run takes over from the one that it starts from."""
+    parent = RunFolder(path)
+    settings, update = parent.record().settings, parent.weights()[1]["update"]
+    values = {key: value for key, value in settings.values().items() if not key.startswith("eal.")}
+    # The model needs no warm-up for EAL, and the full peak rate would undo some of its training.
+    rate = learning_rate(settings.train, max(update, settings.train.warmup))
+    planned = asked.get("train.max_updates", settings.train.max_updates)
+    warmup = max(1, min(settings.train.warmup, planned // 10))
+    values |= {"eal.warmup": 0, "train.learning_rate": rate, "train.warmup": warmup}
+    return {"run": str(path), "update": update, "settings": values}

@@ -1,0 +1,52 @@
+"""What `eal train` is asked for, and the texts that it names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from eal_nmt.data.corpus import Bitext, Files, Reader
+from eal_nmt.recipes import Asked
+from eal_nmt.system.errors import UserError
+
+
+class Texts(NamedTuple):
+    train: list[Bitext]
+    valid: list[Bitext]
+    test: list[Bitext]
+
+
+@dataclass(frozen=True)
+class Request:
+    train: Sequence[Files]
+    valid: Sequence[Files]  # with none, some of `train` is held out
+    test: Sequence[Files]
+    out: Path
+    asked: Asked
+    init_from: Path | None = None
+    device: str = "auto"
+    held_out_by: str = "sentence"  # as `holdout.withheld` takes it
+    to_be_continued: bool = False  # copies go on from its last update, so that is not its end
+
+    def paths(self) -> list[Path]:
+        return [path for files in (*self.train, *self.valid, *self.test) for path in files.paths()]
+
+    def languages(self) -> list[str]:
+        return sorted({files.language for files in self.train if files.language is not None})
+
+    def read(self, reader: Reader) -> Texts:
+        """Check all corpora now, so that a bad test set does not come to light days later."""
+        if not self.train:
+            raise UserError("there is no corpus to train on.")
+        if len({files.links is None for files in self.train}) > 1:
+            raise UserError("either every training corpus has links, or none has.")
+        texts = Texts(*(list(map(reader.corpus, c)) for c in (self.train, self.valid, self.test)))
+        for files in (*self.train, *self.valid, *self.test):
+            if files.language is None and self.languages():
+                raise UserError(
+                    f"the corpus {files.source} needs its target's language after it, since other "
+                    "corpora have one."
+                )
+            if files.language not in (None, *self.languages()):
+                raise UserError(f"no training corpus has the language {files.language}.")
+        return texts

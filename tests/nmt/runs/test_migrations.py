@@ -1,0 +1,97 @@
+"""What earlier releases stored opens, translates and resumes as it did under them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.settings import DECLARED
+from tests.nmt.support import rows, train_arguments
+
+GIVEN = "--train", "text.tsv", "--config", "settings.toml", "--device", "cpu"
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    def enter(release):
+        original = Path(__file__).with_name(f"stored-by-{release}")
+        monkeypatch.chdir(shutil.copytree(original, tmp_path / "stored"))
+        return RunFolder(Path("run"))
+
+    return enter
+
+
+def assert_same_losses(run, expected):
+    """Another processor rounds otherwise, which may also change a translation and so BLEU."""
+    found = {row["update"]: row for row in rows(run)}
+    for row in map(json.loads, Path("expected", expected).read_text().splitlines()):
+        row.pop("valid_bleu", None)
+        assert {key: found[row["update"]][key] for key in row} == pytest.approx(row, abs=1e-3)
+
+
+def test_a_run_of_the_first_release_translates_and_resumes(eal, stored):
+    run = stored("0.1.0")
+    assert eal("translate", "run", "--input", "text.src").out == Path("text.tgt").read_text()
+    log, text = rows(run.path), ("text.src", "text.tgt")
+    options = *GIVEN[2:], "--max-updates", 175, "--out", "run"
+    assert (
+        "resuming at update 150" in eal("train", "--train", *text, "--valid", *text, *options).err
+    )
+    assert rows(run.path)[:-1] == log
+    assert run.record().settings.eal.kl == 0  # as it began, whatever the default is
+    assert rows(run.path)[-1]["loss"] < log[-1]["loss"] + 0.1
+
+
+def test_a_run_of_0_4_translates_and_reports_as_it_did(eal, stored):
+    stored("0.4.0")
+    texts = (
+        eal("translate", "run", "--input", "test.tsv", "--n-best", 2).out,
+        Path("expected/n-best.tsv").read_text(),
+    )
+    found, expected = ([line.split("\t") for line in text.splitlines()] for text in texts)
+    assert [row[::2] for row in found] == [row[::2] for row in expected]
+    assert [float(row[1]) for row in found] == pytest.approx(
+        [float(row[1]) for row in expected], abs=1e-3
+    )
+    eal("report", "run")
+    page = Path("run/report.html").read_text()
+    assert json.loads(Path("run/sample.json").read_text())["sources"][0] in page
+    assert "Test scores" in page
+
+
+def test_a_run_of_0_4_resumes_with_the_same_losses_whatever_the_defaults(eal, stored, monkeypatch):
+    run = stored("0.4.0")
+    for key, value in {
+        "eal.gamma": 1.0,
+        "model.dropout": 0.3,
+        "train.label_smoothing": 0.0,
+    }.items():
+        monkeypatch.setattr(DECLARED[key], "default", value)
+    before = {
+        name: Path("run", name).read_bytes() for name in ("test.hyp", "test.json", "sample.json")
+    }
+    assert run.last_checkpoint()[1].best_update == run.weights_update() == 50
+    eal("train", *GIVEN, "--test", "test.tsv", "--max-updates", 100, "--out", "run")
+    assert_same_losses(run.path, "longer.jsonl")
+    assert json.loads(run.record_path.read_text())["format"] == 2
+    assert {name: Path("run", name).read_bytes() for name in before} == before
+
+
+def test_a_comparison_of_0_4_keeps_its_rows_and_goes_on_from_its_warm_up(eal, stored):
+    stored("0.4.0")
+    row, table = Path("comparison/results/plain.seed-1.json"), Path("comparison/table.md")
+    before = row.read_bytes(), table.read_text().splitlines()[4]
+    eal("report", "comparison")
+    arms = "--arm", "plain", "--arm", "eal-kl", "--seeds", 1, "--max-updates", 20
+    assert "resuming at update 10" in eal("compare", *GIVEN, *arms, "--out", "comparison").err
+    assert (row.read_bytes(), table.read_text().splitlines()[4]) == before
+    assert_same_losses(Path("comparison/runs/eal-kl.seed-1"), "eal-kl.jsonl")
+
+
+def test_a_newer_format_is_refused(refused, data, trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    (run / "run.json").write_text(json.dumps({"format": 99}))
+    for command in (["translate", run], train_arguments(data, run)):
+        assert "has format 99, and this eal-kernels reads up to format 2" in refused(*command)
