@@ -1,5 +1,8 @@
 """The op under torch.compile."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -100,3 +103,19 @@ def test_a_generator_breaks_the_graph_but_stays_right():
     compiled = torch.compile(align_mixup, backend="aot_eager")
     found = accuracy.results(compiled, case.tensors, case.grad, **case.options)
     assert_matches_reference(found, case)
+
+
+FIRST_USE = """
+import eal_kernels, torch
+
+def step(states, weight):
+    return eal_kernels.linear_cross_entropy(states, weight, torch.zeros(3, dtype=torch.long))
+
+tensors = torch.randn(3, 4), torch.randn(5, 4)
+assert torch.compile(step, fullgraph=True, backend="eager")(*tensors) == step(*tensors)
+"""
+
+
+def test_an_op_may_be_loaded_first_by_the_compiler():
+    done = subprocess.run([sys.executable, "-c", FIRST_USE], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

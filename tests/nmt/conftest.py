@@ -19,6 +19,8 @@ class Outcome(NamedTuple):
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EAL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        for name in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+            patch.setenv(name, "512")  # or the first command in this process would choose for all
         yield
 
 

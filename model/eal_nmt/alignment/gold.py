@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice, pairwise
+from itertools import chain, groupby, islice, pairwise, repeat
 from typing import NamedTuple
 
 from eal_nmt.data import links as pharaoh
@@ -32,11 +32,12 @@ def read_gold(
     """
     name = text.name
     wpt = _WPT_ROW.fullmatch(next(filter(str.strip, text), "")) is not None
-    if not wpt and not text.filled <= scored.lines <= text.lines:
+    if not wpt and (text.filled > scored.lines or scored.filled > text.lines):
         require_parallel(scored.name, scored.lines, name, text.lines)
 
     def written() -> Iterator[Gold]:
-        lines = _parse_wpt(text, scored.lines) if wpt else _parse_pharaoh(text)
+        lines = _parse_wpt(text, scored) if wpt else _parse_pharaoh(text)
+        lines = chain(lines, repeat(Gold(set(), set())))  # for blank lines at the end
         return (Gold(*map(swapped, own)) if reverse else own for own in islice(lines, scored.lines))
 
     zero = next((n for n, own in enumerate(written(), 1) if any(0 in k for k in own.allowed)), 0)
@@ -99,10 +100,10 @@ def _wpt_rows(text: Text) -> Iterator[tuple[int, Link, bool]]:
         yield int(row[1]), (int(row[2]), int(row[3])), row[4] != "P"
 
 
-def _parse_wpt(text: Text, sentences: int) -> Iterator[Gold]:
-    if (last := max(row[0] for row in _wpt_rows(text))) != sentences:
+def _parse_wpt(text: Text, scored: Text) -> Iterator[Gold]:
+    if not scored.filled <= (last := max(row[0] for row in _wpt_rows(text))) <= scored.lines:
         raise UserError(
-            f"{text.name} has {last:,} sentences but the links have {sentences:,} lines."
+            f"{text.name} has {last:,} sentences but the links have {scored.lines:,} lines."
         )
     in_order = all(first[0] <= second[0] for first, second in pairwise(_wpt_rows(text)))
     rows, done = _wpt_rows(text) if in_order else sorted(_wpt_rows(text)), 0

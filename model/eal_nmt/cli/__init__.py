@@ -18,14 +18,14 @@ _TRAIN_EXTRA = (
 def main(arguments: Sequence[str] | None = None) -> int:
     if missing := [name for name in _TRAIN_EXTRA if importlib.util.find_spec(name) is None]:
         return _ask_for_extra(missing)
-    from eal_nmt.cli.parser import build_parser
+    from eal_nmt.cli.parser import COMMANDS, build_parser
     from eal_nmt.system import process
     from eal_nmt.system.progress import say
     from eal_nmt.system.stopping import Stopped
 
-    process.take_over()
     try:
         options = build_parser().parse_args(arguments)
+        process.take_over(translating=options.command is COMMANDS["translate"].run)
         options.command(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has left, as `head` does

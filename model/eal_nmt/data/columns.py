@@ -55,7 +55,15 @@ def choose_columns(spec: Spec, form: str, path: Path) -> Columns:
     if form in KEYED:
         keys = list(dict.fromkeys(key for cells in head for key in cells))
         chosen = [_find(spec, name, dict(zip(keys, keys, strict=True))) for name in spec.columns]
-        return Columns(form, path, spec.name, chosen or _with_text(spec, keys, head))
+        chosen = chosen or _with_text(spec, keys, head)
+        if not spec.columns and any(
+            [k for k in c if k in chosen] == chosen[::-1] != chosen for c in head
+        ):
+            raise UserError(
+                f"{spec.name} has {' and '.join(chosen)} in either order. Name the source and then "
+                f"the target, as in {spec.spelt(','.join(chosen))}."
+            )
+        return Columns(form, path, spec.name, chosen)
     if spec.columns:
         header = {key: cell.strip() for key, cell in first.items()}
         chosen = [_find(spec, name, header) for name in spec.columns]

@@ -137,7 +137,9 @@ def _delimiter(path: Path, name: str) -> str:
 
 
 def _csv(lines: Iterable[str], name: str, delimiter: str) -> Iterator[Row]:
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, strict=True)
+    reader = csv.reader(
+        (f"{line}\n" for line in lines), delimiter=delimiter, strict=True, skipinitialspace=True
+    )
     number = 1
     try:
         for cells in reader:

@@ -10,7 +10,11 @@ import sys
 from eal_nmt.system.stopping import Stopped
 
 
-def take_over() -> None:
+def take_over(translating: bool) -> None:
+    if translating:
+        # A search meets ever new shapes and seldom an old one, so their plans would only pile up.
+        for name in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+            os.environ.setdefault(name, "64")
     keep_freed_memory()
     # By default it would end the process at once, and leave half-written files.
     signal.signal(signal.SIGTERM, _stop)

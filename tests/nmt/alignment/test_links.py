@@ -26,7 +26,7 @@ def aer(eal):
     ],
 )
 def test_sure_and_possible_links_count_as_och_and_ney_define(aer, tmp_path, gold, flags):
-    found = aer("-", write(tmp_path / "gold", gold), *flags, stdin=b"0-0 2-1 2-2 0-0\n1-1\n0-1\n")
+    found = aer("-", write(tmp_path / "gold", gold), *flags, stdin=b"0-0 2-1 2-2 0-0\n1-1\n0-1\n\n")
     assert found == pytest.approx({"aer": 100 * (1 - 5 / 8), "precision": 60, "recall": 200 / 3})
 
 

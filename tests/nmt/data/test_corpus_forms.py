@@ -113,6 +113,7 @@ def test_tmx_says_its_own_encoding_and_may_lack_a_side(tmp_path):
         ),
         ("a.jsonl", ['{"de": "a", "en": "b", "fr": "c"}'], "has 3 columns of text"),
         ("a.jsonl", ['{"de": "\\ud83d", "en": "b"}'], "line 1: not a JSON object of sound text"),
+        ("a.jsonl", ['{"de": "a", "en": "b"}', '{"en": "c", "de": "d"}'], "in either order"),
         ("a.tmx", ["<tmx><body><tu>"], "is not sound XML"),
     ],
 )
