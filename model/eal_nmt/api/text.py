@@ -60,6 +60,8 @@ def download(name: str, out: AnyPath | None = None, *, url: str | None = None) -
 
 def _shares_words(hypotheses: Text, other: Text) -> bool:
     """A source has few of its translation's words, and a reference has many."""
-    pairs = [(a.split(), b.split()) for a, b in islice(zip(hypotheses, other, strict=False), HEAD)]
+    pairs = [
+        (a.split(), set(b.split())) for a, b in islice(zip(hypotheses, other, strict=False), HEAD)
+    ]
     shared = sum(word in theirs for ours, theirs in pairs for word in ours)
     return 3 * shared > sum(len(ours) for ours, _ in pairs)

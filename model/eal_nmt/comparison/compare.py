@@ -48,7 +48,9 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
     texts = [[(c.source.digest, c.target.digest, c.language) for c in k] for k in (training, valid)]
     links = [corpus.links.digest for corpus in training if corpus.links]
 
-    guided = replace(shared, test=(), held_out_by=_held_out_by(shared, folder, results))
+    # All arms must train and translate alike, so a comparison keeps the ways that it began with.
+    earlier = [row for path in sorted(results.glob("*.seed-*.json")) if (row := read_row(path))]
+    guided = replace(shared, test=(), held_out_by=_held_out_by(shared, folder, earlier))
     plain = replace(guided, train=[files._replace(links=None) for files in shared.train])
     tasks = {
         (arm.name, seed): Task(
@@ -59,6 +61,7 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
             fingerprint(texts, links * arm.links),
             results / f"{arm.name}.seed-{seed}.json",
             [*valid_sets, *test_sets],
+            any(row.whole_lines for row in earlier),
         )
         for seed in comparison.seeds
         for arm in comparison.arms
@@ -91,11 +94,10 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
     return Outcome(tables, [task.name for task in failed])
 
 
-def _held_out_by(shared: Request, folder: ComparisonFolder, results: Path) -> str:
-    """All arms must train on the same pairs, so a comparison keeps the rule that it began with."""
+def _held_out_by(shared: Request, folder: ComparisonFolder, earlier: list[Row]) -> str:
     if shared.valid:
         return shared.held_out_by
-    rules = [row.held_out_by for path in results.glob("*.seed-*.json") if (row := read_row(path))]
+    rules = [row.held_out_by for row in earlier]
     for path in (*folder.runs.glob("*/run.json"), *folder.warm_ups.glob("*/run.json")):
         rules += [held["by"]] if (held := RunFolder(path.parent).record().held_out) else []
     return rules[0] if rules else shared.held_out_by

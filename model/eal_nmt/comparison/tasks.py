@@ -31,6 +31,7 @@ class Task:
     data: str
     row: Path | None = None
     sets: Sequence[HeldOut] = ()  # to translate for the row
+    whole_lines: bool = False
     parent: "Task | None" = None
 
     def plain_values(self) -> dict[str, object]:
@@ -59,7 +60,9 @@ class Task:
         with naming_exhaustion("Use a device with more memory for this step."):
             for held in self.sets:
                 if set_key(held) not in row.translations:
-                    row.translations[set_key(held)] = translate_set(translator, held, "translating")
+                    row.translations[set_key(held)] = translate_set(
+                        translator, held, "translating", row.whole_lines
+                    )
         row.write(self.row)
 
     def _train(self, device: str) -> None:
@@ -86,6 +89,7 @@ class Task:
             {},
             last.precisions,
             self.corpora.held_out_by,
+            self.whole_lines,
         )
 
 

@@ -10,7 +10,7 @@ from eal_nmt.data.forms import HEAD, KEYED, Spec, read_rows
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, excerpt
 
-_ONE_WORD = re.compile(r"\s*(\w+([.-]\w+)*)?\s*")
+_ONE_WORD = re.compile(r"(\w++([.-]\w++)*+)?")
 
 Cells = dict[str, str]
 
@@ -68,17 +68,23 @@ def choose_columns(spec: Spec, form: str, path: Path) -> Columns:
         header = {key: cell.strip() for key, cell in first.items()}
         chosen = [_find(spec, name, header) for name in spec.columns]
         has_header = not all(map(str.isdecimal, spec.columns))
-        return Columns(
-            form, path, spec.name, chosen, first_line + 1 if has_header else 1, len(first)
-        )
+        if has_header and len(head) == 1:
+            raise UserError(f"{spec.name} holds a header and no text.")
+        # One row alone with more cells is likelier to hold a separator than a further column.
+        width = max([len(first), *sorted(map(len, head))[-2:-1]])
+        return Columns(form, path, spec.name, chosen, first_line + 1 if has_header else 1, width)
 
     filled = [
         key for key in first if 2 * sum(bool(c.get(key, "").strip()) for c in head) > len(head)
     ]
     width = max([2, *map(int, filled)])
-    chosen = ["1", "2"] if width == 2 else _with_text(spec, filled, head)
+    # Of two columns, only one of ids is left out.
+    pair = width == 2 and (len(filled) < 2 or len(_worded(filled, head)) != 1)
+    chosen = ["1", "2"] if pair else _with_text(spec, filled, head)
     # Nothing but its shape tells a header from a pair of single words.
-    single = [all(_ONE_WORD.fullmatch(cells.get(key, "")) for key in chosen) for cells in head]
+    single = [
+        all(_ONE_WORD.fullmatch(cells.get(key, "").strip()) for key in chosen) for cells in head
+    ]
     names = [first.get(key, "").strip() for key in chosen]
     if form == "csv" or (
         form != "pipes" and all(names) and single[0] and 2 * sum(single[1:]) < len(head) - 1
@@ -95,13 +101,19 @@ def _is_filled(cells: Cells) -> bool:
     return any(map(str.strip, cells.values()))
 
 
-def _with_text(spec: Spec, keys: list[str], head: list[Cells]) -> list[str]:
-    """Leave out the columns of numbers, such as ids, scores and links."""
+def _worded(keys: list[str], head: list[Cells]) -> list[str]:
+    """Leave out the columns of ids, scores and links, in which each word has a digit."""
 
     def has_words(cell: str) -> bool:
-        return any(map(str.isalpha, re.sub(r"\b\d+p\d+\b", "", cell)))
+        unspaced = not cell.isascii()
+        words = (word for word in cell.split() if unspaced or not any(map(str.isdigit, word)))
+        return any(character.isalpha() for word in words for character in word)
 
-    worded = [key for key in keys if 2 * sum(has_words(c.get(key, "")) for c in head) > len(head)]
+    return [key for key in keys if 2 * sum(has_words(c.get(key, "")) for c in head) > len(head)]
+
+
+def _with_text(spec: Spec, keys: list[str], head: list[Cells]) -> list[str]:
+    worded = _worded(keys, head)
     if len(worded) not in (1, 2):
         shown = ", ".join(f"{key}: {excerpt(head[0].get(key, ''), 30)}" for key in keys[:8])
         raise UserError(

@@ -66,7 +66,7 @@ def holds_pairs(name: AnyPath) -> bool:
     """Whether a file is a corpus by itself. Of a pipe, only the name can tell."""
     spec = Spec.parse(Path(name))
     if spec.columns or is_pipe(spec.path):
-        return len(spec.columns) == 2 or (not spec.columns and spec.form not in (None, "text"))
+        return len(spec.columns) == 2 or (not spec.columns and spec.form not in (None, "lines"))
     columns = _columns(spec, spec.path)
     return columns is not None and len(columns.keys) == 2
 
@@ -117,7 +117,7 @@ class Reader:
         if not (spec.columns or spec.named_form()) and form_of(spec, path) == "tsv":
             raise UserError(
                 f"{spec.name} has tabs in most lines, as a corpus or several references would. "
-                f"Give a column as {spec.spelt('1')}, or whole lines as {spec.spelt('text')}."
+                f"Give a column as {spec.spelt('1')}, or whole lines as {spec.spelt('lines')}."
             )
         if (columns := _columns(spec, path)) is None:
             return [_plain(spec, path)]
@@ -165,9 +165,9 @@ def _plain(spec: Spec, path: Path) -> Text:
 
 def _columns(spec: Spec, path: Path, one_file: bool = False) -> Columns | None:
     form = form_of(spec, path)
-    if form == "text" and one_file and not spec.form:
+    if form == "lines" and one_file and not spec.form:
         # Too few of its lines have a tab. If the first has, the others are at fault.
         form = "tsv" if "\t" in next(filter(str.strip, read_lines(path)), "") else form
     if form == "tsv" and not spec.form:
         form = quoting_of(spec, path)
-    return None if form == "text" else choose_columns(spec, form, path)
+    return None if form == "lines" else choose_columns(spec, form, path)

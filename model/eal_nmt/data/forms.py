@@ -12,14 +12,14 @@ from xml.etree import ElementTree
 from eal_nmt.data.lines import STDIN, archive_of, name_of, read_lines, suffix_of, unpacked
 from eal_nmt.system.errors import UserError
 
-FORMS = ("text", "tsv", "quoted-tsv", "csv", "pipes", "jsonl", "tmx")
+FORMS = ("lines", "tsv", "quoted-tsv", "csv", "pipes", "jsonl", "tmx")
 KEYED = ("jsonl", "tmx")  # their cells have names, where the others' have numbers
 HEAD = 200  # rows by which a file is judged
 _SUFFIXES = {".tsv": "tsv", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".tmx": "tmx"}
 _MARKUP = re.compile(r"\s*<(\?xml|!DOCTYPE|tmx|xliff|mteval|(src|ref|tst)set|(doc|seg) \w+=)", re.I)
 _PIPES = re.compile(r"(?:^| )\|\|\|(?: |$)")
 _QUOTED = re.compile(r'"([^"]*(?:""[^"]*)*)"')
-_BREAKS = re.compile(r"\s*[\r\n]\s*")
+_BREAKS = re.compile(r"[\r\n]+")
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 
 Row = tuple[int, dict[str, str]]  # a line's number, and its cells by their number or name
@@ -70,14 +70,14 @@ def form_of(spec: Spec, path: Path) -> str:
             return "tmx"
         raise UserError(
             f"{spec.name} is XML or SGML, of which only TMX is read. Write its sentences one on a "
-            f"line or, if it is that already, name it {spec.spelt('text')}."
+            f"line or, if it is that already, name it {spec.spelt('lines')}."
         )
     if suffix_of(spec.path) == ".json" or re.match(r'\s*\{\s*"[^"]*"\s*:', head[0]):
         return "jsonl"
     if not named and 2 * sum(bool(_PIPES.search(line)) for line in head) > len(head):
         return "pipes"
     tabbed = sum("\t" in line.strip() for line in head)
-    return "tsv" if spec.columns or 2 * tabbed > len(head) or (named and tabbed) else "text"
+    return "tsv" if spec.columns or 2 * tabbed > len(head) or (named and tabbed) else "lines"
 
 
 def quoting_of(spec: Spec, path: Path) -> str:
@@ -127,7 +127,8 @@ def _numbered(cells: Iterable[str]) -> dict[str, str]:
 
 
 def _one_line(text: str) -> str:
-    return _BREAKS.sub(" ", text) if "\n" in text or "\r" in text else text
+    lines = _BREAKS.split(text)
+    return " ".join(filter(None, map(str.strip, lines))) if lines[1:] else text
 
 
 def _delimiter(path: Path, name: str) -> str:
@@ -155,7 +156,8 @@ def _jsonl(lines: Iterable[str], name: str) -> Iterator[Row]:
             yield number, dict(_fields(json.loads(line))) if line.strip() else {}
         except (ValueError, AttributeError, RecursionError) as error:
             raise UserError(
-                f"{name}, line {number}: not a JSON object of sound text. JSONL has one a line."
+                f"{name}, line {number}: not a JSON object of sound text. JSONL has one a line. "
+                "For plain text, add :lines to the name."
             ) from error
 
 
@@ -163,7 +165,9 @@ def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _fields(value, prefix if key == "translation" else f"{prefix}{key}.")
-        elif not isinstance(value, list):
+        elif isinstance(value, list):
+            yield from _fields(_numbered(value), f"{prefix}{key}.")
+        else:
             # Encoding refuses half of a surrogate pair, which JSON can spell.
             yield prefix + key, _one_line("" if value is None else str(value)).encode().decode()
 

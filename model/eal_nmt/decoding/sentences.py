@@ -30,7 +30,9 @@ _LANGUAGES = [
     "ar",
     "hi",
 ]
-_MARKS = regex.compile(r"""[\p{Sentence_Terminal}…]+(?P<closing>["'\p{Pe}\p{Pf}\p{Pi}]*)\s*""")
+_MARKS = regex.compile(
+    r"""(?:[\p{Sentence_Terminal}…།༎]+|(?<=\p{Greek})[;\u037e])(?P<closing>["'\p{Pe}\p{Pf}\p{Pi}]*)\s*"""
+)
 _LAST_WORD = regex.compile(r"(?r)[\w.]*\Z")
 _NEXT_WORD = regex.compile(r"[^\w\s]*(?P<word>\w*)(?P<stop>\.?)")
 _SYLLABLE = regex.compile(r"[aeiou]\w")
@@ -52,11 +54,12 @@ def split_sentences(line: str, pieces: Collection[str]) -> list[str]:
 
 
 def join_sentences(sentences: Iterable[str]) -> str:
-    text = ""
+    parts: list[str] = []
     for sentence in filter(None, sentences):
-        unspaced = not text or _is_wide(text.rstrip("”’")[-1:] or " ") or _is_wide(sentence[0])
-        text += sentence if unspaced else f" {sentence}"
-    return text
+        if parts and not (_is_wide(parts[-1].rstrip("”’")[-1:] or " ") or _is_wide(sentence[0])):
+            parts.append(" ")
+        parts.append(sentence)
+    return "".join(parts)
 
 
 def _is_wide(character: str) -> bool:
@@ -70,7 +73,10 @@ def _is_hangul(character: str) -> bool:
 
 
 def _is_end(line: str, marks: regex.Match[str], pieces: Collection[str]) -> bool:
-    last, following = _LAST_WORD.search(line, 0, marks.start()), _NEXT_WORD.match(line, marks.end())
+    last, following = (
+        _LAST_WORD.search(line, max(0, marks.start() - 64), marks.start()),
+        _NEXT_WORD.match(line, marks.end()),
+    )
     assert last is not None and following is not None  # noqa: PT018 (both match no text too)
     before, word, mark = last[0], following["word"], marks[0].rstrip()
     if _is_wide(mark[0]):
@@ -81,6 +87,8 @@ def _is_end(line: str, marks: regex.Match[str], pieces: Collection[str]) -> bool
     starts = starts and not (len(word) == 1 and following["stop"])
     if mark == marks[0]:  # no space follows
         return starts and len(before) > 2 and before.isalpha() and word[1:].islower()
+    if word[:1].isalpha() and word[0].lower() == word[0].upper():  # a script with no capitals
+        return mark != "." or before[-1:].isdecimal() or not _lists_with(before)
     if mark != ".":
         if mark.startswith(("..", "…")) or (marks["closing"] and not mark.startswith(".")):
             return starts  # "Stop!" he said

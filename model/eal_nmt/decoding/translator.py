@@ -139,11 +139,15 @@ class Translator:
         searched = [hypotheses for sentence in results for hypotheses in sentence]
         texts, scores = [], []
         for rank in range(min(map(len, searched), default=1)):
-            pieces = []
-            for sentence, own in zip(line, results, strict=True):
-                translated = [self.subwords.decode(hypotheses[rank].ids) for hypotheses in own]
-                pieces += translated or [UNSAFE.sub(" ", sentence.text).strip()]
-            texts.append(join_sentences(pieces))
+            translated = [
+                join_sentences(self.subwords.decode(hypotheses[rank].ids) for hypotheses in own)
+                if own
+                else UNSAFE.sub(" ", sentence.text).strip()
+                for sentence, own in zip(line, results, strict=True)
+            ]
+            if rank == 0:
+                lost = not all(map(verbatim.is_kept, (s.text for s in line), translated))
+            texts.append(join_sentences(translated))
             scores.append(sum((hypotheses[rank].score for hypotheses in searched), 0.0))
         parts = [part for sentence in line for part in sentence.parts]
         holds = {
@@ -151,7 +155,7 @@ class Translator:
             "cut": any(
                 len(h[0].ids) == self._limit(p) for h, p in zip(searched, parts, strict=True)
             ),
-            "lost": not all(verbatim.is_kept(sentence.text, texts[0]) for sentence in line),
+            "lost": lost,
             "strange": any(map(self._is_strange, line)),
         }
         return Translation(texts, scores, {doubt for doubt in holds if holds[doubt]})

@@ -68,7 +68,7 @@ def row(content: Content, path: Path) -> Content:
     if version < 2:
         content["precisions"] = []
     if version < 3:
-        content["held_out_by"] = "source"
+        content |= {"held_out_by": "source", "whole_lines": True}
         content["settings"] = _settings_of_format_1(content["settings"])
     return content | {"settings": _stored_settings(content["settings"], path)}
 

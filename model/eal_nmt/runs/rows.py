@@ -33,6 +33,7 @@ class Row:
     translations: dict[str, list[str]]  # by `set_key`
     precisions: list[str] = field(default_factory=list)  # that it trained in
     held_out_by: str = "sentence"  # the rule by which a validation set is kept out of training
+    whole_lines: bool = False  # whether its lines were translated without being cut into sentences
 
     def write(self, path: Path) -> None:
         content = {"format": migrations.ROW} | vars(self) | {"settings": self.settings.values()}

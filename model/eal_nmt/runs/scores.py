@@ -14,6 +14,8 @@ from eal_nmt.runs.rows import fingerprint
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import write_whole
 
+_UNKNOWN = "unknown"
+
 
 class Tested(NamedTuple):
     scores: Scores
@@ -27,8 +29,14 @@ class Tested(NamedTuple):
 def store(run: RunFolder, held: HeldOut, texts: list[str], scores: Scores, seen: Overlap) -> Tested:
     """Replace only the same set's results. Another set's stay, and this one's get a number."""
     key = fingerprint(held.sources, held.references, held.language)
-    names = (f"test{held.name}" + f"-{number}" * (number > 1) for number in count(1))
-    path = next(p for name in names if _is_free(p := run.path / f"{name}.json", key))
+    first = run.path / f"test{held.name}.json"
+    paths = (first.with_stem(f"{first.stem}-{n}") if n > 1 else first for n in count(1))
+    path = next(path for path in paths if _is_free(path) or _set_of(path) == key)
+    if _set_of(first) == _UNKNOWN and _is_free(path) and first.with_suffix(".hyp").exists():
+        # Format 1 does not say which set it was. Likely this one, which so takes its name.
+        for suffix in (".hyp", ".json"):
+            first.with_suffix(suffix).rename(path.with_suffix(suffix))
+        path = first
     content = scores._asdict() | {"update": run.weights_update(), "overlap": seen._asdict()}
     write_whole(path, as_bytes([json.dumps(content | {"set": key})]))
     write_whole(path.with_suffix(".hyp"), as_bytes(texts))
@@ -44,10 +52,12 @@ def stored_scores(run: RunFolder) -> dict[str, dict[str, Any]]:
     return {path.stem: read_json(path, checked) for path in sorted(paths, key=lambda p: p.stem)}
 
 
-def _is_free(path: Path, key: str) -> bool:
-    if not path.exists():
-        return not path.with_suffix(".hyp").exists()
+def _is_free(path: Path) -> bool:
+    return not (path.exists() or path.with_suffix(".hyp").exists())
+
+
+def _set_of(path: Path) -> str | None:
     try:
-        return read_json(path, lambda content: content.get("set")) == key
-    except UserError:
-        return False
+        return read_json(path, lambda content: content.get("set", _UNKNOWN))
+    except (UserError, FileNotFoundError):
+        return None

@@ -48,10 +48,12 @@ class Validation:
         return {"valid_loss": loss / tokens, "valid_bleu": sum(bleus.values()) / len(bleus)} | bleus
 
 
-def translate_set(translator: Translator, held: HeldOut, label: str) -> list[str]:
+def translate_set(
+    translator: Translator, held: HeldOut, label: str, whole_lines: bool = False
+) -> list[str]:
     with Progress(label, len(held.sources)) as progress:
         found = translator.translate(
-            held.sources, held.language, SearchSettings(), progress.advance
+            held.sources, held.language, SearchSettings(whole_lines=whole_lines), progress.advance
         )
     return [translation.text for translation in found]
 

@@ -32,7 +32,8 @@ class Loop:
         batches: Batches,
         validation: Validation,
     ) -> None:
-        self.run, self.eal, self.settings = run, record.settings.eal, record.settings.train
+        self.run, self.record = run, record
+        self.eal, self.settings = record.settings.eal, record.settings.train
         self.updater, self.ranks, self.translator = updater, updater.ranks, translator
         self.batches, self.validation = batches, validation
         # Weights that are taken over are validated first, so that worse ones never replace them.
@@ -63,6 +64,7 @@ class Loop:
             self.updater.rehearse(self.batches.collate(largest), self.eal.enabled)
         with self.stop, self.progress:
             if self.ranks.main:
+                self.run.write(self.record, self.translator.subwords)
                 self.metrics = Metrics(self.run.metrics_path, self.state.reported)
             while True:
                 last = self.state.update == self.settings.max_updates

@@ -71,10 +71,10 @@ def start(request: Request, texts: Texts, reader: Reader, ranks: Ranks) -> Start
         stored.lengths if stored else _measure(train, request.init_from),
         subwords.digest, data, parent, stored.named if stored else request.asked.names(), held_out,
     )  # fmt: skip
-    if ranks.main:
+    # A run that resumes is written by the loop, once it is clear that it can go on.
+    if ranks.main and not stored:
         run.write(record, subwords)
-        if not stored:
-            _list_skipped(run.skipped_path, [*texts.train, *texts.valid], [*train, *valid])
+        _list_skipped(run.skipped_path, [*texts.train, *texts.valid], [*train, *valid])
     return Started(record, subwords, texts, train, valid)
 
 

@@ -34,7 +34,7 @@ def test_an_input_is_refused_under_any_name(refused, writer, tmp_path):
     (tmp_path / f"soft{suffix}").symlink_to(text)
     os.link(text, tmp_path / f"hard{suffix}")
     for name in ("text", "soft", "hard"):
-        assert "is an input" in refused(*command(f"{text}:text", tmp_path / f"{name}{suffix}"))
+        assert "is an input" in refused(*command(f"{text}:lines", tmp_path / f"{name}{suffix}"))
     assert text.read_text() == "vata\n"
 
 

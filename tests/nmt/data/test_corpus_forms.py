@@ -42,6 +42,7 @@ FORMS = {
     "links.tsv": by_lines(lambda _, s, t: f"{s}\t{t}\t0-0 1p1"),
     "ids.tsv": by_lines(lambda n, s, t: f"{n}\t{s}\t{n}\t{t}"),
     "credits.txt:2,1": by_lines(lambda _, s, t: f"{t}\t{s}\tCC-BY 2.0"),
+    "notes.tsv:1,2": by_lines(lambda n, s, t: f"{s}\t{t}" + "\ta note" * bool(n)),
     "header.tsv:swe_Latn,eng_Latn": f"swe_Latn\teng_Latn\n{TSV}",
     "excel.tsv": by_csv(PAIRS, delimiter="\t"),
     "quoted.tsv": by_csv(PAIRS, delimiter="\t", quoting=csv.QUOTE_ALL),
@@ -114,6 +115,10 @@ def test_tmx_says_its_own_encoding_and_may_lack_a_side(tmp_path):
         ("a.jsonl", ['{"de": "a", "en": "b", "fr": "c"}'], "has 3 columns of text"),
         ("a.jsonl", ['{"de": "\\ud83d", "en": "b"}'], "line 1: not a JSON object of sound text"),
         ("a.jsonl", ['{"de": "a", "en": "b"}', '{"en": "c", "de": "d"}'], "in either order"),
+        ("a.csv:de,en", ["de,en"], "a header and no text"),
+        ("a.tsv", ["1\tEin Hund.", "2\tEine Katze."], "does not hold a source and a target"),
+        ("a.jsonl", ['{"id": "doc1", "text": "Ein Hund."}'], "does not hold a source and a"),
+        ("a.jsonl", ['{"de": "Ein Hund", "en": ["A dog"], "from": "web"}'], "3 columns of text"),
         ("a.tmx", ["<tmx><body><tu>"], "is not sound XML"),
     ],
 )
@@ -178,11 +183,11 @@ def test_every_command_reads_a_corpus_alike(eal, refused, data, trained, tmp_pat
     assert "is a corpus by itself" in refused(
         *train_arguments(data, tmp_path / "r", "--train", table, table)
     )
-    assert "/dev/stdin:text" in refused("translate", trained, stdin=table.read_bytes())
-    assert eal("translate", trained, "--input", "/dev/stdin:text", stdin=b"1\t2").out == "1\t2\n"
+    assert "/dev/stdin:lines" in refused("translate", trained, stdin=table.read_bytes())
+    assert eal("translate", trained, "--input", "/dev/stdin:lines", stdin=b"1\t2").out == "1\t2\n"
 
 
 def test_two_jsonl_files_are_read_as_their_text(tmp_path):
     sides = [[json.dumps({"id": 1, "text": pair[side]}) for pair in PAIRS] for side in (0, 1)]
-    files = Files(write(tmp_path / "a.jsonl", sides[0]), write(tmp_path / "b", sides[1]))
+    files = Files(f"{write(tmp_path / 'a.jsonl', sides[0])}:text", write(tmp_path / "b", sides[1]))
     assert list(Reader(tmp_path).corpus(files).pairs()) == PAIRS

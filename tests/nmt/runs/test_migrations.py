@@ -76,7 +76,8 @@ def test_a_run_of_0_4_resumes_with_the_same_losses_whatever_the_defaults(eal, st
     eal("train", *GIVEN, "--test", "test.tsv", "--max-updates", 100, "--out", "run")
     assert_same_losses(run.path, "longer.jsonl")
     assert json.loads(run.record_path.read_text())["format"] == 2
-    assert {name: Path("run", name).read_bytes() for name in before} == before
+    assert {n: Path("run", n.replace("test", "test-2")).read_bytes() for n in before} == before
+    assert json.loads(Path("run/test.json").read_text())["update"] == run.weights_update()
 
 
 def test_a_comparison_of_0_4_keeps_its_rows_and_goes_on_from_its_warm_up(eal, stored):
@@ -88,6 +89,7 @@ def test_a_comparison_of_0_4_keeps_its_rows_and_goes_on_from_its_warm_up(eal, st
     assert "resuming at update 10" in eal("compare", *GIVEN, *arms, "--out", "comparison").err
     assert (row.read_bytes(), table.read_text().splitlines()[4]) == before
     assert_same_losses(Path("comparison/runs/eal-kl.seed-1"), "eal-kl.jsonl")
+    assert json.loads(row.with_name("eal-kl.seed-1.json").read_text())["whole_lines"]
 
 
 def test_a_newer_format_is_refused(refused, data, trained, tmp_path):

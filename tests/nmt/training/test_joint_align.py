@@ -38,7 +38,7 @@ def guided_batch(lengths=LENGTHS):
 def linked_texts(tmp_path, subwords, pairs, max_tokens=512, prefix=()):
     """For each trained pair, the text of its linked source and target subwords."""
     paths = [write(tmp_path / str(n), side) for n, side in enumerate(zip(*pairs, strict=True))]
-    text = Reader(tmp_path).corpus(Files(f"{paths[0]}:text", f"{paths[1]}:text", None, paths[2]))
+    text = Reader(tmp_path).corpus(Files(f"{paths[0]}:lines", f"{paths[1]}:lines", None, paths[2]))
     corpus = encode(text, subwords, max_tokens)
     corpus.tag.extend(prefix)
     batch = Batches([corpus], 4096).collate(np.arange(len(corpus)))

@@ -209,7 +209,7 @@ def test_a_failed_start_of_a_longer_run_leaves_the_first_command_working(
     with monkeypatch.context() as patch:
         patch.setattr(updater_module.Updater, "rehearse", Mock(side_effect=MemoryError))
         assert "out of memory" in refused(*train_arguments(data, run, "--max-updates", 900))
-    eal(*train_arguments(data, run, "--max-updates", 100))
+    eal(*train_arguments(data, run))
     assert results(run) == results(trained)
 
 
