@@ -58,7 +58,7 @@ def test_the_example_learns_with_eal(name, monkeypatch):
 
     def watched_loss(*tensors, **options):
         losses = two_pass_loss(*tensors, **options)
-        with_kl.append(options["kl"] == 2 and bool(losses.divergence != 0))
+        with_kl.append(bool(losses.total > losses.first + losses.second))
         return losses
 
     monkeypatch.setattr(example, "align_mixup", spy)
