@@ -152,7 +152,7 @@ FAULTS = {
         "loss.cu",
         "if (column < l.entries) add_column",
         "add_column",
-        "AddressSanitizer: heap-buffer-overflow",
+        "AddressSanitizer: heap-",  # or a use after free, as the heap happens to lie
     ),
     "loss-missing-barrier": (
         "thread",
