@@ -92,10 +92,10 @@ def encoded(text: Text, subwords: Subwords) -> Encoded:
 
 
 def keys(corpus: Bitext) -> Keys:
-    return Keys(keys_of(corpus.source), keys_of(corpus.target))
+    return Keys(side_keys(corpus.source), side_keys(corpus.target))
 
 
-def keys_of(text: Text) -> np.ndarray:
+def side_keys(text: Text) -> np.ndarray:
     chunks = ([[key_of(line)] for line in chunk] for chunk in in_chunks(text))
     return stored(text, ["keys"], np.dtype("<u8"), chunks).tokens[: text.lines]
 

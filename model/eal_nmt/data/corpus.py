@@ -147,8 +147,8 @@ class Reader:
         return spec, Path(copy.name)
 
     def _show(self, label: str, rows: Iterable[Sequence[str]]) -> None:
-        first = next((row for row in rows if all(map(str.strip, row))), None)
-        if first is not None and not self._quiet:
+        filled = (row for row in rows if all(map(str.strip, row)))
+        if not self._quiet and (first := next(filled, None)):
             say(f"{label} {' and '.join(map(excerpt, first))}")
 
 

@@ -47,8 +47,7 @@ def reopen(run: RunFolder, description: Description, reader: Reader) -> Bitext |
         bitext = reader.corpus(Files(names[0], names[1] if names[1:] else None))
     except UserError:
         return None
-    digests = [description[side]["sha256"] for side in ("source", "target")]
-    return bitext if [bitext.source.digest, bitext.target.digest] == digests else None
+    return bitext if [bitext.source.digest, bitext.target.digest] == _digests(description) else None
 
 
 def validation_pairs(run: RunFolder, reader: Reader) -> HeldOut | None:
@@ -73,7 +72,7 @@ def trained_sentences(run: RunFolder, at_hand: list[Bitext], reader: Reader) -> 
         visited.add(run.path.resolve())
         record = run.record()
         for description in record.data["train"]:
-            known = all(description[side]["sha256"] in texts for side in ("source", "target"))
+            known = all(digest in texts for digest in _digests(description))
             if not known and (bitext := reopen(run, description, reader)):
                 texts |= {text.digest: text for text in (bitext.source, bitext.target)}
         found += _trained(record, texts)
@@ -83,12 +82,15 @@ def trained_sentences(run: RunFolder, at_hand: list[Bitext], reader: Reader) -> 
     return np.concatenate(found)
 
 
+def _digests(description: Description) -> list[str]:
+    return [description[side]["sha256"] for side in ("source", "target")]
+
+
 def _trained(record: Record, texts: dict[str, Text]) -> list[np.ndarray]:
     held = record.held_out or {"lines": [[] for _ in record.data["train"]], "by": "sentence"}
     corpora, chosen = [], []
     for place, description in enumerate(record.data["train"]):
-        digests = [description[side]["sha256"] for side in ("source", "target")]
-        sides = [cache.keys_of(texts[digest]) for digest in digests if digest in texts]
+        sides = [cache.side_keys(texts[d]) for d in _digests(description) if d in texts]
         if not sides:
             continue
         corpora.append(Keys(sides[0], sides[-1]))  # one side alone stands for both

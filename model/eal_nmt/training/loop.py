@@ -39,8 +39,9 @@ class Loop:
         # Weights that are taken over are validated first, so that worse ones never replace them.
         self.state = State(reported=0 if record.parent is None else -1)
         self._published: int | None = None
-        with suppress(UserError):  # missing or damaged weights are written again
-            self._published = run.weights()[1]["update"]
+        if self.ranks.main:
+            with suppress(UserError):  # missing or damaged weights are written again
+                self._published = run.weights()[1]["update"]
         if saved := run.checkpoints.updates():
             tensors, self.state = run.last_checkpoint()
             updater.restore(tensors)

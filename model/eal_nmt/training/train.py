@@ -50,9 +50,7 @@ def train(request: Request) -> Finished:
                     stack.enter_context(run.locked())
                 started = start(request, texts, reader, ranks)
                 valid, test = as_sets(started.texts.valid), as_sets(started.texts.test)
-                valid_seen, test_seen = (
-                    _seen(own, started) if ranks.main else [] for own in (valid, test)
-                )
+                seen = _seen([*valid, *test], started) if ranks.main else []
 
         settings = started.record.settings
         # What is missing must not wait for the first update or validation to show.
@@ -68,9 +66,9 @@ def train(request: Request) -> Finished:
             _train(request, started, Validation(valid, started.valid, settings.train), ranks)
         if not ranks.main or request.to_be_continued:
             return Finished(ranks.device, {})
-        _say_best(run, valid, valid_seen)
+        _say_best(run, valid, seen[: len(valid)])
         with naming_exhaustion("Use `eal translate` with a lower --batch-tokens."):
-            return Finished(ranks.device, run_tests(run, test, test_seen, ranks.device))
+            return Finished(ranks.device, run_tests(run, test, seen[len(valid) :], ranks.device))
 
 
 def _seen(sets: list[HeldOut], started: Started) -> list[Overlap]:
