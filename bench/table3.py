@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +31,11 @@ from eal_nmt.system.files import write_whole
 from eal_nmt.system.process import keep_freed_memory
 
 Pairs = list[tuple[Links, Links]]  # each line's forward and reverse links
-RUNS = {
+RUNS: dict[str, tuple[str, dict[str, object]]] = {
+    "eal": ("EAL", {}),
+    "control": ("γ = 0", {"eal.gamma": 0.0}),
+    "paper": ("The paper's EAL", read_recipe("paper-eal")),
     "plain": ("Plain", {"eal.enabled": False}),
-    "eal": ("EAL", read_recipe("paper-eal")),
     "joint": ("JointAlign, full context", {"eal.enabled": False}),
 }
 
@@ -49,16 +52,31 @@ def read_both_ways(paths: list[Path]) -> Pairs:
 
 
 def split(folder: Path, sides: list[list[str]]) -> list[int]:
-    """Write train, valid and test, and return train's lines. No held-out source is in train."""
+    """Write valid and test, and return the lines to train on, which hold none of their sources."""
     uses = Counter(sides[0])
     single = [number for number, line in enumerate(sides[0]) if uses[line] == 1]
     size = min(1000, len(single) // 30)
     drawn = random.Random(0).sample(single, 3 * size)
     kept = sorted(set(range(len(sides[0]))) - set(drawn))
-    for name, numbers in {"valid": drawn[:size], "test": drawn[size:], "train": kept}.items():
+    for name, numbers in {"valid": drawn[:size], "test": drawn[size:]}.items():
         for side, lines in zip(("source", "target"), sides, strict=True):
             write_whole(folder / f"{name}.{side}", as_bytes(lines[n] for n in numbers))
     return kept
+
+
+def add_neighbours(folder: Path, sides: list[list[str]], guides: list[Links]) -> None:
+    """Write the training pairs, and then every two of them joined: gold pairs are the longer."""
+    firsts = range(0, len(guides) - 1, 2)
+    for side, lines in zip(("source", "target"), sides, strict=True):
+        joined = (" ".join(lines[n : n + 2]) for n in firsts)
+        write_whole(folder / f"long.{side}", as_bytes(chain(lines, joined)))
+
+    def joined_links(first: int) -> Links:
+        down, across = (len(split_words(lines[first])) for lines in sides)
+        return guides[first] | {(down + i, across + j) for i, j in guides[first + 1]}
+
+    every = chain(guides, map(joined_links, firsts))
+    write_whole(folder / "long.links", as_bytes(map(to_pharaoh, every)))
 
 
 def ibm_links(folder: Path, sides: list[list[str]], method: str, count: int) -> Pairs:
@@ -140,16 +158,16 @@ def neural_rows(
     if model.record.guided:
         yield row("joint", [model.record.settings.joint.layer])
         return
-    yield row("plain", ["average"])
-    yield row("plain", layers)
-    yield row("transposed", [*layers, "average"])
-    yield row("shift", [*layers, "average"])
+    default = model.align(*texts)
+    yield scorer.row(name, {"the default reading": default}, bleu)
+    for how in ("combined", "transposed", "plain", "shift"):
+        yield row(how, [*layers, "average"])
 
 
 def main() -> None:
     parser = build_parser(__doc__)
-    parser.add_argument("--updates", type=int, default=5000, help="of each neural row")
-    parser.add_argument("--eal-warmup", type=int, default=1500, help="plain updates before EAL")
+    parser.add_argument("--updates", type=int, default=1500, help="of each neural row")
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=["eal", "control"])
     parser.add_argument("--config", type=Path, help="other settings than tiny's")
     parser.add_argument("--out", type=Path, default=ROOT / "build/table3", help="keeps the runs")
     add_device(parser)
@@ -171,8 +189,8 @@ def main() -> None:
     kept = split(folder, corpus)
 
     eflomal = eflomal_links(folder, options.eflomal)
-    guides = (to_pharaoh(symmetrize(*eflomal[count + n], "grow-diag")) for n in kept)
-    write_whole(folder / "train.links", as_bytes(guides))
+    guides = [symmetrize(*eflomal[count + n], "grow-diag") for n in kept]
+    add_neighbours(folder, [[lines[n] for n in kept] for lines in corpus], guides)
     eflomal = eflomal[:count]
     found = [forward for forward, _ in eflomal]
     with reading() as reader:
@@ -189,14 +207,14 @@ def main() -> None:
 
     training, valid, test = (
         eal_nmt.Files(folder / f"{name}.source", folder / f"{name}.target")
-        for name in ("train", "valid", "test")
+        for name in ("long", "valid", "test")
     )
     shared = gather(None, None, options.config, {}).expanded()
-    shared = {"train.valid_every": 1000} | shared | {"train.max_updates": options.updates}
-    shared["eal.warmup"] = options.eal_warmup
-    for run, (name, settings) in RUNS.items():
+    shared["train.max_updates"] = options.updates
+    for run in options.runs:
+        name, settings = RUNS[run]
         model = eal_nmt.train(
-            training._replace(links=folder / "train.links") if run == "joint" else training,
+            training._replace(links=folder / "long.links") if run == "joint" else training,
             folder / run, valid=valid, test=test, settings=shared | settings, device=options.device,
         )  # fmt: skip
         rows += neural_rows(name, model, texts, scorer)

@@ -62,7 +62,10 @@ class Decoding:
 
 def preset_settings(preset: str, changes: dict[str, Any]) -> Settings:
     base = _TOY if preset == "toy" else with_preset({"preset": preset})
-    return Settings.from_values(base | changes)
+    as_the_rivals = {"train.optimizer": "adam", "train.average": 0.0, "model.dropout": 0.1}
+    return Settings.from_values(
+        base | (as_the_rivals if preset in ("toy", "tiny") else {}) | changes
+    )
 
 
 def real_labels(batch: Batch) -> int:

@@ -139,7 +139,7 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
     def _warmup(self) -> int:
         planned = self.state.max_steps
         if self.eal_warmup is None:
-            return method.default_warmup(planned, kl=0.0)
+            return planned // method.WARMUP_PARTS
         if 0 < planned <= self.eal_warmup:
             warnings.warn(
                 f"eal_warmup is {self.eal_warmup} but the run has {planned} updates, "

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 PAD, UNKNOWN, START, END = range(4)
+REVERSE = START  # as a source's tag, it asks for the corpus's other direction
 
 Ids = Sequence[int] | np.ndarray
 

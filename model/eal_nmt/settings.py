@@ -34,12 +34,23 @@ def one_of(*names: str) -> Rule:
     return Rule(f"one of {', '.join(names)}", lambda v: v in names)
 
 
+def or_auto(rule: Rule) -> Rule:
+    return Rule(f"{rule.words}, or auto", lambda v: v == AUTO or rule.holds(v))
+
+
+AUTO = "auto"
+_SCHEDULES = {"muon": (8e-3, 200), "adam": (3e-3, 400)}  # the peak rate and its warm-up, for `tiny`
+# Those whose defaults follow from other settings.
+DERIVED = frozenset(
+    {"train.learning_rate", "train.warmup", "eal.warmup", "eal.layer", "joint.layer"}
+)
 SWITCH = Rule("true or false", lambda v: type(v) is bool)
 POSITIVE = number("above 0", lambda v: v > 0)
 SHARE = number("from 0 to 1", lambda v: 0 <= v <= 1)
 NOT_NEGATIVE = number("of 0 or more", lambda v: v >= 0)
 BELOW_ONE = number("from 0 to below 1", lambda v: 0 <= v < 1)
 LAYER = Rule("a layer's number, or average", lambda v: v == "average" or whole(1).holds(v))
+UPDATES = Rule("a number of updates, or all", lambda v: v == "all" or whole(0).holds(v))
 
 
 def setting(default: Any, rule: Rule, meaning: str, *, free: bool = False) -> Any:
@@ -55,7 +66,7 @@ class ModelSettings:
     ffn_width: int = setting(512, whole(1), "inner width of the feed-forward blocks")
     heads: int = setting(4, whole(1), "attention heads")
     norm: str = setting("pre", one_of("pre", "post"), "layer norm before or after each block")
-    dropout: float = setting(0.1, BELOW_ONE, "dropout on embeddings and on each block's output")
+    dropout: float = setting(0.05, BELOW_ONE, "dropout on embeddings and on each block's output")
 
     def __post_init__(self) -> None:
         if self.width % self.heads or self.width % 2:
@@ -90,8 +101,22 @@ class TrainSettings:
     update_batches: int = setting(
         0, whole(0), "batches for each update on all ranks together, instead of train.accumulate"
     )
-    learning_rate: float = setting(3e-3, POSITIVE, "Adam's peak rate")
-    warmup: int = setting(400, whole(1), "updates until the peak; then the inverse square root")
+    optimizer: str = setting(
+        "muon", one_of("adam", "muon"), "muon takes the layers' matrices, and leaves Adam the rest"
+    )
+    learning_rate: float = setting(
+        AUTO, or_auto(POSITIVE), "the peak rate; auto is 8e-3 for Muon and 3e-3 for Adam"
+    )
+    warmup: int = setting(
+        AUTO, or_auto(whole(1)), "updates until the peak; auto is 200 for Muon and 400 for Adam"
+    )
+    weight_decay: float = setting(0.05, NOT_NEGATIVE, "of the matrices that Muon takes")
+    average: float = setting(
+        0.1, SHARE, "keep a running average of the weights over this share of the updates; 0 is off"
+    )
+    both_ways: int | str = setting(
+        0, UPDATES, "first updates that also learn from target to source, or all"
+    )
     label_smoothing: float = setting(0.1, BELOW_ONE, "mass spread evenly over the vocabulary")
     clip_norm: float = setting(0.0, NOT_NEGATIVE, "largest gradient norm; 0 is no limit")
     precision: str = setting(
@@ -111,18 +136,24 @@ class TrainSettings:
     save_minutes: float = setting(5.0, POSITIVE, "also save after so many minutes", free=True)
     keep_checkpoints: int = setting(5, whole(1), "checkpoints kept besides the best", free=True)
 
+    def goes_both_ways(self, update: int) -> bool:
+        """Whether the update trains both directions. Update 0 is the start."""
+        return isinstance(self.both_ways, str) or max(update, 1) <= self.both_ways
+
 
 @dataclass(frozen=True)
 class EalSettings:
     enabled: bool = setting(True, SWITCH, "train with EAL")
     warmup: int = setting(
-        None, whole(0), "plain updates first; by default 1/12 of them all, or 1/4 with eal.kl=0"
+        None, whole(0), "plain updates first; by default 1/4, or 1/12 with Adam and eal.kl"
     )
     layer: int | str = setting(
         None, LAYER, "decoder layer from 1, or average; by default two thirds of the way up"
     )
     ratio: float = setting(method.RATIO, SHARE, "probability that a source position is mixed")
-    gamma: float = setting(method.GAMMA, SHARE, "share of the aligned target in a mixed position")
+    gamma: float = setting(
+        method.TEACHING_GAMMA, SHARE, "the aligned target's share of a mixed position"
+    )
     pooling: str = setting(
         method.POOLING, one_of(*method.POOLINGS), "how the heads' logits are pooled"
     )
@@ -156,8 +187,12 @@ class Settings:
         full: dict[str, Any] = {key: entry.default for key, entry in DECLARED.items()}
         full |= values
         layers = full["model.decoder_layers"]
+        optimizer = full["train.optimizer"]
+        schedule = zip(("train.learning_rate", "train.warmup"), _SCHEDULES[optimizer], strict=True)
+        full |= {key: value for key, value in schedule if full[key] == AUTO}
         if full["eal.warmup"] is None:
-            full["eal.warmup"] = method.default_warmup(full["train.max_updates"], full["eal.kl"])
+            early = optimizer == "adam" and full["eal.kl"] > 0  # where that measured better
+            full["eal.warmup"] = full["train.max_updates"] // (12 if early else method.WARMUP_PARTS)
         if full["eal.layer"] is None:
             full["eal.layer"] = method.default_layer(layers)
         if full["joint.layer"] is None:

@@ -15,7 +15,7 @@ def test_one_command_gives_every_row_and_a_second_one_trains_nothing(tmp_path, m
     write(tmp_path / "aligner", [ALIGNER]).chmod(0o755)
     config = ['preset = "tiny"', *(f"{key} = {value!r}" for key, value in SMALL.items())]
     arguments = "text.src text.tgt gold.src gold.tgt gold.links"
-    arguments += " --held-back 4 --updates 4 --eal-warmup 2 --out work"
+    arguments += " --held-back 4 --updates 4 --out work --runs eal paper joint"
     options = (
         "--eflomal",
         str(tmp_path / "aligner"),
@@ -29,15 +29,24 @@ def test_one_command_gives_every_row_and_a_second_one_trains_nothing(tmp_path, m
     table = capsys.readouterr().out
     names = [line.split("|")[1].strip() for line in table.splitlines()[2:]]
     assert list(dict.fromkeys(names)) == [
-        "IBM Model 1", "Diagonal", "eflomal", "Plain", "EAL", "JointAlign, full context",
+        "IBM Model 1", "Diagonal", "eflomal", "EAL", "The paper's EAL", "JointAlign, full context",
     ]  # fmt: skip
     assert "| eflomal | forward | 100.0 | 100.0 | 0.0 |" in table
-    assert [rows(tmp_path / "work" / run)[-1]["update"] for run in table3.RUNS] == [4, 4, 4]
+    assert [rows(log.parent)[-1]["update"] for log in tmp_path.glob("work/*/*.jsonl")] == [4, 4, 4]
     truth = {pair.source: pair.links for pair in synthetic.generate(90)}
-    sources, links = (
-        (tmp_path / f"work/train.{x}").read_text().splitlines() for x in ("source", "links")
+    sources, targets, links = (
+        (tmp_path / f"work/long.{x}").read_text().splitlines()
+        for x in ("source", "target", "links")
     )
-    assert links == [truth[source] for source in sources]
+    singles = sum(source in truth for source in sources)
+    assert links[:singles] == [truth[source] for source in sources[:singles]]
+    assert sources[singles] == " ".join(sources[:2])
+
+    def words(n):
+        pairs = (map(int, link.split("-")) for link in links[n].split())
+        return [(sources[n].split()[i], targets[n].split()[j]) for i, j in pairs]
+
+    assert words(singles) == words(0) + words(1)
     table3.main()
     again = capsys.readouterr()
     assert (again.out, again.err.count("resuming at update 4")) == (table, 3)

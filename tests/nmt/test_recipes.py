@@ -26,6 +26,7 @@ def test_a_recipe_has_the_papers_settings(name):
     assert (data.subwords, data.max_tokens) == ((32000, 300) if "wmt" in name else (10000, 512))
     assert (train.batch_tokens, train.update_batches, train.warmup) == (4096, 8, 8000)
     assert train.learning_rate == pytest.approx((model.width * 8000) ** -0.5, rel=2e-3)
+    assert (train.optimizer, train.average) == ("adam", 0)
     assert (eal.warmup, eal.layer, eal.ratio, eal.gamma, eal.kl) == (20000, 4, 0.2, 0.1, 0)
 
 

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from operator import attrgetter
+
 import pytest
 
 from eal_nmt import recipes
@@ -11,7 +14,7 @@ from tests.nmt.support import ROOT, train_arguments, write
 @pytest.mark.parametrize(
     ("name", "shape"),
     [
-        ("tiny", (4, 128, 512, 4, 0.1, 4096, 3)),
+        ("tiny", (4, 128, 512, 4, 0.05, 4096, 3)),
         ("small", (6, 512, 1024, 4, 0.3, 10_000, 4)),
         ("base", (6, 512, 2048, 8, 0.1, 32_000, 4)),
         ("big", (6, 1024, 4096, 16, 0.3, 32_000, 4)),
@@ -25,14 +28,13 @@ def test_presets_have_their_published_shapes(name, shape):
 
 
 def test_the_default_is_the_measured_arm_and_the_papers_method_has_a_name():
-    def eal(values):
-        return Settings.from_values(values | {"train.max_updates": 6000}).eal
-
     def measured(arm):
-        return read_row(ROOT / f"bench/results/multi30k/{arm}.seed-1.json").settings.eal
+        return read_row(ROOT / f"bench/results/{arm}.seed-1.json").settings
 
-    assert eal({}) == measured("eal-kl")
-    assert eal(recipes.read_recipe("paper-eal")) == measured("eal")
+    default, longer = Settings.from_values({}), {"max_updates": 4000, "valid_every": 250}
+    assert replace(default, train=replace(default.train, **longer)) == measured("multi30k/eal-kl")
+    paper = Settings.from_values(recipes.read_recipe("paper-eal") | {"train.max_updates": 6000})
+    assert (paper.train, paper.eal) == attrgetter("train", "eal")(measured("multi30k-paper/eal"))
 
 
 def test_the_defaults_are_the_tiny_preset():

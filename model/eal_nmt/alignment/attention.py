@@ -1,18 +1,18 @@
-"""Links from a trained model's cross-attention, mapped from its subwords to the user's words."""
+"""A trained model's weights between source and target, from its subwords to the user's words."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from eal_kernels import alignment_weights, linear_cross_entropy
+from eal_nmt.alignment.picks import Aligned, Weighed, join
 from eal_nmt.alignment.readings import Reading
-from eal_nmt.batch import PAD, Batch, Example, collate
+from eal_nmt.batch import PAD, REVERSE, Batch, Example, collate
 from eal_nmt.data.batches import by_length
-from eal_nmt.data.links import Links, split_words
+from eal_nmt.data.links import split_words
 from eal_nmt.decoding.translator import Translator
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import name_lines, say
@@ -21,31 +21,27 @@ MOST_SUBWORDS = 8192
 _BATCH_TOKENS = 2048
 _PAIRS_AT_ONCE = 5000
 _PAIRS_TO_CHECK = 50
+_SHARPNESS = 10  # the combined reading's factor on a cosine
 
 _Words = Sequence[Sequence[int]]  # the subwords of each word
-
-
-class Aligned(NamedTuple):
-    weights: np.ndarray  # [source words, target words]
-    links: Links
+_Pair = tuple[_Words, _Words]
+Views = tuple[Weighed, Weighed | None]  # from source to target, and back if the model goes there
 
 
 def by_word(
     weights: np.ndarray, source: Sequence[int], target: Sequence[int], transposed: bool
-) -> Aligned:
-    """Link words, given `weights` [M, N] and the number of subwords in each word.
+) -> np.ndarray:
+    """Pool `weights` [M, N], given the number of subwords in each word.
 
-    Each target word picks a source word or, if `transposed`, the other way round. What lies past
-    the last word, the end mark and padding, is never picked.
+    What lies past the last word, the end mark and padding, is left out.
     """
-    for axis, lengths in enumerate((source, target)):
-        ends = np.cumsum(lengths)
-        weights = np.add.reduceat(weights.take(np.arange(ends[-1]), axis), ends - lengths, axis)
-    if transposed:
-        weights /= np.array(source)[:, None]
-        return Aligned(weights, set(enumerate(weights.argmax(1).tolist())))
-    weights /= np.array(target)
-    return Aligned(weights, {(i, j) for j, i in enumerate(weights.argmax(0).tolist())})
+    weights = _summed(_summed(weights, source).T, target).T
+    return weights / np.array(source)[:, None] if transposed else weights / np.array(target)
+
+
+def _summed(rows: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
+    ends = np.cumsum(lengths)
+    return np.add.reduceat(rows[: ends[-1]], ends - lengths)
 
 
 class Aligner:
@@ -55,6 +51,9 @@ class Aligner:
         self.tag, self.longest = self.subwords.tag(language), translator.lengths.longest_source
 
     def align(self, sources: Sequence[str], targets: Sequence[str]) -> Iterator[Aligned]:
+        return (join(*views, None) for views in self.weigh(sources, targets))
+
+    def weigh(self, sources: Sequence[str], targets: Sequence[str]) -> Iterator[Views]:
         """Yield each pair's result in order. A line that is too long is refused before any."""
         for side, lines in (("source", sources), ("target", targets)):
             for number, line in enumerate(lines, 1):
@@ -69,7 +68,7 @@ class Aligner:
             chunk = slice(start, start + _PAIRS_AT_ONCE)
             pairs = self._encode_pairs(sources[chunk], targets[chunk])
             long += [n for n, pair in enumerate(pairs, start + 1) if _size(pair[0]) > self.longest]
-            yield from self.align_encoded(pairs)
+            yield from self.weigh_encoded(pairs)
         if long:
             say(f"longer than any training sentence, so the links are poor: {name_lines(long)}")
 
@@ -81,7 +80,7 @@ class Aligner:
         if len(pairs) < 5:
             return False
         losses = []
-        for batch in map(self._collate, (pairs, [(target, source) for source, target in pairs])):
+        for batch in (self._collate(own, self.tag) for own in (pairs, _swapped(pairs))):
             embedded = map(self.model.embed, (batch.source, batch.target[:, :-1]))
             states = self.model(*embedded, batch.source != PAD).states
             weight = self.model.embedding.weight
@@ -92,36 +91,65 @@ class Aligner:
     def _encode(self, line: str) -> _Words:
         return self.subwords.encode_words(split_words(line))
 
-    def _encode_pairs(
-        self, sources: Sequence[str], targets: Sequence[str]
-    ) -> list[tuple[_Words, _Words]]:
+    def _encode_pairs(self, sources: Sequence[str], targets: Sequence[str]) -> list[_Pair]:
         return list(zip(map(self._encode, sources), map(self._encode, targets), strict=True))
 
-    def align_encoded(self, pairs: Sequence[tuple[_Words, _Words]]) -> list[Aligned]:
-        results = [Aligned(np.zeros((len(x), len(y)), np.float32), set()) for x, y in pairs]
+    def weigh_encoded(self, pairs: Sequence[_Pair]) -> list[Views]:
+        how, both_ways = self.reading.how, self.reading.both_ways
+        there = [np.zeros((len(x), len(y)), np.float32) for x, y in pairs]
+        back = [weights.T for weights in there]
         whole = [index for index, pair in enumerate(pairs) if all(pair)]
         for group in by_length([max(map(_size, pairs[i])) + 1 for i in whole], _BATCH_TOKENS):
             indices = [whole[place] for place in group]
-            weights = self._weights(self._collate([pairs[index] for index in indices]))
-            if not weights.isfinite().all():
-                raise UserError("the model's attention is not finite: its training has diverged.")
-            for index, own in zip(indices, weights.cpu().numpy(), strict=True):
-                source, target = ([len(word) for word in side] for side in pairs[index])
-                results[index] = by_word(
-                    own[len(self.tag) :], source, target, self.reading.how == "transposed"
-                )
-        return results
-
-    def _collate(self, pairs: list[tuple[_Words, _Words]]) -> Batch:
-        examples = [
-            Example(self.tag, [*chain(*source)], [*chain(*target)]) for source, target in pairs
+            own = [pairs[index] for index in indices]
+            factors = self._likeness(own) if how == "combined" else [np.float32(1)] * len(own)
+            for index, found, factor in zip(
+                indices, self._read(own, self.tag), factors, strict=True
+            ):
+                there[index] = found * factor
+            if both_ways:
+                read = self._read(_swapped(own), [REVERSE])
+                for index, found, factor in zip(indices, read, factors, strict=True):
+                    back[index] = found * factor.T
+        return [
+            (Weighed(one, how), Weighed(other, how) if both_ways else None)
+            for one, other in zip(there, back, strict=True)
         ]
+
+    def _read(self, pairs: list[_Pair], tag: list[int]) -> Iterator[np.ndarray]:
+        weights = self._weights(self._collate(pairs, tag))
+        if not weights.isfinite().all():
+            raise UserError("the model's attention is not finite: its training has diverged.")
+        transposed = self.reading.how in ("transposed", "combined")
+        for (source, target), own in zip(pairs, weights.cpu().numpy(), strict=True):
+            yield by_word(own[len(tag) :], _lengths(source), _lengths(target), transposed)
+
+    @torch.inference_mode()
+    def _likeness(self, pairs: list[_Pair]) -> list[np.ndarray]:
+        """Compare the encoder's states of the two sides, each encoded as a source.
+
+        An encoder that EAL has fed target words gives a word and its translation like states.
+        """
+        sides = []
+        tags = self.tag, [REVERSE] if self.reading.both_ways else self.tag
+        for own, tag in zip((pairs, _swapped(pairs)), tags, strict=True):
+            ids = self._collate(own, tag).source
+            states = self.model.encode(self.model.embed(ids), ids != PAD)[:, len(tag) :]
+            lines = zip(states.cpu().numpy(), own, strict=True)
+            words = [_summed(line, _lengths(side)) for line, (side, _) in lines]
+            sides.append([rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in words])
+        return [
+            np.exp(_SHARPNESS * source @ target.T) for source, target in zip(*sides, strict=True)
+        ]
+
+    def _collate(self, pairs: list[_Pair], tag: list[int]) -> Batch:
+        examples = [Example(tag, [*chain(*source)], [*chain(*target)]) for source, target in pairs]
         return collate(examples).to(self.device)
 
     @torch.inference_mode()
     def _weights(self, batch: Batch) -> Tensor:
         """Return [B, M, N], where N counts from the target's first subword."""
-        model, (how, layer, full_context) = self.model, self.reading
+        model, (how, layer, full_context, _) = self.model, self.reading
         source, target = model.embed(batch.source), model.embed(batch.target[:, :-1])
         masks = batch.source != PAD, batch.labels != PAD
         if full_context:
@@ -132,7 +160,7 @@ class Aligner:
             layers = layers if isinstance(layer, str) else [layers[layer - 1]]
         total = source.new_zeros(())
         for query, key in layers:
-            if how == "transposed":
+            if how in ("transposed", "combined"):
                 total = total + alignment_weights(query, key, target_mask=masks[1]) / len(layers)
                 continue
             heads = 1 if how == "joint" else query.shape[2]
@@ -142,6 +170,14 @@ class Aligner:
                 total = total + weights / (heads * len(layers))
         # Shift-Att takes a token's weights from the step that reads it, not the one that writes it.
         return total[:, :, 1:] if how == "shift" else total
+
+
+def _swapped(pairs: list[_Pair]) -> list[_Pair]:
+    return [(target, source) for source, target in pairs]
+
+
+def _lengths(words: _Words) -> list[int]:
+    return [len(word) for word in words]
 
 
 def _size(words: _Words) -> int:

@@ -6,6 +6,7 @@ from itertools import chain, groupby, islice, pairwise, repeat
 from typing import NamedTuple
 
 from eal_nmt.data import links as pharaoh
+from eal_nmt.data.corpus import Files
 from eal_nmt.data.links import Link, Links, fits_clearly_better, swapped
 from eal_nmt.data.text import Text, require_parallel
 from eal_nmt.system.errors import UserError
@@ -21,6 +22,12 @@ class Gold(NamedTuple):
 
     sure: Links
     allowed: Links  # the sure and the possible ones
+
+
+class GoldFiles(NamedTuple):
+    corpus: Files  # with the gold as its `links`
+    base: int | None
+    reverse: bool | None
 
 
 def read_gold(

@@ -1,39 +1,51 @@
-"""The ways to read links from a run's attention, and which one a run gets by default."""
+"""The ways to read links from a run, and which one suits its training."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from eal_nmt.settings import LAYER, Settings
+from eal_nmt.settings import LAYER
 from eal_nmt.system.errors import UserError
 
-READINGS = ("transposed", "plain", "shift", "joint")
+if TYPE_CHECKING:
+    from eal_nmt.runs.record import Record
+
+READINGS = ("combined", "transposed", "plain", "shift", "joint")
+# From here on the layer that mixes aligns better than the mean of all: see docs/comparing.md.
+_TEACHING_GAMMA = 0.5
 
 
 class Reading(NamedTuple):
     how: str
     layer: int | str  # from 1, or "average"
     full_context: bool = False
+    both_ways: bool = False  # the weights also translate from target to source
+
+    def __str__(self) -> str:
+        return f"{self.how} reading, layer {self.layer}{', both ways' * self.both_ways}"
 
 
 def choose_reading(
-    settings: Settings, guided: bool, how: str | None = None, layer: int | str | None = None
+    record: "Record", update: int, how: str | None = None, layer: int | str | None = None
 ) -> Reading:
-    """Fill in what the user left open. `guided` says whether the run trained with JointAlign."""
-    layers = settings.model.decoder_layers
+    """Fill in what the user left open, for the run's weights from `update`."""
+    settings = record.settings
+    layers, eal = settings.model.decoder_layers, settings.eal
     if how is not None and how not in READINGS:
         raise UserError(f"the reading must be one of {', '.join(READINGS)}, not {how!r}.")
     if layer is not None and not (
         LAYER.holds(layer) and (isinstance(layer, str) or layer <= layers)
     ):
         raise UserError(f"the layer must be from 1 to {layers}, or average, not {layer!r}.")
-    # The defaults are what measured best: see docs/alignment.md.
-    how = how or ("joint" if guided else "transposed")
+    how = how or ("joint" if record.guided else "combined")
+    both_ways = settings.train.goes_both_ways(update) and update > 0
     if how == "joint":
-        if not guided:
+        if not record.guided:
             raise UserError("the joint reading needs a run that was trained with --links.")
         if layer not in (None, settings.joint.layer):
             raise UserError(
                 f"this run's guided head is in layer {settings.joint.layer}. For another layer, "
                 "choose another reading."
             )
-        return Reading(how, settings.joint.layer, settings.joint.full_context)
-    return Reading(how, layer or (1 if how == "shift" else "average"))
+        return Reading(how, settings.joint.layer, settings.joint.full_context, both_ways)
+    taught = update > settings.plain_updates and eal.ratio > 0 and eal.gamma >= _TEACHING_GAMMA
+    default = 1 if how == "shift" else eal.layer if taught else "average"
+    return Reading(how, layer or default, both_ways=both_ways)

@@ -13,7 +13,9 @@ _NEIGHBOURS = [(i, j) for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j]
 
 
 def symmetrize(forward: Links, reverse: Links, how: str) -> Links:
-    """Join two sets of source-target links."""
+    """Join two sets of source-target links, or take one."""
+    if how in ("forward", "reverse"):
+        return forward if how == "forward" else reverse
     if how == "union":
         return forward | reverse
     links = forward & reverse

@@ -1,8 +1,9 @@
 """One call for each command. `eal_nmt` itself offers them, and docs/python.md lists them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from eal_nmt.alignment.gold import GoldFiles
 from eal_nmt.data.corpus import AnyPath, Corpus, Files, as_files, paths_of
 from eal_nmt.data.lines import require_no_input
 from eal_nmt.settings import Rule
@@ -10,12 +11,27 @@ from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import require_unprotected
 
 Corpora = Corpus | list[Corpus] | None
+Gold = Files | Sequence[AnyPath]  # a corpus, and then its links
 
 
 def as_list(corpora: Corpora) -> list[Files]:
     if corpora is None:
         return []
     return list(map(as_files, corpora if isinstance(corpora, list) else [corpora]))
+
+
+def as_gold(
+    gold: Gold | None, base: int | None, reverse: bool | None, to: str | None
+) -> GoldFiles | None:
+    if gold is None:
+        if (base, reverse) != (None, None):
+            raise UserError("--gold-base and --gold-reversed go with --gold.")
+        return None
+    if not isinstance(gold, Files):
+        if not isinstance(gold, tuple | list) or len(gold) not in (2, 3):
+            raise UserError("the gold is a corpus and its links: SRC TGT LINKS, or FILE LINKS.")
+        gold = Files(*gold[:-1])._replace(links=gold[-1])
+    return GoldFiles(gold._replace(language=to or gold.language), base, reverse)
 
 
 def as_path(name: AnyPath | None) -> Path | None:

@@ -17,7 +17,6 @@ from eal_nmt.data.links import (
     read_links,
     require_inside,
     split_words,
-    swapped,
 )
 from eal_nmt.settings import one_of, whole
 from eal_nmt.system.errors import UserError
@@ -43,33 +42,32 @@ def align(
     """Yield each pair's links, by a statistical `method` or by a `model`'s attention."""
     if (method is None) == (model is None):
         raise UserError("give either a method or a model.")
-    one_way = model is not None and reverse_model is None
-    how = symmetrize or ("forward" if one_way else "grow-diag")
-    require(one_of(*joining.HEURISTICS, "forward", "reverse"), symmetrize=how)
-    if one_way and (how != "forward" or source_language):
-        flag = "--from" if how == "forward" else f"--symmetrize {how}"
-        raise UserError(f"{flag} needs a run for the other direction. Give --reverse-model.")
+    if symmetrize is not None:
+        require(one_of(*joining.HEURISTICS, "forward", "reverse"), symmetrize=symmetrize)
+    if model is not None and reverse_model is None and source_language:
+        raise UserError("--from needs a run for the other direction. Give --reverse-model.")
     if method and any((reverse_model, source_language, to, reading, layer)):
         raise UserError("--reverse-model, --from, --to, --reading and --layer go with --model.")
 
-    def by_models(forward: AnyPath, sources: list[str], targets: list[str]) -> _BothWays:
+    def by_models(forward: AnyPath, sources: list[str], targets: list[str]) -> Iterator[Links]:
+        from eal_nmt.alignment.picks import join
         from eal_nmt.api.model import Model
 
-        there = Model(forward, device).aligned(sources, targets, to, reading, layer)
-        if reverse_model is None:
-            return ((found.links, set()) for found in there)
-        reverse = Model(reverse_model, device)
-        language = reverse.record.language(source_language, "--from")
-        back = reverse.aligned(targets, sources, language, reading, layer)
-        return ((one.links, swapped(other.links)) for one, other in zip(there, back, strict=True))
+        views = Model(forward, device)._weighed(sources, targets, to, reading, layer)
+        if reverse_model is not None:
+            reverse = Model(reverse_model, device)
+            language = reverse.record.language(source_language, "--from")
+            back = reverse._weighed(targets, sources, language, reading, layer)
+            views = ((one[0], other[0]) for one, other in zip(views, back, strict=True))
+        return (join(*own, symmetrize).links for own in views)
 
     with corpora.reading() as reader:
         text = reader.corpus(as_files(corpus))
         if model is None:
             pairs = _by_method(text, method)
-        else:
-            pairs = by_models(model, list(text.source), list(text.target))
-    return _joined(pairs, how, text.source.lines)
+            found = (joining.symmetrize(*pair, symmetrize or "grow-diag") for pair in pairs)
+            return _counted(found, text.source.lines)
+        return _counted(by_models(model, list(text.source), list(text.target)), text.source.lines)
 
 
 def symmetrize(
@@ -172,11 +170,8 @@ def _by_method(text: Bitext, method: str | None) -> _BothWays:
     return ibm.picked_links(source, target)
 
 
-def _joined(pairs: _BothWays, how: str, lines: int) -> Iterator[Links]:
+def _counted(found: Iterator[Links], lines: int) -> Iterator[Links]:
     with Progress("writing links", lines) as progress:
-        for forward, reverse in pairs:
-            if how in joining.HEURISTICS:
-                yield joining.symmetrize(forward, reverse, how)
-            else:
-                yield forward if how == "forward" else reverse
+        for links in found:
+            yield links
             progress.advance()

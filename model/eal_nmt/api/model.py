@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
-from eal_nmt.alignment.attention import Aligned, Aligner
+from eal_nmt.alignment.attention import Aligner, Views
+from eal_nmt.alignment.picks import Aligned, join
 from eal_nmt.alignment.readings import choose_reading
 from eal_nmt.api import checked_output, require
 from eal_nmt.data.corpus import SOURCE, AnyPath, reading
@@ -33,6 +34,7 @@ class Model:
         self.path = Path(run)
         self.record = RunFolder(self.path).record()
         self.translator = RunFolder(self.path).translator(choose_device(device))
+        self._update = RunFolder(self.path).weights_update() or 0
         self.tests: dict[str, Tested] = {}  # by name, if it comes from `train`
 
     def translate(
@@ -87,9 +89,19 @@ class Model:
         layer: int | str | None = None,
     ) -> Iterator[Aligned]:
         """Like `align`, but yield pair by pair, and with the weights behind the links."""
+        return (join(*views, None) for views in self._weighed(sources, targets, to, reading, layer))
+
+    def _weighed(
+        self,
+        sources: Sequence[str],
+        targets: Sequence[str],
+        to: str | None,
+        reading: str | None,
+        layer: int | str | None,
+    ) -> Iterator[Views]:
         sources, targets = _as_lines(sources), _as_lines(targets)
         require_parallel("the source", len(sources), "the target", len(targets))
-        chosen = choose_reading(self.record.settings, self.record.guided, reading, layer)
+        chosen = choose_reading(self.record, self._update, reading, layer)
         aligner = Aligner(self.translator, self.record.language(to), chosen)
         with naming_exhaustion("Split the longest lines."):
             if aligner.fits_better_swapped(sources, targets):
@@ -97,7 +109,7 @@ class Model:
                     f"{self.path} translates this text in the other direction. Swap the source and "
                     "the target, or the runs."
                 )
-            yield from aligner.align(sources, targets)
+            yield from aligner.weigh(sources, targets)
 
 
 def load(run: AnyPath, *, device: str = "auto") -> Model:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from eal_nmt.api import checked_output
+from eal_nmt.api import Gold, as_gold, checked_output
 from eal_nmt.data.corpus import AnyPath, Corpus, as_files, reading
 from eal_nmt.export import export
 from eal_nmt.system.errors import UserError
@@ -14,19 +14,26 @@ def write_report(
     out: AnyPath | None = None,
     *,
     text: Corpus | None = None,
+    gold: Gold | None = None,
+    gold_base: int | None = None,
+    gold_reversed: bool | None = None,
     to: str | None = None,
     device: str = "auto",
 ) -> Path:
     """Write one page about a run or a comparison, and return its path."""
+    from eal_nmt.alignment.gold_set import read_gold_set
     from eal_nmt.report.page import write_page
     from eal_nmt.report.subjects import gather
 
-    if to and text is None:
-        raise UserError("--to goes with --text.")
+    if to and text is None and gold is None:
+        raise UserError("--to goes with --text or --gold.")
     files, path = None if text is None else as_files(text), Path(out or Path(run, "report.html"))
-    target = checked_output(path, files.paths() if files else [], (".html", ".htm"))
+    aligned = as_gold(gold, gold_base, gold_reversed, to)
+    inputs = [*(files.paths() if files else []), *(aligned.corpus.paths() if aligned else [])]
+    target = checked_output(path, inputs, (".html", ".htm"))
     with reading() as reader:
-        report = gather(Path(run), files and reader.corpus(files), to, device)
+        sample, scored = files and reader.corpus(files), aligned and read_gold_set(aligned, reader)
+        report = gather(Path(run), sample, scored, to, device)
     write_whole(target, write_page(report).encode())
     return path
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from eal_nmt import recipes
-from eal_nmt.api import Corpora, as_list, as_path, require
+from eal_nmt.api import Corpora, Gold, as_gold, as_list, as_path, require
 from eal_nmt.api.model import Model
 from eal_nmt.comparison import compare as comparing
 from eal_nmt.comparison.arms import NamedArm, choose_arms
@@ -14,6 +14,7 @@ from eal_nmt.data.corpus import AnyPath, Corpus
 from eal_nmt.runs import average as averaging
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.settings import whole
+from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
 from eal_nmt.training import train as training
 from eal_nmt.training.request import Request
@@ -59,6 +60,10 @@ def compare(
     *,
     valid: Corpora = None,
     test: Corpora = None,
+    gold: Gold | None = None,
+    gold_base: int | None = None,
+    gold_reversed: bool | None = None,
+    to: str | None = None,
     arms: AnyPath | None = None,
     only: Sequence[NamedArm] = (),
     seeds: Sequence[int] = (1, 2, 3),
@@ -77,7 +82,10 @@ def compare(
     asked = recipes.gather(preset, recipe, as_path(config), settings or {})
     shared = Request(as_list(corpus), as_list(valid), as_list(test), Path(out), asked)
     chosen = choose_arms(None if arms is None else str(arms), only)
-    comparison = comparing.Comparison(shared, chosen, seeds, as_path(results), on_valid)
+    if to and gold is None:
+        raise UserError("--to goes with --gold.")
+    aligned = as_gold(gold, gold_base, gold_reversed, to)
+    comparison = comparing.Comparison(shared, chosen, seeds, as_path(results), on_valid, aligned)
     return comparing.compare(comparison, [] if no_train else choose_slots(list(devices), jobs))
 
 

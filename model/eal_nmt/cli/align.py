@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--symmetrize", choices=(*HEURISTICS, "forward", "reverse"), metavar="HOW",
         help=f"{', '.join(HEURISTICS)}, or only forward or reverse "
-        "(default: grow-diag, or forward with a single model)",
+        "(default: the one that suits the method or the reading)",
     )  # fmt: skip
     parser.add_argument(
         "--reverse-model", type=Path, metavar="RUN", help="a run that translates TGT to SRC"

@@ -76,16 +76,24 @@ def add_gold(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
 
 
+def add_gold_set(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--gold", nargs="+", metavar="CORPUS LINKS",
+        help="pairs and their gold links, to show AER beside BLEU",
+    )  # fmt: skip
+    add_gold(parser)
+
+
 def add_reading(parser: argparse.ArgumentParser) -> None:
     """The options that go with a `--model` whose attention is read."""
     add = parser.add_argument
     add(
         "--reading", choices=READINGS,
-        help="how attention becomes links (default: transposed, or joint for a JointAlign run)",
+        help="how a model gives links (default: combined, or joint for a JointAlign run)",
     )  # fmt: skip
     add(
         "--layer", type=lambda text: text if text == "average" else positive(text), metavar="N",
-        help="a decoder layer from 1, or average (the default, but for shift and joint)",
+        help="a decoder layer from 1, or average (default: the one that EAL has taught, if any)",
     )  # fmt: skip
     add("--to", metavar="LANG", help="TGT's language, for a model with several")
     add_device(parser)

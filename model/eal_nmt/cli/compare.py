@@ -5,7 +5,7 @@ from pathlib import Path
 
 import eal_nmt
 from eal_nmt.cli import training_options
-from eal_nmt.cli.arguments import positive
+from eal_nmt.cli.arguments import add_gold_set, positive
 from eal_nmt.comparison.arms import SETS, NamedArm
 from eal_nmt.recipes import split_assignment
 from eal_nmt.system.errors import UserError
@@ -15,6 +15,8 @@ from eal_nmt.system.progress import say
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     training_options.add_corpora(parser)
+    add_gold_set(parser)
+    add("--to", metavar="LANG", help="the language of the gold's targets, if there are several")
     add("--out", type=Path, required=True, metavar="DIR", help="gets the runs and the table")
     add(
         "--arms", metavar="SET",
@@ -40,7 +42,9 @@ def run(options: Namespace) -> None:
     tables, failed = eal_nmt.compare(
         out=options.out, arms=options.arms, only=list(map(_arm, options.arm)), seeds=options.seeds,
         on_valid=options.on_valid, results=options.results, no_train=options.no_train,
-        devices=options.device, jobs=options.jobs, **training_options.keywords(options),
+        gold=options.gold, gold_base=options.gold_base, gold_reversed=options.gold_reversed,
+        to=options.to, devices=options.device, jobs=options.jobs,
+        **training_options.keywords(options),
     )  # fmt: skip
     print(*tables, sep="\n\n")
     if failed:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import eal_nmt
-from eal_nmt.cli.arguments import add_device, corpus, keywords
+from eal_nmt.cli.arguments import add_device, add_gold_set, corpus, keywords
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,6 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--text", nargs="+", metavar="CORPUS",
         help="the pairs to show (default: the run's validation pairs)",
     )  # fmt: skip
+    add_gold_set(parser)
     add("--to", metavar="LANG", help="TGT's language, for a run with several")
     add("--out", type=Path, metavar="FILE", help="default: RUN/report.html")
     add_device(parser)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from eal_nmt.alignment.gold import GoldFiles
+from eal_nmt.alignment.gold_set import read_gold_set
 from eal_nmt.comparison.arms import Arm
 from eal_nmt.comparison.table import make_table
 from eal_nmt.comparison.tasks import Task, in_order, with_warm_ups
@@ -15,6 +17,7 @@ from eal_nmt.data.holdout import HeldOut, as_sets
 from eal_nmt.data.lines import is_pipe
 from eal_nmt.runs.comparison import ComparisonFolder, Table
 from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.record import choose_language
 from eal_nmt.runs.rows import Row, fingerprint, read_row, set_key
 from eal_nmt.settings import Settings
 from eal_nmt.system.errors import UserError
@@ -34,6 +37,7 @@ class Comparison:
     seeds: Sequence[int]
     results: Path | None = None
     on_valid: bool = False  # score the validation sets even though there are test sets
+    gold: GoldFiles | None = None
 
 
 def compare(comparison: Comparison, slots: list[str]) -> Outcome:
@@ -45,10 +49,14 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
         training, valid, test = shared.read(reader)
         valid = valid or [holdout.taken(c, holdout.choose(c.name, cache.keys(c))) for c in training]
         valid_sets, test_sets = as_sets(valid), as_sets(test)
+        gold = comparison.gold and read_gold_set(comparison.gold, reader)
+    if gold:
+        gold = gold._replace(language=choose_language(shared.languages(), gold.language))
     texts = [[(c.source.digest, c.target.digest, c.language) for c in k] for k in (training, valid)]
     links = [corpus.links.digest for corpus in training if corpus.links]
 
     # All arms must train and translate alike, so a comparison keeps the ways that it began with.
+    begun = [(arm, own) for arm in comparison.arms if (own := _begun(arm, folder, results))]
     earlier = [row for path in sorted(results.glob("*.seed-*.json")) if (row := read_row(path))]
     guided = replace(shared, test=(), held_out_by=_held_out_by(shared, folder, earlier))
     plain = replace(guided, train=[files._replace(links=None) for files in shared.train])
@@ -56,12 +64,13 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
         (arm.name, seed): Task(
             f"{arm.name}, seed {seed}",
             folder.run(arm.name, seed),
-            arm.settings(values, seed),
+            arm.settings(arm.kept_values(begun) | values, seed),
             guided if arm.links else plain,
             fingerprint(texts, links * arm.links),
             results / f"{arm.name}.seed-{seed}.json",
             [*valid_sets, *test_sets],
             any(row.whole_lines for row in earlier),
+            gold,
         )
         for seed in comparison.seeds
         for arm in comparison.arms
@@ -74,7 +83,7 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
     # A table of what is finished may be written while another job trains the rest.
     with folder.opened(shared=not slots):
         planned = with_warm_ups(list(tasks.values()), folder.warm_ups)
-        pending = [task for task in planned if not _has(_stored_row(task), task.sets)]
+        pending = [task for task in planned if _is_pending(task)]
         failed = run_tasks(in_order(pending), slots) if slots else []
 
         rows: dict[str, dict[int, Row]] = {arm.name: {} for arm in comparison.arms}
@@ -83,15 +92,27 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
                 rows[arm][seed] = row
             elif row is not None:
                 say(f"note: {task.row} has no translation of this {kind.lower()} set")
-        tokenizer = Settings.from_values(values).train.bleu_tokenizer
+            if row is not None and task.lacks_links(row):
+                say(f"note: {task.row} has no links for the gold's pairs")
+        kept = comparison.arms[0].kept_values(begun)
+        tokenizer = Settings.from_values(kept | values).train.bleu_tokenizer
         tables = [
             make_table(
-                f"{kind} set {held.name[1:]}".strip(), comparison.arms, rows, held, tokenizer
+                f"{kind} set {held.name[1:]}".strip(), comparison.arms, rows, held, tokenizer, gold
             )
             for held in sets
         ]
         folder.write(tables, rows)
     return Outcome(tables, [task.name for task in failed])
+
+
+def _begun(arm: Arm, folder: ComparisonFolder, results: Path) -> Settings | None:
+    """Return the settings with which a seed of the arm has begun, if one has."""
+    for path in sorted(results.glob(f"{arm.name}.seed-*.json")):
+        if row := read_row(path):
+            return row.settings
+    runs = (RunFolder(path) for path in sorted(folder.runs.glob(f"{arm.name}.seed-*")))
+    return next((run.record().settings for run in runs if run.is_used()), None)
 
 
 def _held_out_by(shared: Request, folder: ComparisonFolder, earlier: list[Row]) -> str:
@@ -140,5 +161,10 @@ def _stored_row(task: Task) -> Row | None:
     return row
 
 
-def _has(row: Row | None, sets: Sequence[HeldOut]) -> bool:
-    return row is not None and all(set_key(held) in row.translations for held in sets)
+def _is_pending(task: Task) -> bool:
+    row = _stored_row(task)
+    return row is None or not _has(row, task.sets) or task.lacks_links(row)
+
+
+def _has(row: Row, sets: Sequence[HeldOut]) -> bool:
+    return all(set_key(held) in row.translations for held in sets)

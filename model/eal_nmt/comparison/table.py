@@ -3,15 +3,22 @@
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
+from eal_nmt.alignment.gold_set import GoldSet
 from eal_nmt.comparison.arms import Arm
+from eal_nmt.data import links
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.decoding import bleu
 from eal_nmt.runs.comparison import Table
-from eal_nmt.runs.rows import Row, set_key
+from eal_nmt.runs.rows import Row, pairs_key, set_key
 
 
 def make_table(
-    title: str, arms: Sequence[Arm], rows: dict[str, dict[int, Row]], held: HeldOut, tokenizer: str
+    title: str,
+    arms: Sequence[Arm],
+    rows: dict[str, dict[int, Row]],
+    held: HeldOut,
+    tokenizer: str,
+    gold: GoldSet | None = None,
 ) -> Table:
     """`rows` are by arm and seed. The first arm is the baseline."""
     key = set_key(held)
@@ -35,7 +42,9 @@ def make_table(
         return [f"{gain:+.2f}", " ".join(f"{p:.3f}" for p in p_values)]
 
     baseline, controlled = arms[0].name, any(arm.control in rows for arm in arms)
-    cells = [["Arm", "Seeds", "Updates", "BLEU", "chrF", "Valid loss", "Minutes"]]
+    cells = [
+        ["Arm", "Seeds", "Updates", "BLEU", *["AER"] * bool(gold), "chrF", "Valid loss", "Minutes"]
+    ]
     cells[0] += [f"Over {baseline}", "p", *["Over its control", "p"] * controlled]
     for arm in arms:
         own, scored = list(rows[arm.name].values()), scores[arm.name].values()
@@ -44,6 +53,7 @@ def make_table(
             str(len(own)),
             f"{own[0].settings.train.max_updates:,}" if own else "",
             _spread([score.bleu for score in scored], 2),
+            *([_spread(_error_rates(own, gold), 1)] if gold else []),
             _spread([score.chrf for score in scored], 2),
             _spread([row.valid_loss for row in own if row.valid_loss is not None], 3),
             f"{fmean(row.seconds for row in own) / 60:.1f}" if own else "",
@@ -54,9 +64,21 @@ def make_table(
         "Mean ± standard deviation over the seeds. A gain is in BLEU, over the seeds that both "
         "arms have, and p is the paired bootstrap for each of those seeds."
     )
+    if gold:
+        note += f" AER is of `eal align --model` on {len(gold.gold):,} pairs."
     for score in [score for own in scores.values() for score in own.values()][:1]:
         note += f" BLEU: `{score.signature}`. chrF: `{score.chrf_signature}`."
     return Table(title, cells, note + _mixed_precisions(rows))
+
+
+def _error_rates(rows: list[Row], gold: GoldSet) -> list[float]:
+    """Return every seed's, or none: a mean of some would pass for the arm's."""
+    key = pairs_key(*gold[:3])
+    if not all(key in row.links for row in rows):
+        return []
+    return [
+        gold.rates(links.parse(line, "a row", 0) for line in row.links[key]).aer for row in rows
+    ]
 
 
 def _mixed_precisions(rows: dict[str, dict[int, Row]]) -> str:

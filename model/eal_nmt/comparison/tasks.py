@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from eal_nmt.alignment.attention import Aligner
+from eal_nmt.alignment.gold_set import GoldSet
+from eal_nmt.alignment.readings import choose_reading
 from eal_nmt.data.holdout import HeldOut
+from eal_nmt.data.links import to_pharaoh
 from eal_nmt.recipes import Asked
+from eal_nmt.runs import migrations
 from eal_nmt.runs.checkpoints import NO_TENSORS
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.rows import Row, fingerprint, read_row, set_key
+from eal_nmt.runs.rows import Row, fingerprint, pairs_key, read_row, set_key
 from eal_nmt.settings import Settings
 from eal_nmt.system.devices import choose_device, naming_exhaustion
 from eal_nmt.system.errors import UserError
@@ -32,6 +37,7 @@ class Task:
     row: Path | None = None
     sets: Sequence[HeldOut] = ()  # to translate for the row
     whole_lines: bool = False
+    gold: GoldSet | None = None  # to align for the row
     parent: "Task | None" = None
 
     def plain_values(self) -> dict[str, object]:
@@ -53,8 +59,9 @@ class Task:
             row = self._new_row(run)
         elif not run.weights_path.exists() or _digest(run.weights_path) != row.weights:
             raise UserError(
-                f"{self.row} lacks a translation that is now asked for, and its weights are not in "
-                f"{self.folder}. Bring that run back, or move the row away to train it again."
+                f"{self.row} lacks translations or links that are now asked for, and its weights "
+                f"are not in {self.folder}. Bring that run back, or move the row away to train "
+                "it again."
             )
         translator = run.translator(choose_device(device))
         with naming_exhaustion("Use a device with more memory for this step."):
@@ -63,7 +70,15 @@ class Task:
                     row.translations[set_key(held)] = translate_set(
                         translator, held, "translating", row.whole_lines
                     )
+            if self.gold and self.lacks_links(row):
+                sources, targets, language, _ = self.gold
+                aligner = Aligner(translator, language, choose_reading(run.record(), row.update))
+                found = aligner.align(sources, targets)
+                row.links[pairs_key(*self.gold[:3])] = [to_pharaoh(own.links) for own in found]
         row.write(self.row)
+
+    def lacks_links(self, row: Row) -> bool:
+        return self.gold is not None and pairs_key(*self.gold[:3]) not in row.links
 
     def _train(self, device: str) -> None:
         if (parent := self.waits_for()) is not None:
@@ -105,7 +120,8 @@ def with_warm_ups(tasks: list[Task], folder: Path) -> list[Task]:
     """
     groups: dict[str, list[Task]] = {}
     for task in tasks:
-        groups.setdefault(fingerprint(task.plain_values(), task.data), []).append(task)
+        key = fingerprint(migrations.warm_up_name(task.plain_values()), task.data)
+        groups.setdefault(key, []).append(task)
     parents: dict[str, Task] = {}
     for key, group in groups.items():
         lengths, parent = sorted(task.settings.plain_updates for task in group), None

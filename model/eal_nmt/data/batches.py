@@ -18,13 +18,17 @@ class Batches:
     def __init__(
         self, corpora: Sequence[EncodedCorpus], batch_tokens: int, temperature: float = 1.0
     ):
-        self.corpora, self.batch_tokens = corpora, batch_tokens
+        self.corpora, self.batch_tokens, self._temperature = corpora, batch_tokens, temperature
         self.shares = sampling_shares([len(corpus) for corpus in corpora], temperature)
         self._starts = np.cumsum([0, *map(len, corpora)])
         sources, targets = zip(*(corpus.lengths() for corpus in corpora), strict=True)
         marks = [len(corpus.tag) + 1 for corpus in corpora]
         self.source_lengths = np.concatenate([s + n for s, n in zip(sources, marks, strict=True)])
         self.target_lengths = np.concatenate(targets) + 1
+
+    def both_ways(self) -> "Batches":
+        corpora = [*self.corpora, *(corpus.reverse() for corpus in self.corpora)]
+        return Batches(corpora, self.batch_tokens, self._temperature)
 
     def epoch(self, seed: int, number: int) -> list[np.ndarray]:
         """Plan an epoch: as many pairs as the corpora hold, drawn from each by its share."""
@@ -61,6 +65,11 @@ class Batches:
     def target_tokens(self, pairs: np.ndarray) -> int:
         return int(self.target_lengths[pairs].sum())
 
+    def positions(self, pairs: np.ndarray) -> int:
+        """Measure a batch as its memory does: with the padding."""
+        lengths = self.source_lengths, self.target_lengths
+        return len(pairs) * sum(int(side[pairs].max()) for side in lengths)
+
     def collate(self, pairs: np.ndarray) -> Batch:
         owners = np.searchsorted(self._starts, pairs, side="right") - 1
         places = zip(owners.tolist(), (pairs - self._starts[owners]).tolist(), strict=True)
@@ -85,13 +94,13 @@ class Stream:
     """Planned batches without end, epoch after epoch. `epoch` and `offset` are its whole state."""
 
     def __init__(self, batches: Batches, seed: int, epoch: int = 0, offset: int = 0) -> None:
-        self._batches, self._seed = batches, seed
+        self.batches, self._seed = batches, seed
         self.epoch, self.offset = epoch, offset
         self.plan = batches.epoch(seed, epoch)
 
     def __next__(self) -> np.ndarray:
         if self.offset == len(self.plan):
             self.epoch, self.offset = self.epoch + 1, 0
-            self.plan = self._batches.epoch(self._seed, self.epoch)
+            self.plan = self.batches.epoch(self._seed, self.epoch)
         self.offset += 1
         return self.plan[self.offset - 1]

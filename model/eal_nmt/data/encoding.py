@@ -1,10 +1,10 @@
 """From a corpus to the pairs that can be trained on, as subwords."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from eal_nmt.batch import Example
+from eal_nmt.batch import REVERSE, Example
 from eal_nmt.data import cache, guides
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.corpus import Bitext
@@ -23,6 +23,7 @@ class EncodedCorpus:
     lines: np.ndarray  # the pairs in use, as line numbers from 0
     skipped: dict[str, list[int]] = field(default_factory=dict)  # by reason, line numbers from 1
     links: Encoded | None = None  # for each line: source subword, target subword, and so on
+    swapped: bool = False  # whether the sides have changed places since the links were made
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -30,7 +31,11 @@ class EncodedCorpus:
     def example(self, place: int) -> Example:
         line = int(self.lines[place])
         links = None if self.links is None else self.links.line(line).reshape(-1, 2)
+        links = links[:, ::-1] if links is not None and self.swapped else links
         return Example(self.tag, self.source.line(line), self.target.line(line), links)
+
+    def reverse(self) -> "EncodedCorpus":
+        return replace(self, source=self.target, target=self.source, tag=[REVERSE], swapped=True)
 
     def lengths(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the subwords of each pair's source and target, without marks."""

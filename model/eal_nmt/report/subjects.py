@@ -4,6 +4,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from eal_nmt.alignment.attention import Aligner
+from eal_nmt.alignment.gold_set import GoldSet
+from eal_nmt.alignment.readings import Reading, choose_reading
 from eal_nmt.data.corpus import Bitext, reading
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.report.findings import PAIRS, Findings, examine
@@ -28,7 +31,9 @@ class Report(NamedTuple):
     subjects: list[Subject]
 
 
-def gather(path: Path, text: Bitext | None, to: str | None, device: str) -> Report:
+def gather(
+    path: Path, text: Bitext | None, gold: GoldSet | None, to: str | None, device: str
+) -> Report:
     def findings(run: RunFolder) -> Findings | None:
         if not run.weights_path.exists():
             return None
@@ -39,13 +44,16 @@ def gather(path: Path, text: Bitext | None, to: str | None, device: str) -> Repo
         else:
             sources, targets = (list(islice(side, PAIRS)) for side in (text.source, text.target))
             sample = HeldOut("", record.language(to), sources, targets)
-        return sample and examine(run.translator(choose_device(device)), record, sample)
+        return sample and examine(run.translator(choose_device(device)), _reading(run), sample)
+
+    def scored(runs: dict[str, RunFolder]) -> list[Table]:
+        return [] if gold is None else [_alignment_scores(runs, gold, device)]
 
     title, comparison = path.resolve().name, ComparisonFolder(path)
     if not comparison.summary_path.exists():
         run = RunFolder(path)
         subject = Subject(title, run.record().settings.values(), [run.rows()], findings(run))
-        return Report(title, _test_scores(run), [subject])
+        return Report(title, _test_scores(run) + scored({title: run}), [subject])
     tables, arms = comparison.summary()
     subjects = [
         Subject(
@@ -59,7 +67,27 @@ def gather(path: Path, text: Bitext | None, to: str | None, device: str) -> Repo
     ]
     if not subjects:
         raise UserError(f"{path} has no table yet. `eal compare` with --no-train writes one.")
-    return Report(title, tables, subjects)
+    paths = (
+        comparison.run(arm, own["settings"]["train.seed"]) for arm in arms for own in arms[arm]
+    )
+    return Report(title, tables + scored({p.name: RunFolder(p) for p in paths}), subjects)
+
+
+def _reading(run: RunFolder) -> Reading:
+    return choose_reading(run.record(), run.weights_update() or 0)
+
+
+def _alignment_scores(runs: dict[str, RunFolder], gold: GoldSet, device: str) -> Table:
+    cells = [["Run", "Valid BLEU, greedy", "AER", "Precision", "Recall", "Reading"]]
+    for name, run in runs.items():
+        translator, reading = run.translator(choose_device(device)), _reading(run)
+        aligner = Aligner(translator, run.record().language(gold.language), reading)
+        rates = gold.rates(own.links for own in aligner.align(gold.sources, gold.targets))
+        update = run.weights_update()
+        bleu = next((row.get("valid_bleu") for row in run.rows() if row["update"] == update), None)
+        figures = "" if bleu is None else f"{bleu:.2f}", *(f"{rate:.1f}" for rate in rates)
+        cells.append([name, *figures, str(reading)])
+    return Table("Word links", cells, f"Those of `eal align --model`, on {len(gold.gold):,} pairs.")
 
 
 def _test_scores(run: RunFolder) -> list[Table]:

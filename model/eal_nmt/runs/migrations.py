@@ -13,7 +13,14 @@ from torch import Tensor
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.system.errors import UserError
 
-RUN, ROW, COMPARISON = 2, 3, 1
+RUN, ROW, COMPARISON = 3, 4, 1
+# The values under which runs of format 2 and rows of format 3 trained, which lack these settings.
+_ADAM_ONE_WAY = {
+    "train.optimizer": "adam",
+    "train.weight_decay": 0.05,
+    "train.average": 0.0,
+    "train.both_ways": 0,
+}
 
 Content = dict[str, Any]
 
@@ -23,7 +30,8 @@ class NewerFormat(UserError):
 
 
 def run(content: Content, path: Path) -> Content:
-    if _format(content, RUN, path) == 1:
+    version = _format(content, RUN, path)
+    if version < 2:
         data = {
             kind: [corpus | {"files": None} for corpus in corpora]
             for kind, corpora in content["data"].items()
@@ -35,6 +43,8 @@ def run(content: Content, path: Path) -> Content:
             "named": None,
             "held_out": {"by": "source", "lines": None} if held_out else None,
         }
+    if version < 3:
+        content["settings"] = _ADAM_ONE_WAY | content["settings"]
     return content | {"settings": _stored_settings(content["settings"], path)}
 
 
@@ -70,12 +80,19 @@ def row(content: Content, path: Path) -> Content:
     if version < 3:
         content |= {"held_out_by": "source", "whole_lines": True}
         content["settings"] = _settings_of_format_1(content["settings"])
+    if version < 4:
+        content["settings"] = _ADAM_ONE_WAY | content["settings"]
     return content | {"settings": _stored_settings(content["settings"], path)}
 
 
 def comparison(content: Content, path: Path) -> Content:
     _format(content, COMPARISON, path)
     return content
+
+
+def warm_up_name(values: Content) -> Content:
+    """Return the settings whose hash names a comparison's shared updates, as it always did."""
+    return {key: v for key, v in values.items() if (key, v) not in _ADAM_ONE_WAY.items()}
 
 
 def _format(content: Content, newest: int, path: Path) -> int:

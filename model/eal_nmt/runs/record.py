@@ -27,12 +27,16 @@ class Record:
 
     def language(self, asked: str | None, flag: str = "--to") -> str | None:
         """Return the tag to translate with, given the user's `--to`."""
-        if asked is None and len(self.languages) <= 1:
-            return self.languages[0] if self.languages else None
-        if not self.languages:
-            raise UserError(f"this run was trained without language tags: leave out {flag}.")
-        if asked not in self.languages:
-            given = "" if asked is None else f", not {asked}"
-            choices = " or ".join(f"{flag} {language}" for language in self.languages)
-            raise UserError(f"this run needs {choices}{given}.")
-        return asked
+        return choose_language(self.languages, asked, flag)
+
+
+def choose_language(languages: list[str], asked: str | None, flag: str = "--to") -> str | None:
+    if asked is None and len(languages) <= 1:
+        return languages[0] if languages else None
+    if not languages:
+        raise UserError(f"this run was trained without language tags: leave out {flag}.")
+    if asked not in languages:
+        given = "" if asked is None else f", not {asked}"
+        choices = " or ".join(f"{flag} {language}" for language in languages)
+        raise UserError(f"this run needs {choices}{given}.")
+    return asked

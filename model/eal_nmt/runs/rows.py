@@ -21,6 +21,10 @@ def set_key(held: HeldOut) -> str:
     return fingerprint(held.sources, held.language)
 
 
+def pairs_key(sources: list[str], targets: list[str], language: str | None) -> str:
+    return fingerprint(sources, targets, language)
+
+
 @dataclass(frozen=True)
 class Row:
     settings: Settings
@@ -34,6 +38,7 @@ class Row:
     precisions: list[str] = field(default_factory=list)  # that it trained in
     held_out_by: str = "sentence"  # the rule by which a validation set is kept out of training
     whole_lines: bool = False  # whether its lines were translated without being cut into sentences
+    links: dict[str, list[str]] = field(default_factory=dict)  # in Pharaoh form, by `pairs_key`
 
     def write(self, path: Path) -> None:
         content = {"format": migrations.ROW} | vars(self) | {"settings": self.settings.values()}

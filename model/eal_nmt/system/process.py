@@ -13,8 +13,7 @@ from eal_nmt.system.stopping import Stopped
 def take_over(translating: bool) -> None:
     if translating:
         # A search meets ever new shapes and seldom an old one, so their plans would only pile up.
-        for name in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
-            os.environ.setdefault(name, "64")
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
     keep_freed_memory()
     # By default it would end the process at once, and leave half-written files.
     signal.signal(signal.SIGTERM, _stop)
@@ -29,9 +28,10 @@ def take_over(translating: bool) -> None:
 
 def keep_freed_memory() -> None:
     """Do as torch does on a GPU, or each update on a CPU faults its activations in anew."""
-    # Torch keeps 1,024 of oneDNN's plans beside oneDNN's own cache, at about 0.5 MB each. Half as
-    # many still hold the common batch shapes.
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "512")
+    # Torch and oneDNN each keep 1,024 plans of about 0.5 MB, which also scatter the heap. Torch's
+    # need only hold one batch's.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
     if platform.libc_ver()[0] == "glibc":
         mallopt, trim_threshold, most_mappings = ctypes.CDLL(None).mallopt, -1, -4
         mallopt(trim_threshold, -1)

@@ -31,12 +31,12 @@ class Validation:
     def __call__(
         self, updater: Updater, translator: Translator, advance: Callable[[int], None]
     ) -> dict[str, float]:
-        updater.objective.eval()
+        updater.kept.eval()
         loss, tokens = 0.0, 0
         for batch in self._batches:
             with updater.autocast():
                 # Past `__call__`, which may be compiled for training.
-                losses = updater.objective.forward(batch.to(translator.device), False)
+                losses = updater.kept.forward(batch.to(translator.device), False)
             loss += losses.terms["loss"].item()
             tokens += int((batch.labels != PAD).sum())
             advance(0)

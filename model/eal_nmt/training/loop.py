@@ -5,8 +5,6 @@ import signal
 import time
 from contextlib import suppress
 
-import numpy as np
-
 from eal_nmt.data.batches import Batches, Stream
 from eal_nmt.decoding.translator import Translator
 from eal_nmt.runs.checkpoints import State, write_tensors
@@ -49,6 +47,8 @@ class Loop:
             if self.state.best_update not in (None, *saved, self._published):
                 say(f"note: the best checkpoint so far ({self.state.best_update}) has been deleted")
                 self.state.best_update = self.state.best_score = None
+        if self.settings.goes_both_ways(self.state.update):
+            batches = batches.both_ways()
         self.stream = Stream(batches, self.settings.seed, self.state.epoch, self.state.offset)
         self.stop = StopRequest()
         self.progress = Progress("update", self.settings.max_updates, self.state.update)
@@ -61,8 +61,9 @@ class Loop:
         """
         self.ranks.wait()  # all have read the checkpoint before any is replaced
         if self.state.update < self.settings.max_updates:
-            largest = max(self.stream.plan, key=self._positions)
-            self.updater.rehearse(self.batches.collate(largest), self.eal.enabled)
+            batches = self.stream.batches
+            largest = max(self.stream.plan, key=batches.positions)
+            self.updater.rehearse(batches.collate(largest), self.eal.enabled)
         with self.stop, self.progress:
             if self.ranks.main:
                 self.run.write(self.record, self.translator.subwords)
@@ -82,21 +83,18 @@ class Loop:
                 self._update()
         self.updater.drop_graphs()  # the test sets' search may need their memory
 
-    def _positions(self, pairs: np.ndarray) -> int:
-        """Measure a batch as its memory does: with the padding."""
-        lengths = self.batches.source_lengths, self.batches.target_lengths
-        return len(pairs) * sum(int(side[pairs].max()) for side in lengths)
-
     def _update(self) -> None:
         started, number = time.monotonic(), self.state.update + 1
         if self.eal.enabled and number == self.eal.warmup + 1:
             say(f"EAL starts at update {number}")
+        if number > 1 and number - 1 == self.settings.both_ways:
+            say(f"from update {number}, only source to target is trained")
+            self.stream = Stream(self.batches, self.settings.seed, self.stream.epoch + 1)
+        batches = self.stream.batches
         # Every rank plans all ranks' batches, and so knows the global token count with no talk.
         planned = [next(self.stream) for _ in range(self.settings.accumulate * self.ranks.count)]
-        tokens = sum(map(self.batches.target_tokens, planned))
-        own = [
-            self.batches.collate(pairs) for pairs in planned[self.ranks.rank :: self.ranks.count]
-        ]
+        tokens = sum(map(batches.target_tokens, planned))
+        own = [batches.collate(pairs) for pairs in planned[self.ranks.rank :: self.ranks.count]]
         self.updater.update(number, own, tokens, self.eal.enabled and number > self.eal.warmup)
         self.state.update = number
         self.state.precisions = sorted({*self.state.precisions, self.updater.precision})

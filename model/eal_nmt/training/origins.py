@@ -7,7 +7,7 @@ from typing import Any
 
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.record import Record
-from eal_nmt.settings import DECLARED, Settings
+from eal_nmt.settings import AUTO, DECLARED, DERIVED, Settings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
 from eal_nmt.training.request import Request
@@ -62,8 +62,9 @@ def stored_settings(request: Request, stored: Record, ranks: int) -> Settings:
         run, [f"{key} was {was} and is now {now}" for key, (was, now) in changed.items()]
     )
 
-    fresh = {key: entry.default for key, entry in DECLARED.items() if entry.default is not None}
+    fresh = {key: entry.default for key, entry in DECLARED.items()}
     fresh |= (stored.parent or {}).get("settings", {}) | request.asked.expanded()
+    fresh = {key: v for key, v in fresh.items() if key not in DERIVED or v not in (None, AUTO)}
     if kept := [f"{key}={new[key]}" for key in decisive if fresh.get(key, new[key]) != new[key]]:
         say(f"note: the run keeps the settings that it has stored: {', '.join(kept).lower()}")
     return settings
@@ -106,4 +107,6 @@ def _inherit(path: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
     planned = asked.get("train.max_updates", settings.train.max_updates)
     warmup = max(1, min(settings.train.warmup, planned // 10))
     values |= {"eal.warmup": 0, "train.learning_rate": rate, "train.warmup": warmup}
+    if values["train.both_ways"] != "all":
+        values["train.both_ways"] = 0  # that part of the training is over
     return {"run": str(path), "update": update, "settings": values}

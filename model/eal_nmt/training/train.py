@@ -122,7 +122,7 @@ def _train(request: Request, started: Started, validation: Validation, ranks: Ra
     )
     if settings.eal.enabled and settings.eal.warmup >= settings.train.max_updates:
         say(f"note: the run ends within eal.warmup ({settings.eal.warmup}), before EAL starts")
-    translator = Translator(model, subwords, started.record.lengths)
+    translator = Translator(updater.kept.model, subwords, started.record.lengths)
     Loop(run, started.record, updater, translator, batches, validation).train(
         request.to_be_continued
     )

@@ -1,14 +1,12 @@
-"""One update: forward, backward and Adam, during which the host never waits for the device."""
+"""One update: forward, backward and a step, during which the host never waits for the device."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import torch
-
-# Adam would import it, which leaves its callers' frames and all their tensors in a reference cycle.
-import torch._dynamo
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -17,6 +15,7 @@ from eal_nmt.objective import TERMS, Objective
 from eal_nmt.settings import TrainSettings
 from eal_nmt.system.devices import DTYPES, choose_precision, first_line
 from eal_nmt.training.graphs import GraphedPass, Pass, has_graphs
+from eal_nmt.training.optimizers import Adam, Muon
 from eal_nmt.training.ranks import Ranks
 
 MOST_SKIPPED_IN_A_ROW = 20
@@ -46,16 +45,19 @@ class Updater:
         self.precision = choose_precision(settings.precision, device)
         self.parameters = dict(objective.model.named_parameters())
         ranks.copy_from_main(self.parameters.values())
-        self.optimizer = torch.optim.Adam(
-            self.parameters.values(), betas=(0.9, 0.98), eps=1e-8, fused=True
+        # What is validated and kept: a running average of the weights, or they themselves.
+        self.kept = (
+            copy.deepcopy(objective).requires_grad_(False) if settings.average else objective
         )
-        # Adam would make its state at its first step, too late for the rehearsal.
-        for parameter in self.parameters.values():
-            self.optimizer.state[parameter] = {
-                "step": torch.zeros((), device=device),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
+        matrices = {
+            name: parameter
+            for name, parameter in self.parameters.items()
+            if settings.optimizer == "muon" and parameter.dim() == 2 and name != "embedding.weight"
+        }
+        self.optimizers = (
+            Adam({name: p for name, p in self.parameters.items() if name not in matrices}),
+            Muon(matrices, settings.weight_decay, DTYPES[self.precision]),
+        )
         self.loss_scale = torch.tensor(_FIRST_LOSS_SCALE, device=device)
         self.finite_streak, self.skipped_streak, self.skipped = (
             torch.zeros((), dtype=torch.int64, device=device) for _ in range(3)
@@ -108,12 +110,12 @@ class Updater:
         finite = norm.isfinite() & self._terms.sum().isfinite()
         if self.settings.clip_norm:
             scale = scale * (norm / self.settings.clip_norm).clamp(min=1.0)
-        # Fused Adam divides by `grad_scale`, and does nothing if `found_inf`: GradScaler's way in.
-        vars(self.optimizer).update(
-            grad_scale=scale if isinstance(scale, Tensor) else None, found_inf=(~finite).float()
-        )
-        self.optimizer.param_groups[0]["lr"] = learning_rate(self.settings, number)
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            optimizer.step(learning_rate(self.settings, number), scale, finite)
+        if self.settings.average:
+            share = min(1.0, 1 / (self.settings.average * (number + 1)))
+            with torch.no_grad():
+                torch._foreach_lerp_([*self.kept.parameters()], [*self.parameters.values()], share)
         self._count(finite)
 
     def compute_gradients(
@@ -143,7 +145,7 @@ class Updater:
 
     def _add_passes(self, run: Pass, number: int, batches: Sequence[Batch], with_eal: bool) -> None:
         if not self._flat:
-            self.optimizer.zero_grad()
+            self.objective.zero_grad()
         self._sums.zero_()
         for index, batch in enumerate(batches):
             place = index * self.ranks.count + self.ranks.rank
@@ -186,10 +188,11 @@ class Updater:
         tensors = {f"updater.{name}": getattr(self, name) for name in counters}
         for name, sums in zip(TERMS, self._window, strict=True):
             tensors[f"updater.window.{name}"] = sums
-        for name, parameter in self.parameters.items():
-            tensors[f"model.{name}"] = parameter.detach()
-            for kind, moment in self.optimizer.state[parameter].items():
-                tensors[f"adam.{kind}.{name}"] = moment
+        tensors |= self.kept.model.state_dict(prefix="model.")
+        if self.settings.average:
+            tensors |= self.objective.model.state_dict(prefix="latest.")
+        for optimizer in self.optimizers:
+            tensors |= optimizer.state()
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:

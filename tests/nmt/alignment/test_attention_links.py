@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,14 +7,19 @@ import torch
 
 import eal_nmt
 from eal_kernels import reference
+from eal_nmt.alignment.aer import rates
 from eal_nmt.alignment.attention import by_word
+from eal_nmt.alignment.gold import Gold
+from eal_nmt.alignment.picks import Weighed, join
+from eal_nmt.alignment.readings import choose_reading
 from eal_nmt.alignment.symmetrize import symmetrize
 from eal_nmt.batch import END, START
 from eal_nmt.data import links as pharaoh
 from eal_nmt.data.subwords import WORD_START
-from tests.nmt.support import SMALL, write
+from eal_nmt.settings import Settings
+from tests.nmt.support import SMALL, train_arguments, write
 
-READINGS = ["shift", "plain", "transposed"]
+READINGS = ["shift", "plain", "transposed", "combined"]
 
 
 @pytest.fixture(scope="module")
@@ -29,16 +35,46 @@ def parsed(out):
     return [pharaoh.parse(line, None, 0) for line in out.split("\n")[:-1]]
 
 
+def linked(weights, source, target, reading):
+    pooled = by_word(np.array(weights), source, target, reading == "transposed")
+    return join(Weighed(pooled, reading), None, None)
+
+
 def test_the_end_mark_never_takes_a_link():
-    assert by_word(np.array([[0.3], [0.1], [0.6]]), [1, 1], [1], False).links == {(0, 0)}
-    assert by_word(np.array([[0.3, 0.1, 0.6]]), [1], [1, 1], True).links == {(0, 0)}
+    assert linked([[0.3], [0.1], [0.6]], [1, 1], [1], "plain").links == {(0, 0)}
+    assert linked([[0.3, 0.1, 0.6]], [1], [1, 1], "transposed").links == {(0, 0)}
 
 
 def test_a_words_subwords_pool_their_weight():
-    weights = np.array([[0.4, 0.4, 0.8], [0.3, 0.2, 0.1], [0.3, 0.4, 0.1]])
-    found = by_word(weights, [1, 2], [2, 1], False)
+    found = linked([[0.4, 0.4, 0.8], [0.3, 0.2, 0.1], [0.3, 0.4, 0.1]], [1, 2], [2, 1], "plain")
     assert found.weights == pytest.approx(np.array([[0.4, 0.8], [0.6, 0.2]]))
     assert found.links == {(1, 0), (0, 1)}
+
+
+def test_the_combined_reading_links_words_that_pick_each_other():
+    there = Weighed(np.array([[4.0, 1.0, 2.0], [3.0, 2.0, 1.0]]), "combined")
+    assert join(there, None, None).links == {(0, 0)}
+    assert join(there, None, "forward").links == {(0, 0), (1, 1), (0, 2)}
+    assert join(there, None, "reverse").links == {(0, 0), (1, 0)}
+    back = Weighed(np.array([[1.0, 0.1], [1.0, 1.0], [1.0, 1.0]]), "combined")
+    assert join(there, back, None).links == {(0, 0), (1, 1)}
+
+
+@pytest.mark.parametrize(
+    ("values", "update", "expected"),
+    [
+        ({}, 2500, (3, False)),
+        ({}, 625, ("average", False)),
+        ({"eal.gamma": 0.1}, 2500, ("average", False)),
+        ({"eal.enabled": False}, 2500, ("average", False)),
+        ({"eal.layer": 2, "train.both_ways": "all"}, 2500, (2, True)),
+        ({"train.both_ways": 1000}, 1000, (3, True)),
+        ({"train.both_ways": 1000}, 1500, (3, False)),
+    ],
+)
+def test_the_default_reading_suits_the_kept_weights(model, values, update, expected):
+    reading = choose_reading(replace(model.record, settings=Settings.from_values(values)), update)
+    assert (reading.how, reading.layer, reading.both_ways) == ("combined", *expected)
 
 
 @pytest.mark.parametrize("layer", [1, 2, "average"])
@@ -57,6 +93,14 @@ def test_each_reading_follows_its_definition(model, layer):
     for reading, weights in expected.items():
         [found] = model.aligned([source], [target], None, reading, layer)
         assert found.weights == pytest.approx(weights.detach().numpy() / len(layers), abs=1e-6)
+    states = [
+        network.encode(network.embed(torch.tensor([[*ids, END]])), torch.ones(1, len(ids) + 1) > 0)
+        for ids in (x, y)
+    ]
+    cosines = torch.cosine_similarity(states[0][0, :3, None], states[1][0, None, :5], dim=2)
+    combined = (transposed[:3, :5].log() + 10 * cosines).softmax(1).detach().numpy()
+    [found] = model.aligned([source], [target], None, "combined", layer)
+    assert found.weights == pytest.approx(combined, abs=1e-5)
 
 
 @pytest.mark.parametrize("reading", READINGS)
@@ -79,13 +123,13 @@ def test_words_are_counted_by_spaces_whatever_they_hold(model, odd):
     [found] = model.aligned(*pair, reading="plain")
     assert found.weights.shape == (5, 4)
     assert sorted(j for _, j in found.links) == [0, 1, 2, 3]
-    assert sorted(i for i, _ in model.align(*pair)[0]) == [0, 1, 2, 3, 4]
+    assert sorted(i for i, _ in model.align(*pair, reading="transposed")[0]) == [0, 1, 2, 3, 4]
 
 
 def test_an_empty_side_gives_one_empty_line_and_a_long_one_keeps_its_links(eal, trained, tmp_path):
     def align(pairs):
         files = [write(tmp_path / str(n), side) for n, side in enumerate(zip(*pairs, strict=True))]
-        outcome = eal("align", *files, "--model", trained)
+        outcome = eal("align", *files, "--model", trained, "--symmetrize", "reverse")
         assert outcome.err.endswith("the links are poor: line 3\n") == (len(pairs) > 1)
         return parsed(outcome.out)
 
@@ -104,9 +148,9 @@ def test_a_second_run_symmetrises(eal, model, trained, data):
     # Both sides are the same language, so the one run is as good as any in both directions.
     files = data / "test.src", data / "valid.src"
     sources, targets = (path.read_text().splitlines() for path in files)
-    forward = model.align(sources, targets)
-    reverse = list(map(pharaoh.swapped, model.align(targets, sources)))
-    command = "align", *files, "--model", trained, "--reverse-model", trained
+    forward = model.align(sources, targets, reading="plain")
+    reverse = list(map(pharaoh.swapped, model.align(targets, sources, reading="plain")))
+    command = "align", *files, "--model", trained, "--reverse-model", trained, "--reading", "plain"
     assert parsed(eal(*command, "--symmetrize", "reverse").out) == reverse != forward
     grown = [symmetrize(*pair, "grow-diag") for pair in zip(forward, reverse, strict=True)]
     assert parsed(eal(*command).out) == grown
@@ -115,7 +159,7 @@ def test_a_second_run_symmetrises(eal, model, trained, data):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--symmetrize", "union"], "Give --reverse-model"),
+        (["--symmetrize", "union", "--reading", "plain"], "Give --reverse-model"),
         (["--from", "de"], "Give --reverse-model"),
         (["--layer", "3"], "from 1 to 2, or average"),
         (["--reading", "joint"], "trained with --links"),
@@ -164,3 +208,20 @@ def test_a_guided_head_learns_the_links_and_is_read_by_default(eal, data, tmp_pa
         )["aer"]
 
     assert aer() < 30 < 50 < aer("--reading", "plain", "--layer", 2)
+
+
+def test_a_run_that_goes_both_ways_symmetrises_by_itself(eal, data, tmp_path):
+    # Its guided head learns the links of both directions, so each must be the right way round.
+    files = [data / f"train.{kind}" for kind in ("src", "tgt", "links")]
+    values = {"joint__weight": 1.0, "train__both_ways": "all", "eal__enabled": "false"}
+    values |= {"train__warmup": 50, "train__learning_rate": 0.02, "model__dropout": 0.0}
+    eal(*train_arguments(data, tmp_path, "--links", files[2], "--max-updates", 300, **values))
+    gold = [Gold(links, links) for links in parsed(files[2].read_text())]
+    forward, reverse, both = (
+        parsed(eal("align", *files[:2], "--model", tmp_path, *how).out)
+        for how in (["--symmetrize", "forward"], ["--symmetrize", "reverse"], [])
+    )
+    assert max(rates(links, gold).aer for links in (forward, reverse)) < 30
+    assert forward != reverse
+    assert both == [symmetrize(*pair, "grow-diag") for pair in zip(forward, reverse, strict=True)]
+    assert both == eal_nmt.load(tmp_path, device="cpu").align(*texts(data, "train"))

@@ -13,6 +13,7 @@ from functools import partial
 import pytest
 import torch
 
+import eal_nmt
 from eal_nmt.comparison.arms import SETS, Arm, choose_arms, read_set
 from eal_nmt.comparison.table import make_table
 from eal_nmt.data.holdout import HeldOut
@@ -25,6 +26,7 @@ from eal_nmt.training.updater import Updater
 from tests.nmt.support import ROOT, compare_arguments, launch, results, train_arguments, write
 
 ONE_ARM = "--arm", "plain", "--seeds", 1
+AS_BY_DEFAULT = {"eal.warmup": 625, "train.valid_every": 250}
 
 
 def cells(text):
@@ -44,7 +46,9 @@ def updates(monkeypatch):
 
 def test_arms_share_their_plain_updates_and_equal_runs_of_their_own(eal, data, tmp_path, updates):
     early = "--arm", "early", "eal.warmup=1", "eal.kl=1"
-    arms = [word for arm in read_set("controls") for word in ("--arm", arm.name)]
+    arms = [
+        word for arm in read_set("paper") + read_set("controls")[1:] for word in ("--arm", arm.name)
+    ]
     table = cells(eal(*compare_arguments(data, tmp_path / "c", *arms, *early, "--seeds", 7)).out)
     assert [row["Updates"] for row in table.values()] == ["6", "10", "6", "6", "6", "6", "6"]
     assert len(updates) == 10 + 4 * 4 + 5
@@ -52,7 +56,7 @@ def test_arms_share_their_plain_updates_and_equal_runs_of_their_own(eal, data, t
         "plain": {"eal__enabled": "false"},
         "plain-equal-passes": {"eal__enabled": "false", "train__max_updates": 10},
         "two-pass": {"eal__gamma": 0.0, "eal__kl": 0},
-        "eal": {"eal__kl": 0},
+        "eal": {"eal__kl": 0, "eal__gamma": 0.1},
         "r-drop": {"eal__gamma": 0.0},
         "eal-kl": {},
         "early": {"eal__warmup": 1, "eal__kl": 1},
@@ -84,7 +88,7 @@ def test_a_row_of_another_experiment_is_refused_and_kept(eal, refused, data, tmp
     eal(*compare_arguments(data, tmp_path, *ONE_ARM))
     row = (tmp_path / "results/plain.seed-1.json").read_bytes()
     other = refused(*compare_arguments(data, tmp_path, *ONE_ARM, model__dropout=0.2))
-    assert "model.dropout was 0.1 and is now 0.2" in other
+    assert "model.dropout was 0.05 and is now 0.2" in other
     valid = "--valid", data / "test.src", data / "test.tgt"
     assert "the text differs" in refused(*compare_arguments(data, tmp_path, *ONE_ARM, *valid))
     assert (tmp_path / "results/plain.seed-1.json").read_bytes() == row
@@ -144,24 +148,68 @@ def test_other_defaults_for_eal_change_no_stored_result(eal, data, tmp_path, mon
     assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
 
 
+def test_new_arms_and_seeds_keep_the_defaults_that_the_comparison_began_with(
+    eal, data, tmp_path, monkeypatch
+):
+    def settings(out, *arms):
+        eal(*compare_arguments(data, tmp_path / out, *arms))
+        rows = (tmp_path / out / "results").iterdir()
+        return {path.name: read_row(path).settings.decisive_values() for path in rows}
+
+    own = "--arm", "own", "model.dropout=0.3", "train.optimizer=adam"
+    every = *own, "--arm", "plain", "--arm", "eal-kl", "--seeds", 1, 2
+    expected = settings("whole", *every)
+    settings("parts", *own, *ONE_ARM)
+    for key, value in {"eal.gamma": 0.3, "train.average": 0.5, "model.dropout": 0.2}.items():
+        monkeypatch.setattr(DECLARED[key], "default", value)
+    assert settings("parts", *every) == expected
+
+
+def test_gold_links_put_each_arms_aer_beside_its_bleu(eal, refused, data, tmp_path, updates):
+    files = [data / f"train.{kind}" for kind in ("src", "tgt", "links")]
+    given = compare_arguments(data, tmp_path / "c", *ONE_ARM, "--arm", "eal-kl")
+    assert "SRC TGT LINKS" in refused(*given, "--gold", files[2])
+    assert "has 6 lines" in refused(
+        *given, "--gold", data / "test.src", data / "test.tgt", files[2]
+    )
+    outside = write(tmp_path / "outside", ["0-99"] * 150)
+    assert "outside a pair" in refused(*given, "--gold", *files[:2], outside, "--gold-base", 0)
+    assert not updates
+    eal(*given)
+    updates.clear()
+    assert cells(eal(*given, "--gold", *files, "--no-train").out)["plain"]["AER"] == ""
+    table = eal(*given, "--gold", *files).out
+    assert not updates
+    eal("report", tmp_path / "c", "--gold", *files)
+    page = (tmp_path / "c/report.html").read_text()
+    for arm, row in cells(table).items():
+        links = eal("align", *files[:2], "--model", tmp_path / f"c/runs/{arm}.seed-1").out
+        found = eal_nmt.aer(write(tmp_path / "links", links.splitlines()), files[2])
+        assert row["AER"] == f"{found.aer:.1f}"
+        assert f"<td>{found.aer:.1f}</td><td>{found.precision:.1f}</td>" in page
+    shutil.rmtree(tmp_path / "c/runs")
+    assert eal(*given, "--gold", *files).out == table
+
+
 @pytest.mark.parametrize(
-    ("arms", "folder", "updates"),
+    ("arms", "folder", "shared"),
     [
-        ("controls", "multi30k", 6000),
-        (f"{ROOT}/bench/multi30k-search.toml", "multi30k-search", 3500),
+        ("paper", "multi30k-paper", read_recipe("adam-kl") | {"train.max_updates": 6000}),
+        (f"{ROOT}/bench/multi30k.toml", "multi30k", {"train.max_updates": 4000} | AS_BY_DEFAULT),
+        (f"{ROOT}/bench/gamma.toml", "gamma", {"train.max_updates": 1000} | AS_BY_DEFAULT),
     ],
 )
-def test_the_stored_rows_are_of_the_arms_that_bear_their_names(arms, folder, updates):
+def test_the_stored_rows_are_of_the_arms_that_bear_their_names(arms, folder, shared):
     by_name, paths = {arm.name: arm for arm in read_set(arms)}, ROOT / "bench/results" / folder
     found = {tuple(path.stem.split(".seed-")): read_row(path) for path in paths.iterdir()}
     assert {name for name, _ in found} == by_name.keys()
     for (name, seed), row in found.items():
-        settings = by_name[name].settings({"train.max_updates": updates}, int(seed))
+        settings = by_name[name].settings(shared, int(seed))
         assert row.settings.decisive_values() == settings.decisive_values(), name
 
 
 def test_a_released_row_opens_whole():
-    row = read_row(ROOT / "bench/results/multi30k/plain.seed-1.json")
+    row = read_row(ROOT / "bench/results/multi30k-paper/plain.seed-1.json")
     assert (row.settings.eal.enabled, row.update, row.curve[-1]["update"]) == (False, 6000, 6000)
     assert sorted(map(len, row.translations.values())) == [1000, 1014]
     assert row.precisions == []

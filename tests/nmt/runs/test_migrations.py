@@ -75,7 +75,7 @@ def test_a_run_of_0_4_resumes_with_the_same_losses_whatever_the_defaults(eal, st
     assert run.last_checkpoint()[1].best_update == run.weights_update() == 50
     eal("train", *GIVEN, "--test", "test.tsv", "--max-updates", 100, "--out", "run")
     assert_same_losses(run.path, "longer.jsonl")
-    assert json.loads(run.record_path.read_text())["format"] == 2
+    assert json.loads(run.record_path.read_text())["format"] == 3
     assert {n: Path("run", n.replace("test", "test-2")).read_bytes() for n in before} == before
     assert json.loads(Path("run/test.json").read_text())["update"] == run.weights_update()
 
@@ -92,8 +92,21 @@ def test_a_comparison_of_0_4_keeps_its_rows_and_goes_on_from_its_warm_up(eal, st
     assert json.loads(row.with_name("eal-kl.seed-1.json").read_text())["whole_lines"]
 
 
+def test_a_run_of_0_5_resumes_with_the_same_losses(eal, stored):
+    run = stored("0.5.0")
+    log = eal("train", *GIVEN, "--max-updates", 50, "--out", "run").err
+    assert "train.optimizer=adam" in log
+    assert_same_losses(run.path, "longer.jsonl")
+
+
+def test_a_recipe_brings_back_the_default_of_0_5(eal, stored):
+    stored("0.5.0")
+    eal("train", *GIVEN, "--max-updates", 24, "--recipe", "adam-kl", "--out", "new")
+    assert RunFolder(Path("new")).record().settings == RunFolder(Path("run")).record().settings
+
+
 def test_a_newer_format_is_refused(refused, data, trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
     (run / "run.json").write_text(json.dumps({"format": 99}))
     for command in (["translate", run], train_arguments(data, run)):
-        assert "has format 99, and this eal-kernels reads up to format 2" in refused(*command)
+        assert "has format 99, and this eal-kernels reads up to format 3" in refused(*command)

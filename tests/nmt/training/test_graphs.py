@@ -76,15 +76,18 @@ def test_capturing_stops_while_an_eager_pass_still_fits(
     assert "going on without" not in log
 
 
-def test_the_rehearsal_holds_adams_state_and_the_pool(monkeypatch):
+def test_the_rehearsal_holds_the_optimisers_state_and_the_pool(monkeypatch):
     card = Card(monkeypatch)
     updater = rehearsed()
     moments = [tensor for name, tensor in updater.state().items() if "exp_avg" in name]
-    assert len(moments) == 2 * len(updater.parameters)
+    adam, muon = updater.optimizers
+    assert len(moments) == 2 * len(adam.parameters)
+    moments += muon.state().values()
+    assert len(moments) == len(updater.parameters) + len(adam.parameters)
     assert card.pool == PASS_BYTES
     curve(updater)
     assert card.pool == PASS_BYTES
-    assert {id(moment) for moment in moments} < {id(t) for t in updater.state().values()}
+    assert {m.data_ptr() for m in moments} < {t.data_ptr() for t in updater.state().values()}
 
 
 def test_a_rehearsal_whose_capture_fails_goes_on_without_graphs(eager_curve, monkeypatch, capsys):

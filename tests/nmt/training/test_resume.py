@@ -10,7 +10,6 @@ import torch
 from eal_nmt import recipes
 from eal_nmt.decoding import bleu
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.settings import DECLARED
 from eal_nmt.training import updater as updater_module
 from eal_nmt.training.evaluation import Validation
 from tests.nmt.support import course, launch, results, rows, train_arguments, write
@@ -24,7 +23,8 @@ def snapshot(folder):
 @pytest.mark.parametrize(
     ("stops", "values"),
     [
-        ([7, 20], {"train__valid_every": 5}),
+        ([7, 20], {"train__valid_every": 5, "train__optimizer": "adam", "train__average": 0}),
+        ([4, 11, 12, 20], {"train__valid_every": 5, "train__both_ways": 11}),
         ([7, 10, 25, 30], {"train__valid_every": 10, "train__precision": "fp16"}),
         ([12, 20], {"train__accumulate": 2, "train__precision": "bf16", "eal__layer": "average"}),
     ],
@@ -48,12 +48,12 @@ def test_a_run_in_stages_equals_one_in_one_go(eal, data, tmp_path, monkeypatch, 
 def test_a_longer_run_keeps_the_start_of_eal(eal, data, tmp_path):
     for updates in (24, 40):
         eal(*train_arguments(data, tmp_path / "run", "--max-updates", updates))
-    assert RunFolder(tmp_path / "run").record().settings.eal.warmup == 2
+    assert RunFolder(tmp_path / "run").record().settings.eal.warmup == 6
 
 
 def test_a_longer_run_never_loses_better_weights(eal, data, tmp_path, monkeypatch):
     def bleu_by_update(_self, updater, *_):
-        update = int(next(iter(updater.optimizer.state.values()))["step"])
+        update = int(updater.state()["adam.step.embedding.weight"])
         return {"valid_loss": 1.0, "valid_bleu": {2: 30.0, 3: 99.0}.get(update, 10.0)}
 
     monkeypatch.setattr(Validation, "__call__", bleu_by_update)
@@ -163,7 +163,7 @@ def test_other_settings_or_data_are_refused_by_name_and_change_nothing(
     for extra, name in [
         (["--seed", 2], "train.seed was 1 and is now 2"),
         (["--no-eal"], "eal.enabled"),
-        (["--eal-warmup", 3], "eal.warmup was 8"),
+        (["--eal-warmup", 3], "eal.warmup was 25"),
         (["--max-updates", 99], "train.max_updates was 100"),
         (["--set", "train.accumulate=2"], "train.accumulate"),
         (["--init-from", trained], "--init-from"),
@@ -195,9 +195,9 @@ def test_a_run_goes_on_with_its_stored_settings_though_its_recipe_has_changed(
     eal(*command("whole", 6, "--recipe", "paper-eal", "--seed", 5, "--eal-warmup", 1))
     eal(*command("parts", 3, "--recipe", "paper-eal", "--seed", 5, "--eal-warmup", 1))
     monkeypatch.setattr(recipes, "read_recipe", lambda _: {"eal.kl": 1.0})
-    monkeypatch.setattr(DECLARED["eal.gamma"], "default", 1.0)
     said = eal(*command("parts", 6, "--recipe", "paper-eal")).err
-    assert "has stored: train.seed=5, eal.gamma=0.1, eal.kl=0" in said
+    kept = "train.seed=5, train.optimizer=adam, train.average=0.0, eal.gamma=0.1, eal.kl=0"
+    assert f"has stored: {kept}" in said
     assert course(tmp_path / "parts") == course(tmp_path / "whole")
     assert "eal.kl was 0" in refused(*command("parts", 6, "--recipe", "demo"))
 

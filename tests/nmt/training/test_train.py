@@ -7,15 +7,18 @@ from unittest.mock import ANY
 import pytest
 import torch
 
+import eal_nmt
+from eal_nmt.batch import REVERSE, Example, collate
 from eal_nmt.objective import Objective
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.system import progress
-from tests.nmt.support import launch, results, rows, train_arguments, write
+from eal_nmt.training.updater import Updater
+from tests.nmt.support import label_count, launch, pairs_of, results, rows, train_arguments, write
 
 
 def test_the_log_has_a_falling_loss_and_every_term_in_use(trained):
     log = rows(trained)
-    assert [row["update"] for row in log if {"eal_loss", "kl_loss"} <= {*row}] == [25, 50, 75, 100]
+    assert [row["update"] for row in log if {"eal_loss", "kl_loss"} <= {*row}] == [50, 75, 100]
     assert log[-1]["loss"] < log[0]["loss"] - 1
     assert {"world_size", "learning_rate", "valid_loss", "valid_bleu"} <= log[-1].keys()
 
@@ -167,3 +170,34 @@ def test_progress_is_a_bar_on_a_terminal(data, tmp_path, monkeypatch):
     os.close(screen)
     assert process.wait() == 0
     assert all(part in shown.decode() for part in ("━", "tokens/s", "left", "[red]"))
+
+
+@pytest.mark.parametrize(("both_ways", "reversing"), [(0, 0), (3, 3), ("all", 6)])
+def test_both_ways_reverses_pairs_for_as_long_as_asked(
+    eal, data, tmp_path, monkeypatch, both_ways, reversing
+):
+    seen, update = [], Updater.update
+    monkeypatch.setattr(Updater, "update", lambda *x: (seen.append(x[2][0]), update(*x)))
+    eal(*train_arguments(data, tmp_path, "--max-updates", 6, train__both_ways=both_ways))
+    subwords = eal_nmt.load(tmp_path, device="cpu").translator.subwords
+    pairs = set(pairs_of(data))
+    for batch in seen:
+        for source, target in zip(batch.source.tolist(), batch.target.tolist(), strict=True):
+            pair = subwords.decode(source), subwords.decode(target)
+            assert (pair[::-1] if source[0] == REVERSE else pair) in pairs
+    found = [REVERSE in batch.source[:, 0] for batch in seen]
+    assert found == [True] * reversing + [False] * (6 - reversing)
+
+
+def test_the_averaged_weights_are_the_ones_validated_and_kept(trained, data):
+    run = RunFolder(trained)
+    checkpoint, state = run.last_checkpoint()
+    weights, note = run.weights()
+    assert note["update"] == state.update
+    assert all(torch.equal(weights[name], checkpoint[f"model.{name}"]) for name in weights)
+    assert not any(torch.equal(weights[name], checkpoint[f"latest.{name}"]) for name in weights)
+    translator = run.translator(torch.device("cpu"))
+    sides = map(translator.subwords.encode, zip(*pairs_of(data, "valid"), strict=True))
+    batch = collate([Example([], *pair) for pair in zip(*sides, strict=True)])
+    loss = Objective(translator.model, run.record().settings, 0).eval()(batch, False).total
+    assert rows(trained)[-1]["valid_loss"] == pytest.approx(loss.item() / label_count(batch), 1e-5)

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 
@@ -5,6 +7,7 @@ from eal_nmt.settings import TrainSettings
 from eal_nmt.system import devices
 from eal_nmt.system.errors import UserError
 from eal_nmt.training import updater as updater_module
+from eal_nmt.training.optimizers import Muon, orthogonalize
 from eal_nmt.training.updater import learning_rate
 from tests.nmt.support import (
     flat_gradient,
@@ -26,7 +29,7 @@ def test_the_rate_rises_to_its_peak_and_falls_as_the_inverse_square_root():
 
 @pytest.mark.parametrize("clip", [0.0, 0.5])
 def test_updates_are_plain_adam_on_the_loss_per_token(clip):
-    updater = small_updater(train__clip_norm=clip, eal__ratio=1.0)
+    updater = small_updater(train__clip_norm=clip, eal__ratio=1.0, train__optimizer="adam")
     objective = small_objective(eal__ratio=1.0)
     adam = torch.optim.Adam(objective.parameters(), betas=(0.9, 0.98))
     for number in range(1, 6):
@@ -40,10 +43,56 @@ def test_updates_are_plain_adam_on_the_loss_per_token(clip):
         adam.step()
         expected = {name: term.item() / TOKENS for name, term in terms.items()}
         assert updater.mean_losses() == pytest.approx(expected, abs=1e-5)
-    ours, theirs = updater.objective.model.embedding.weight, objective.model.embedding.weight
     torch.testing.assert_close(
-        updater.optimizer.state[ours]["exp_avg"], adam.state[theirs]["exp_avg"]
+        updater.state()["adam.exp_avg.embedding.weight"],
+        adam.state[objective.model.embedding.weight]["exp_avg"],
     )
+
+
+def test_muon_takes_torchs_steps():
+    torch.manual_seed(0)
+    shapes = [(8, 24), (24, 8), (8, 24), (16, 16)]
+    ours = {str(n): torch.nn.Parameter(torch.randn(shape)) for n, shape in enumerate(shapes)}
+    theirs, start = copy.deepcopy(ours), copy.deepcopy(ours)
+    muon = Muon(ours, 0.5, torch.bfloat16)
+    torchs = torch.optim.Muon(theirs.values(), 0.1, 0.5, adjust_lr_fn="match_rms_adamw")
+    for _ in range(4):
+        for name, weight in theirs.items():
+            weight.grad = torch.randn_like(weight)
+            ours[name].grad = 64 * weight.grad
+        muon.step(0.1, torch.tensor(64.0), torch.tensor(True))
+        torchs.step()
+    for name, weight in theirs.items():
+        momentum = muon.state()[f"muon.momentum.{name}"]
+        torch.testing.assert_close(momentum, torchs.state[weight]["momentum_buffer"])
+        assert (ours[name] - weight).norm() < 0.02 * (start[name] - weight).norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("size", [0.0, 1e-6, 1e9])
+def test_muons_direction_is_nearly_orthogonal_whatever_the_gradients_size(dtype, size):
+    torch.manual_seed(0)
+    values = torch.linalg.svdvals(orthogonalize(size * torch.randn(2, 48, 16), dtype).float())
+    assert ((values > 0.6) & (values < 1.25)).all() if size else not values.any()
+
+
+def test_muon_takes_the_layers_matrices_and_adam_the_rest():
+    adam, muon = small_updater().optimizers
+    assert {name for name, p in adam.parameters.items() if p.dim() > 1} == {"embedding.weight"}
+    assert len(muon.parameters) == 4 + 2 * 7
+
+
+def test_the_kept_weights_are_a_running_average_of_the_latest():
+    updater = small_updater(train__average=0.5)
+    expected = 0
+    for number in range(1, 6):
+        updater.update(number, [BATCH], TOKENS, False)
+        share = 2 / (number + 1)
+        expected = (1 - share) * expected + share * updater.parameters["embedding.weight"]
+    state = updater.state()
+    torch.testing.assert_close(state["model.embedding.weight"], expected)
+    assert torch.equal(state["latest.embedding.weight"], updater.parameters["embedding.weight"])
+    assert not torch.allclose(state["latest.embedding.weight"], expected)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -51,8 +100,9 @@ def test_half_precision_gives_the_fp32_gradient_nearly(precision):
     exact, half = small_updater(), small_updater(train__precision=precision)
     for updater in (exact, half):
         updater.update(1, [BATCH], TOKENS, True)
+    first = "adam.exp_avg.", "muon.momentum."
     expected, found = (
-        torch.cat([state["exp_avg"].flatten() for state in updater.optimizer.state.values()])
+        torch.cat([t.flatten() for name, t in updater.state().items() if name.startswith(first)])
         for updater in (exact, half)
     )
     assert 0 < (found - expected).norm() < 0.1 * expected.norm()
