@@ -1,4 +1,4 @@
-"""Draw BLEU and AER over γ, from the folder of an `eal compare` with --gold.
+"""Draw BLEU and AER over γ, for the arms named gamma-* of an `eal compare` with --gold.
 
 python -m bench.gamma FOLDER PICTURE.png
 """
@@ -13,6 +13,7 @@ from eal_nmt.runs.comparison import ComparisonFolder, Summary
 
 def draw(summary: Summary) -> Figure:
     header, *rows = summary.tables[0].cells
+    rows = [row for row in rows if row[0].startswith("gamma-")]
     gammas = [summary.arms[row[0]][0]["settings"]["eal.gamma"] for row in rows]
     figure = Figure((8, 2.8), layout="constrained")
     titles = {"BLEU": "BLEU, higher is better", "AER": "AER, lower is better"}

@@ -219,6 +219,12 @@ class Settings:
             for key, value in vars(section).items()
         }
 
+    def given_values(self) -> dict[str, Any]:
+        """Return the values but for those that merely follow from others."""
+        values = self.values()
+        derived = self.from_values({k: v for k, v in values.items() if k not in DERIVED}).values()
+        return {k: v for k, v in values.items() if k not in DERIVED or v != derived[k]}
+
     def decisive_values(self) -> dict[str, Any]:
         """Return the values that can change a result."""
         return {

@@ -36,8 +36,9 @@ def test_an_arm_with_links_is_not_timed_as_if_it_had_none(run):
 
 
 def test_the_sweeps_picture_shows_each_arms_bleu_and_aer():
-    cells = [["Arm", "BLEU", "AER"], ["a", "30.00 ± 0.10", "25.0"], ["b", "31.00", "9.5"]]
-    arms = {name: [{"settings": {"eal.gamma": value}}] for name, value in (("a", 0), ("b", 0.5))}
+    cells = [["Arm", "BLEU", "AER"], ["gamma-0", "30.00 ± 0.10", "25.0"], ["other", "1", "1"]]
+    cells.append(["gamma-0.5", "31.00", "9.5"])
+    arms = {f"gamma-{value}": [{"settings": {"eal.gamma": value}}] for value in (0, 0.5)}
     figure = gamma.draw(Summary([Table("", cells, "")], arms))
     points = [axes.lines[0].get_xydata().tolist() for axes in figure.axes]
     assert points == [[[0, 30], [0.5, 31]], [[0, 25], [0.5, 9.5]]]

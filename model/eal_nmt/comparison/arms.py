@@ -52,16 +52,10 @@ class Arm:
         """Return what the arms that have `begun` settle for this one, whatever the defaults are."""
         kept: dict[str, Any] = {}
         for arm, stored in sorted(begun, key=lambda pair: pair[0] is self):
-            own = {"eal.enabled", *arm.values} if arm is not self else set()
-            if arm.equal_passes:
-                own |= {"train.max_updates", "eal.warmup"}
-            if self.values.get("eal.kl", stored.eal.kl) != stored.eal.kl or "eal.kl" in own:
-                own.add("eal.warmup")
-            if own & {"train.max_updates", "model.decoder_layers", "train.optimizer"}:
-                own |= settings.DERIVED
-            if stored.train.update_batches:
-                own.add("train.accumulate")
-            kept |= {key: value for key, value in stored.values().items() if key not in own}
+            own = set() if arm is self else {"eal.enabled", *arm.values}
+            own |= {"train.max_updates"} if arm.equal_passes else set()
+            own |= {"train.accumulate"} if stored.train.update_batches else set()
+            kept |= {key: value for key, value in stored.given_values().items() if key not in own}
         return kept
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from eal_nmt.alignment.gold import GoldFiles
 from eal_nmt.alignment.gold_set import read_gold_set
@@ -76,6 +76,7 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
         for arm in comparison.arms
         if seed in comparison.seeds[: arm.seeds]
     }
+    _name_kept(comparison, values, tasks)
     if not slots and not any(map(_stored_row, tasks.values())):
         raise UserError(f"{results} holds no finished row of these arms and seeds to show.")
     on_test = test_sets and not comparison.on_valid
@@ -115,6 +116,20 @@ def _begun(arm: Arm, folder: ComparisonFolder, results: Path) -> Settings | None
     return next((run.record().settings for run in runs if run.is_used()), None)
 
 
+def _name_kept(
+    comparison: Comparison, values: dict[str, Any], tasks: dict[tuple[str, int], Task]
+) -> None:
+    kept, seed = set(), comparison.seeds[0]
+    for arm in comparison.arms:
+        fresh = arm.settings(values, seed).values()
+        own = tasks[arm.name, seed].settings.decisive_values()
+        kept |= {f"{key}={value}".lower() for key, value in own.items() if value != fresh[key]}
+    if kept:
+        say(
+            f"note: the comparison keeps the settings that it began with: {', '.join(sorted(kept))}"
+        )
+
+
 def _held_out_by(shared: Request, folder: ComparisonFolder, earlier: list[Row]) -> str:
     if shared.valid:
         return shared.held_out_by
@@ -132,6 +147,8 @@ def _require_sound(comparison: Comparison) -> None:
         raise UserError("a comparison takes its seeds from --seeds. Leave out train.seed.")
     if pipe := next(filter(is_pipe, shared.paths()), None):
         raise UserError(f"{pipe} is a pipe, which several runs cannot all read. Use a file.")
+    if not comparison.seeds:
+        raise UserError("a comparison needs a seed.")
     if len(set(comparison.seeds)) < len(comparison.seeds):
         raise UserError("--seeds names a seed twice.")
     guided = [arm.name for arm in comparison.arms if arm.links]

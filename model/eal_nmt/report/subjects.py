@@ -67,10 +67,14 @@ def gather(
     ]
     if not subjects:
         raise UserError(f"{path} has no table yet. `eal compare` with --no-train writes one.")
-    paths = (
-        comparison.run(arm, own["settings"]["train.seed"]) for arm in arms for own in arms[arm]
-    )
-    return Report(title, tables + scored({p.name: RunFolder(p) for p in paths}), subjects)
+    runs = [
+        RunFolder(comparison.run(arm, seed["settings"]["train.seed"]))
+        for arm, seeds in arms.items()
+        for seed in seeds
+    ]
+    if gold and (gone := [run.path for run in runs if not run.weights_path.exists()]):
+        raise UserError(f"--gold needs the weights of each run, and {gone[0]} has none.")
+    return Report(title, tables + scored({run.path.name: run for run in runs}), subjects)
 
 
 def _reading(run: RunFolder) -> Reading:

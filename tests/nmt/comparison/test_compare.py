@@ -148,7 +148,7 @@ def test_other_defaults_for_eal_change_no_stored_result(eal, data, tmp_path, mon
     assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
 
 
-def test_new_arms_and_seeds_keep_the_defaults_that_the_comparison_began_with(
+def test_new_arms_keep_the_defaults_that_the_comparison_began_with(
     eal, data, tmp_path, monkeypatch
 ):
     def settings(out, *arms):
@@ -156,8 +156,9 @@ def test_new_arms_and_seeds_keep_the_defaults_that_the_comparison_began_with(
         rows = (tmp_path / out / "results").iterdir()
         return {path.name: read_row(path).settings.decisive_values() for path in rows}
 
-    own = "--arm", "own", "model.dropout=0.3", "train.optimizer=adam"
-    every = *own, "--arm", "plain", "--arm", "eal-kl", "--seeds", 1, 2
+    own = "--arm", "own", "model.dropout=0.3", "model.decoder_layers=3"
+    every = *own, "--arm", "plain", "--arm", "eal-kl", "--arm", "adam", "train.optimizer=adam"
+    every += "--seeds", 1
     expected = settings("whole", *every)
     settings("parts", *own, *ONE_ARM)
     for key, value in {"eal.gamma": 0.3, "train.average": 0.5, "model.dropout": 0.2}.items():
@@ -189,14 +190,19 @@ def test_gold_links_put_each_arms_aer_beside_its_bleu(eal, refused, data, tmp_pa
         assert f"<td>{found.aer:.1f}</td><td>{found.precision:.1f}</td>" in page
     shutil.rmtree(tmp_path / "c/runs")
     assert eal(*given, "--gold", *files).out == table
+    assert "needs the weights" in refused("report", tmp_path / "c", "--gold", *files)
 
 
 @pytest.mark.parametrize(
     ("arms", "folder", "shared"),
     [
         ("paper", "multi30k-paper", read_recipe("adam-kl") | {"train.max_updates": 6000}),
-        (f"{ROOT}/bench/multi30k.toml", "multi30k", {"train.max_updates": 4000} | AS_BY_DEFAULT),
-        (f"{ROOT}/bench/gamma.toml", "gamma", {"train.max_updates": 1000} | AS_BY_DEFAULT),
+        ("controls", "multi30k", {"train.max_updates": 4000} | AS_BY_DEFAULT),
+        (
+            f"{ROOT}/bench/search.toml",
+            "multi30k-search",
+            {"train.max_updates": 875} | AS_BY_DEFAULT,
+        ),
     ],
 )
 def test_the_stored_rows_are_of_the_arms_that_bear_their_names(arms, folder, shared):

@@ -7,6 +7,7 @@ from html import unescape
 import pytest
 
 import eal_nmt
+from eal_nmt.alignment.readings import Reading
 from eal_nmt.data import synthetic
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.report import charts, findings
@@ -60,7 +61,7 @@ def test_in_a_browser_the_corpus_stays_text_and_every_picture_shows(eal, data, t
     assert page.locator("script, b, [onerror]").count() == 0
     assert page.locator(".sample td").all_inner_texts()[:2] == [ATTACK, ATTACK]
     assert page.evaluate("[...document.images].map(i => i.naturalWidth > 50)") == [True] * 7
-    assert page.locator("tr", has_text="eal.gamma").inner_text().split() == ["eal.gamma", "0.1"]
+    assert page.locator("tr", has_text="eal.gamma").inner_text().split() == ["eal.gamma", "1.0"]
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 400
 
@@ -124,7 +125,7 @@ def test_a_longer_run_does_not_cover_a_shorter_one():
 def test_figure_2_pairs_true_translations_and_measures_their_embeddings(trained, data):
     model = eal_nmt.load(trained, device="cpu")
     texts = ((data / f"train.{side}").read_text().splitlines() for side in ("src", "tgt"))
-    found = findings.examine(model.translator, model.record, HeldOut("", None, *texts))
+    found = findings.examine(model.translator, Reading("plain", 1), HeldOut("", None, *texts))
     pairs = list(found.aligned)[:10]
     assert sum(synthetic.DICTIONARY[target] == source for source, target in pairs) >= 8
     translator = model.translator

@@ -86,7 +86,9 @@ def test_a_comparison_of_0_4_keeps_its_rows_and_goes_on_from_its_warm_up(eal, st
     before = row.read_bytes(), table.read_text().splitlines()[4]
     eal("report", "comparison")
     arms = "--arm", "plain", "--arm", "eal-kl", "--seeds", 1, "--max-updates", 20
-    assert "resuming at update 10" in eal("compare", *GIVEN, *arms, "--out", "comparison").err
+    log = eal("compare", *GIVEN, *arms, "--out", "comparison").err
+    assert "resuming at update 10" in log
+    assert "it began with: eal.gamma=0.1, model.dropout=0.1, train.average=0.0" in log
     assert (row.read_bytes(), table.read_text().splitlines()[4]) == before
     assert_same_losses(Path("comparison/runs/eal-kl.seed-1"), "eal-kl.jsonl")
     assert json.loads(row.with_name("eal-kl.seed-1.json").read_text())["whole_lines"]
@@ -97,6 +99,14 @@ def test_a_run_of_0_5_resumes_with_the_same_losses(eal, stored):
     log = eal("train", *GIVEN, "--max-updates", 50, "--out", "run").err
     assert "train.optimizer=adam" in log
     assert_same_losses(run.path, "longer.jsonl")
+
+
+@pytest.mark.parametrize(("command", "out"), [("train", "run"), ("compare", "comparison")])
+def test_what_0_4_began_goes_on_under_a_preset_that_has_changed_since(eal, stored, command, out):
+    stored("0.4.0")
+    own = {"train": (51,), "compare": (20, "--arm", "plain", "--seeds", 1)}[command]
+    log = eal(command, *GIVEN, "--preset", "tiny", "--out", out, "--max-updates", *own).err
+    assert "train.optimizer=adam" in log
 
 
 def test_a_recipe_brings_back_the_default_of_0_5(eal, stored):
