@@ -14,7 +14,7 @@ ifneq ($(wildcard .cuda/bin/nvcc),)
 export CUDA_HOME ?= $(CURDIR)/.cuda
 endif
 
-.PHONY: demo quick test test-full test-tritons lint cuda gpu-all gpu-test gpu-test-ptx gpu-sanitize gpu-op gpu-train
+.PHONY: demo quick test test-full test-tritons test-transformers lint cuda gpu-all gpu-test gpu-test-ptx gpu-sanitize gpu-op gpu-train gpu-adapter
 
 demo: $(INSTALLED)-train
 	$(BIN)/eal demo
@@ -43,6 +43,20 @@ $(TRITONS:%=test-triton-%): test-triton-%: $(VENV)/tritons/%/installed $(INSTALL
 $(VENV)/tritons/%/installed: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-deps --no-compile --upgrade --target $(@D) \
 		triton==$* $(if $(filter 3.6.%,$*),'numpy<2.4')
+	touch $@
+
+# The oldest transformers that we allow, and one that miscounts labels. `make test` has the newest.
+TRANSFORMERS ?= 5.0.0 5.12.1
+TRANSFORMERS_TESTS ?= tests/kernels/hf
+.PHONY: $(TRANSFORMERS:%=test-transformers-%)
+test-transformers: $(TRANSFORMERS:%=test-transformers-%)
+$(TRANSFORMERS:%=test-transformers-%): test-transformers-%: $(VENV)/transformers/%/installed $(INSTALLED)-dev
+	$(ONE_THREAD) PYTHONPATH="$(abspath $(<D))" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$(BIN)/python $(PYTEST) -p xdist $(TRANSFORMERS_TESTS)
+
+$(VENV)/transformers/%/installed: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --no-warn-conflicts --upgrade --target $(@D) \
+		transformers==$* 'kernels<0.13'
 	touch $@
 
 lint: $(INSTALLED)-dev
@@ -98,3 +112,6 @@ gpu-op: cuda
 
 gpu-train: cuda
 	$(PYTHON) -m bench.train
+
+gpu-adapter: cuda
+	$(PYTHON) -m bench.adapter --size nllb-600m

@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from eal_kernels.known_attention import known_attention
 
 
 class CaptureError(RuntimeError):
@@ -29,8 +32,13 @@ class Captured:
 
     @property
     def key(self) -> Tensor:
-        """[B, M, H, Dh], with its bias."""
+        """[B, M, H, Dh], with its bias. A head that several queries share is repeated."""
         return self._finished()[1]
+
+    @property
+    def scale(self) -> float:
+        """The layer's factor on its logits. The ops use it for `query` unless given another."""
+        return vars(self.query)["eal_scale"]
 
     def _finished(self) -> tuple[Tensor, Tensor]:
         if self._tensors is None:
@@ -62,10 +70,11 @@ def capture_attention(
     The model's results, gradients and random draws do not change, and no hook outlives the block.
 
     Args:
-        module: An `nn.MultiheadAttention`, or the module that projects the queries. The extra keys
-            of `add_bias_kv` and `add_zero_attn` belong to no source position and are left out.
+        module: An `nn.MultiheadAttention`, an attention layer of transformers, or the module that
+            projects the queries. The extra keys of `add_bias_kv` and `add_zero_attn` belong to no
+            source position and are left out.
         key_projection: The module that projects the keys, if `module` projects the queries.
-        heads: The number of heads. Required with two projections.
+        heads: The number of query heads. Required with two projections.
         batch_first: With two projections, whether they give [B, length, H * Dh], the default, or
             [length, B, H * Dh].
         stepwise: The decoder attends once for each target position, as recurrent ones do. The
@@ -87,7 +96,10 @@ def capture_attention(
     recorder.check(stepwise, needs_gradient)
     with torch.set_grad_enabled(needs_gradient):
         query, key = recorder.results(stepwise)
-    captured._tensors = (query, key) if needs_gradient else (query.detach(), key.detach())
+    if not needs_gradient:
+        query, key = query.detach(), key.detach()
+    vars(query)["eal_scale"] = recorder.scale or query.shape[3] ** -0.5
+    captured._tensors = query, key
 
 
 class _Recorder:
@@ -97,8 +109,11 @@ class _Recorder:
     are gone, and both runs must save the same tensors.
     """
 
-    def __init__(self, modules: tuple[nn.Module, ...], heads: int, batch_first: bool) -> None:
-        self.modules, self.heads, self.batch_first = modules, heads, batch_first
+    def __init__(
+        self, modules: tuple[nn.Module, ...], heads: int, batch_first: bool, scale: float | None
+    ) -> None:
+        """Without a `scale`, it is that of the layer of transformers that calls them, if any."""
+        self.modules, self.heads, self.batch_first, self.scale = modules, heads, batch_first, scale
         self.queries: list[Tensor] = []
         self.keys: list[Tensor] = []
         self.key_calls, self.detached = 0, False
@@ -106,6 +121,13 @@ class _Recorder:
     def attach(self, hooks: ExitStack) -> None:
         for module, keep in zip(self.modules, (self.keep_query, self.keep_key), strict=True):
             hooks.enter_context(module.register_forward_hook(self._output_hook(keep)))
+        if self.scale is None:
+            # A module does not know its parent, so watch which one is called.
+            hooks.enter_context(register_module_forward_pre_hook(self._find_owner))
+
+    def _find_owner(self, module: nn.Module, _: Any) -> None:
+        if self.modules[0] in module.children() and (known := known_attention(module)):
+            self.scale = known.scale
 
     def _output_hook(self, keep: Callable[[Tensor], None]) -> Callable[..., None]:
         def hook(module: nn.Module, _: Any, output: Any) -> None:
@@ -175,12 +197,14 @@ class _Recorder:
                 f"{sorted({step.shape[1] for step in steps})}."
             )
         query, key = self.project(steps[0] if len(steps) == 1 else torch.cat(steps, dim=1), key)
-        if query.shape[2] != key.shape[2] or query.shape[2] % self.heads:
+        width, key_width = query.shape[2], key.shape[2]
+        if width % self.heads or key_width % (width // self.heads) or width % key_width:
             raise CaptureError(
-                f"queries of width {query.shape[2]} and keys of width {key.shape[2]} do not "
-                f"split into {self.heads} equal heads."
+                f"queries of width {width} and keys of width {key_width} do not split into "
+                f"{self.heads} equal heads, and as many key heads or a divisor of that."
             )
-        return query.unflatten(2, (self.heads, -1)), key.unflatten(2, (self.heads, -1))
+        query, key = (side.unflatten(2, (-1, width // self.heads)) for side in (query, key))
+        return query, key if key_width == width else key.repeat_interleave(width // key_width, 2)
 
     def batch_major(self, name: str, states: Tensor, stepwise: bool) -> Tensor:
         if states.ndim == 2 and stepwise:
@@ -200,7 +224,8 @@ class _MultiheadRecorder(_Recorder):
     """`nn.MultiheadAttention` hides its projections, so this keeps their inputs and redoes them."""
 
     def __init__(self, attention: nn.MultiheadAttention) -> None:
-        super().__init__((attention,), attention.num_heads, attention.batch_first)
+        scale = attention.head_dim**-0.5
+        super().__init__((attention,), attention.num_heads, attention.batch_first, scale)
         self.attention = attention
         self.autocast: torch.dtype | None = None
 
@@ -244,14 +269,16 @@ def _recorder(
                 "an nn.MultiheadAttention has its own keys, heads and batch_first: pass it alone"
             )
         return _MultiheadRecorder(module)
+    if key_projection is None and (known := known_attention(module)):
+        return _Recorder((known.query, known.key), known.heads, True, known.scale)
     if not isinstance(module, nn.Module) or not isinstance(key_projection, nn.Module):
         raise TypeError(
-            "capture_attention takes an nn.MultiheadAttention, or a query projection and a key "
-            f"projection that are modules, not {type(module).__name__} and "
-            f"{type(key_projection).__name__}"
+            "capture_attention takes an nn.MultiheadAttention, an attention layer of transformers, "
+            "or a query projection and a key projection that are modules, not "
+            f"{type(module).__name__} and {type(key_projection).__name__}"
         )
     if module is key_projection:
         raise ValueError("the query projection and the key projection must be two modules")
     if type(heads) is not int or heads < 1:
         raise ValueError(f"heads must be the layer's number of heads, 1 or more, not {heads!r}")
-    return _Recorder((module, key_projection), heads, batch_first is None or batch_first)
+    return _Recorder((module, key_projection), heads, batch_first is None or batch_first, None)

@@ -169,9 +169,10 @@ def fraction(name: str, value: float) -> float:
     return value
 
 
-def scale(value: float | None) -> float | None:
+def scale(value: float | None, query: Tensor) -> float | None:
+    """Check the factor on the logits. Queries that `capture_attention` made carry their own."""
     if value is None:
-        return None
+        return getattr(query, "eal_scale", None)
     value = _as_float("scale", value)
     if not -_LARGEST <= value <= _LARGEST:
         raise ValueError(f"scale must be finite, not {value}")

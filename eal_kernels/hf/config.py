@@ -7,12 +7,14 @@ from eal_kernels import checks, method
 
 @dataclass(frozen=True, kw_only=True)
 class EalConfig:
-    """How to mix. The defaults are the paper's.
+    """How to mix. `kl=0, gamma=0.1` is the paper's method, and `ratio=0` is R-Drop.
 
     Attributes:
         ratio: The probability that a source word is mixed.
         gamma: The aligned target's share of a mixed word.
-        layer: The decoder layer, counted from 1. The default is two thirds of the way up.
+        kl: The weight of the KL term between the two passes.
+        layer: The decoder layer, counted from 1, or "average" for all. The default is two thirds
+            of the way up.
         pooling: "mean", "max" or "min" over the heads.
         prefix_length: How many tokens at the start of each source are never mixed, such as those
             of T5's "translate English to German:".
@@ -22,7 +24,8 @@ class EalConfig:
 
     ratio: float = method.RATIO
     gamma: float = method.GAMMA
-    layer: int | None = None
+    kl: float = method.KL
+    layer: int | str | None = None
     pooling: str = method.POOLING
     prefix_length: int = 0
     detach: bool = False
@@ -32,11 +35,12 @@ class EalConfig:
         # The op would check these too, but only when the warm-up is over.
         checks.fraction("ratio", self.ratio)
         checks.fraction("gamma", self.gamma)
+        checks.not_negative("kl", self.kl)
         checks.choice("pooling", self.pooling, method.POOLINGS)
         checks.choice("backend", self.backend, method.BACKENDS)
         check_whole("prefix_length", self.prefix_length, 0)
-        if self.layer is not None:
-            check_whole("layer", self.layer, 1)
+        if self.layer not in (None, "average") and (type(self.layer) is not int or self.layer < 1):
+            raise ValueError(f'layer must be a number from 1, or "average", not {self.layer!r}')
 
 
 def check_whole(name: str, value: int, least: int) -> None:

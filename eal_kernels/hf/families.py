@@ -1,6 +1,5 @@
 """Where each supported architecture keeps what EAL needs."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,17 +12,13 @@ FAMILIES = {
     "pegasus": "Pegasus",
     "bart": "BART",
     "mbart": "mBART",
+    "plbart": "PLBart",
     "m2m_100": "M2M100 (NLLB)",
     "t5": "T5",
+    "mt5": "mT5",
+    "umt5": "UMT5",
+    "longt5": "LongT5",
 }
-
-
-@dataclass(frozen=True)
-class CrossAttention:
-    query: nn.Module
-    key: nn.Module
-    heads: int
-    scale: float
 
 
 def find_translator(model: nn.Module) -> Any:
@@ -45,19 +40,19 @@ def find_translator(model: nn.Module) -> Any:
     return found
 
 
-def cross_attention(translator: Any, layer: int | None) -> CrossAttention:
-    """Find a decoder layer's cross-attention. `layer` counts from 1."""
-    decoder, is_t5 = translator.get_decoder(), translator.config.model_type == "t5"
-    layers = decoder.block if is_t5 else decoder.layers
-    if layer is None:
-        layer = method.default_layer(len(layers))
-    if layer > len(layers):
-        raise ValueError(f"layer is {layer}, but the decoder has {len(layers)} layers")
-    if is_t5:
-        found = layers[layer - 1].layer[1].EncDecAttention
-        return CrossAttention(found.q, found.k, found.n_heads, 1.0)
-    found = layers[layer - 1].encoder_attn
-    return CrossAttention(found.q_proj, found.k_proj, found.num_heads, found.scaling)
+def cross_attentions(translator: Any, layer: int | str | None) -> list[nn.Module]:
+    """Find the cross-attention of one decoder layer, counted from 1, or for "average" of each."""
+    decoder = translator.get_decoder()
+    if hasattr(decoder, "block"):
+        found = [block.layer[1].EncDecAttention for block in decoder.block]
+    else:
+        found = [block.encoder_attn for block in decoder.layers]
+    if isinstance(layer, str):
+        return found
+    number = layer or method.default_layer(len(found))
+    if number > len(found):
+        raise ValueError(f"layer is {number}, but the decoder has {len(found)} layers")
+    return [found[number - 1]]
 
 
 def decoder_inputs(translator: Any, labels: Tensor) -> Tensor:
@@ -68,3 +63,20 @@ def decoder_inputs(translator: Any, labels: Tensor) -> Tensor:
     shifted = labels.roll(1, dims=1)
     shifted[:, 0] = translator.config.decoder_start_token_id
     return shifted.masked_fill(shifted < 0, translator.config.pad_token_id)
+
+
+def save_what_trains(translator: Any) -> None:
+    """A loaded Marian trains its position tables, yet leaves them out of its file as constants."""
+    if ignored := translator._keys_to_ignore_on_save:
+        trained = {name for name, weight in translator.named_parameters() if weight.requires_grad}
+        translator._keys_to_ignore_on_save = {*ignored} - trained
+
+
+def has_dropout(translator: Any) -> bool:
+    """T5 and LoRA keep their rates in `nn.Dropout` modules, and the others in attributes."""
+    return any(
+        rate > 0
+        for module in translator.modules()
+        for name, rate in vars(module).items()
+        if isinstance(rate, float) and (name.endswith("dropout") or isinstance(module, nn.Dropout))
+    )

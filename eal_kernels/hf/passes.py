@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,87 +16,99 @@ from eal_kernels.mixup import align_mixup
 # With layerdrop at 0.9, all of these fail once in 10**9 batches.
 _LAYERDROP_DRAWS = 200
 
+Result = TypeVar("Result")
+
+
+class Passes(NamedTuple, Generic[Result]):
+    first: Result
+    second: Result
+    mixed: Tensor  # [B, M], true at the tokens that were mixed
+
 
 def model_inputs(translator: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
-    """The batch without its labels, from which the model would compute a loss that nobody reads."""
-    for name in ("input_ids", "labels"):
-        if not isinstance(batch.get(name), Tensor) or batch[name].ndim != 2:
-            raise ValueError(f"the batch must have {name}, as a [B, length] tensor")
-    for name in ("inputs_embeds", "encoder_outputs"):
-        if batch.get(name) is not None:
-            raise ValueError(f"EAL embeds and encodes input_ids, so the batch cannot have {name}")
-    inputs = {name: value for name, value in batch.items() if name != "labels"}
+    """The batch without its labels and its `source_mask`, and with the decoder's input."""
+    if not isinstance(batch.get("labels"), Tensor) or batch["labels"].ndim != 2:
+        raise ValueError("the batch must have labels, as a [B, length] tensor")
+    inputs = {name: value for name, value in batch.items() if name not in ("labels", words.MASK)}
     if inputs.get("decoder_input_ids") is None and inputs.get("decoder_inputs_embeds") is None:
         inputs["decoder_input_ids"] = families.decoder_inputs(translator, batch["labels"])
     return inputs | {"use_cache": False, "return_dict": True}
 
 
 def both_passes(
-    model: nn.Module,
+    run: Callable[[], Result],
+    translator: Any,
     batch: Mapping[str, Any],
-    loss_of: Callable[[Any], Tensor],
     tokenizer: Any,
     config: EalConfig,
-) -> tuple[Tensor, Tensor]:
-    """Return `loss_of` the model's outputs, for the plain source and for the mixed one."""
-    translator = families.find_translator(model)
-    inputs = model_inputs(translator, batch)
-    attention = families.cross_attention(translator, config.layer)
+) -> Passes[Result]:
+    """Call `run`, which calls the model, for the plain source and then for the mixed one."""
+    if not isinstance(batch.get("input_ids"), Tensor) or batch["input_ids"].ndim != 2:
+        raise ValueError("the batch must have input_ids, as a [B, length] tensor")
+    for name in ("inputs_embeds", "encoder_outputs"):
+        if batch.get(name) is not None:
+            raise ValueError(f"EAL embeds and encodes input_ids, so the batch cannot have {name}")
     labels, decoder = batch["labels"], translator.get_decoder()
-    source_mask = words.source_mask(translator.config, tokenizer, batch, config.prefix_length)
+    allowed = words.source_mask(translator.config, tokenizer, batch, config.prefix_length)
     target_mask = words.target_mask(translator.config, tokenizer, labels)
-    inner = _unwrap(model)
-    forward = inner.forward
+    attentions = families.cross_attentions(translator, config.layer)
 
-    def twice(**inputs: Any) -> tuple[Tensor, Tensor]:
-        def run() -> Tensor:
-            # The logits are the largest tensor, so they are let go before the next pass.
-            return loss_of(forward(**inputs))
+    first, layers = _first_pass(run, decoder, attentions, config.detach)
+    if (positions := layers[0].key.shape[1]) != allowed.shape[1]:
+        raise ValueError(
+            f"the decoder attends to {positions} positions for {allowed.shape[1]} source tokens. "
+            "EAL cannot align a learned prompt, so use LoRA in place of prompt tuning."
+        )
+    # All layers must mix the same rows, so the draw is made here.
+    mixed = allowed & (torch.rand(allowed.shape, device=allowed.device) < config.ratio)
 
-        first, seen = _first_pass(run, decoder, attention, config.detach)
-        target = decoder.embed_tokens(labels.clamp(min=0).to(inputs["input_ids"].device))
-
-        def mix(source: Tensor) -> Tensor:
-            device = source.device
-            dtype = seen.query.dtype if source.dtype == torch.float32 else source.dtype
-            return align_mixup(
-                seen.query.to(device, dtype), seen.key.to(device, dtype), source, target.to(source),
-                source_mask=source_mask.to(device), target_mask=target_mask.to(device),
-                ratio=config.ratio, gamma=config.gamma, scale=attention.scale,
+    def mix(source: Tensor) -> Tensor:
+        # Within the model's call, where FSDP has gathered the table.
+        device = source.device
+        target = decoder.embed_tokens(labels.clamp(min=0).to(device)).to(source)
+        dtype = layers[0].query.dtype if source.dtype == torch.float32 else source.dtype
+        results = [
+            align_mixup(
+                seen.query.to(device, dtype), seen.key.to(device, dtype), source, target,
+                source_mask=mixed.to(device), target_mask=target_mask.to(device),
+                ratio=1.0, gamma=config.gamma, scale=seen.scale,
                 pooling=config.pooling, backend=config.backend,
-            )  # fmt: skip
+            )
+            for seen in layers
+        ]  # fmt: skip
+        return results[0] if len(results) == 1 else torch.stack(results).mean(dim=0)
 
-        with _first_output_changed(translator.get_encoder().embed_tokens, mix):
-            return first, run()
-
-    # DDP must see both passes as one call. Otherwise it takes a layer that only the second pass
-    # dropped for unused, and fails when its gradient comes. A compiled graph would skip the hooks.
-    with _forward_replaced(inner, twice), torch.compiler.set_stance("force_eager"):
-        return model(**inputs)
+    with _first_output_changed(translator.get_encoder().embed_tokens, mix):
+        return Passes(first, run(), mixed)
 
 
 def _first_pass(
-    run: Callable[[], Tensor], decoder: nn.Module, attention: families.CrossAttention, detach: bool
-) -> tuple[Tensor, Captured]:
-    """Run the model and capture the layer. Drawing again exempts it alone from layerdrop."""
-    layerdrop = getattr(decoder, "layerdrop", 0.0)
-    draws_left = _LAYERDROP_DRAWS if decoder.training and layerdrop else 0
-    while True:
-        try:
-            with capture_attention(
-                attention.query, attention.key, heads=attention.heads, detach=detach
-            ) as seen:
-                loss = run()
-            return loss, seen
-        except NotRunError:
-            if draws_left == 0:
-                raise
-        draws_left -= 1
+    run: Callable[[], Result], decoder: nn.Module, attentions: list[nn.Module], detach: bool
+) -> tuple[Result, list[Captured]]:
+    """Run the model, and capture those of the layers that layerdrop spares: again, if none."""
+    layerdrop = getattr(decoder, "layerdrop", 0.0) if decoder.training else 0.0
+    layers: list[Captured] = []
+
+    @contextmanager
+    def captured(attention: nn.Module) -> Iterator[None]:
+        with suppress(*[NotRunError] * bool(layerdrop)):
+            with capture_attention(attention, detach=detach) as seen:
+                yield
+            layers.insert(0, seen)
+
+    for _ in range(_LAYERDROP_DRAWS):
+        with ExitStack() as stack:
+            for attention in attentions:
+                stack.enter_context(captured(attention))
+            result = run()
+        if layers:
+            return result, layers
         warnings.warn(
             f"decoder_layerdrop={layerdrop} skipped the layer that EAL aligns with. "
             "Whenever that happens, the first pass is run again.",
             stacklevel=1,
         )
+    raise NotRunError(f"the layer that EAL aligns with did not run in {_LAYERDROP_DRAWS} passes.")
 
 
 @contextmanager
@@ -117,29 +129,3 @@ def _first_output_changed(module: nn.Module, change: Callable[[Tensor], Tensor])
         yield
     if calls == 0:
         raise NotRunError("the encoder did not call its embed_tokens, so nothing was mixed.")
-
-
-@contextmanager
-def _forward_replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    attributes = vars(module)
-    earlier = attributes.get("forward")  # accelerate puts its autocast here
-    attributes["forward"] = forward
-    try:
-        yield
-    finally:
-        if earlier is None:
-            del attributes["forward"]
-        else:
-            attributes["forward"] = earlier
-
-
-def _unwrap(model: nn.Module) -> nn.Module:
-    """Look through DDP and torch.compile."""
-    if isinstance(model, nn.DataParallel):
-        raise TypeError(
-            "EAL cannot run under nn.DataParallel, whose replicas share their hooks. "
-            "Use DistributedDataParallel."
-        )
-    children = dict(model.named_children())
-    wrapped = children.get("module", children.get("_orig_mod"))
-    return model if wrapped is None else _unwrap(wrapped)

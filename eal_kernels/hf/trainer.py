@@ -1,33 +1,39 @@
 """`Seq2SeqTrainer` with the EAL loss."""
 
+import functools
 import warnings
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, Seq2SeqTrainer
+from transformers.trainer_utils import get_last_checkpoint
 from transformers.utils import is_accelerate_available
 
 from eal_kernels import method
-from eal_kernels.hf import families, passes
+from eal_kernels.hf import families, stored, trial, words, wrappers
 from eal_kernels.hf.config import EalConfig, check_whole
-from eal_kernels.hf.loss import cross_entropy
-
-_OWN_CHECKPOINTING_OPTIONS = {"every_n_layers", "offload"}  # which the Trainer keeps from torch
+from eal_kernels.hf.loss import Step, eal_step, plain_step
 
 
 class EalSeq2SeqTrainer(Seq2SeqTrainer):
     """A drop-in `Seq2SeqTrainer` that adds the second pass after a warm-up of plain updates.
 
-    Evaluation and generation are its parent's. From the first EAL update on, the logged
-    `loss` is the sum of both passes, and `eal_loss` is the second's.
+    Evaluation and generation are its parent's. From the first EAL update on, the logged `loss` is
+    the sum of `first_loss`, `eal_loss` and `kl_loss`. Checkpoints hold both arguments below.
 
     Args:
-        eal: How to mix. The default is the paper's.
+        eal: How to mix, or False for a baseline that has only the fused cross-entropy.
         eal_warmup: The number of plain updates. The default is a quarter of the planned ones.
     """
 
     def __init__(
-        self, *args: Any, eal: EalConfig | None = None, eal_warmup: int | None = None, **kwargs: Any
+        self,
+        *args: Any,
+        eal: EalConfig | Literal[False] | None = None,
+        eal_warmup: int | None = None,
+        **kwargs: Any,
     ) -> None:
         if not is_accelerate_available():
             raise ModuleNotFoundError(
@@ -35,50 +41,52 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
                 "pip install --upgrade accelerate",
                 name="accelerate",
             )
-        if eal is not None and not isinstance(eal, EalConfig):
-            raise TypeError(f"eal must be an EalConfig, not {type(eal).__name__}")
+        if not (eal is None or eal is False or isinstance(eal, EalConfig)):
+            raise TypeError(f"eal must be an EalConfig or False, not {type(eal).__name__}")
         if eal_warmup is not None:
             check_whole("eal_warmup", eal_warmup, 0)
         super().__init__(*args, **kwargs)
-        self.eal, self.eal_warmup = eal or EalConfig(), eal_warmup
-        # The first update of which the second pass's loss is not logged yet, and the sum since.
-        self._unlogged: tuple[int, Tensor] | None = None
+        self.eal, self.eal_warmup = EalConfig() if eal is None else eal, eal_warmup
+        self._eal_was_given, self._tried = eal is not None, False
+        # The first update of which the terms are not logged yet, and their sums since.
+        self._unlogged: tuple[int, dict[str, Tensor]] | None = None
+        # transformers 5.10 to 5.14 would leave each sentence's first label out of the count.
+        self._loss_shifts_labels = False
         self._check_setup()
 
     def _check_setup(self) -> None:
-        """Refuse now what would otherwise fail only when the warm-up is over."""
         model: Any = self.model
-        families.cross_attention(families.find_translator(model), self.eal.layer)
+        translator = families.find_translator(model)
+        families.save_what_trains(translator)
         if self.args.n_gpu > 1:
             raise ValueError(
                 f"with {self.args.n_gpu} GPUs in one process the Trainer uses nn.DataParallel, "
                 "under which EAL cannot run. Start with torchrun, or set CUDA_VISIBLE_DEVICES."
             )
-        if self._reentrant() and (not self.eal.detach or self.args.world_size > 1):
+        if not self.eal:
+            return
+        families.cross_attentions(translator, self.eal.layer)
+        if trial.is_reentrant(model, self.args) and (
+            not self.eal.detach or self.args.world_size > 1
+        ):
             raise ValueError(
                 "reentrant checkpointing detaches EAL's queries and keys, and under DDP it cannot "
                 "run a layer twice. Set use_reentrant to False in the checkpointing options."
             )
 
-    def _reentrant(self) -> bool:
-        """Whether the arguments, or else the model itself, ask for reentrant checkpointing."""
-        for name in ("activation_checkpointing", "gradient_checkpointing"):  # new and old
-            if getattr(self.args, name, False):
-                options = getattr(self.args, f"{name}_kwargs", None) or {}
-                # With any option for torch, its default applies and not that of transformers.
-                return options.get("use_reentrant", bool({*options} - _OWN_CHECKPOINTING_OPTIONS))
-        model: Any = self.model
-        return any(
-            getattr(module._gradient_checkpointing_func, "keywords", {}).get("use_reentrant", True)
-            for module in model.modules()
-            if getattr(module, "gradient_checkpointing", False)
-        )
-
-    def train(self, *args: Any, **kwargs: Any) -> Any:
-        output = super().train(*args, **kwargs)
+    def train(
+        self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        checkpoint = resume_from_checkpoint
+        if checkpoint is True:
+            checkpoint = get_last_checkpoint(self.args.output_dir)
+        if checkpoint:
+            self._take_settings(Path(str(checkpoint)))
+        self._tried = False
+        output = super().train(resume_from_checkpoint, *args, **kwargs)
         state, warmup = self.state, self._warmup()
         loaded = self.args.load_best_model_at_end and state.best_global_step
-        if (update := loaded or state.global_step) <= warmup < state.max_steps:
+        if self.eal and (update := loaded or state.global_step) <= warmup < state.max_steps:
             warnings.warn(
                 f"these weights never trained with EAL: they are from update {update}, and the "
                 f"warm-up has {warmup}. Give a lower eal_warmup.",
@@ -86,13 +94,44 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
             )
         return output
 
-    def save_model(self, *args: Any, **kwargs: Any) -> None:
-        # A loaded Marian trains its position tables, yet leaves them out of its file as constants.
-        model: Any = self.model
-        translator = families.find_translator(model)
-        trained = {name for name, weight in translator.named_parameters() if weight.requires_grad}
-        translator._keys_to_ignore_on_save = {*(translator._keys_to_ignore_on_save or ())} - trained
-        super().save_model(*args, **kwargs)
+    def _take_settings(self, checkpoint: Path) -> None:
+        """Go on with the checkpoint's settings, except those that the caller gave."""
+        found = stored.read(checkpoint)
+        if found is None:
+            if not self._eal_was_given and checkpoint.is_dir():
+                message = f"{checkpoint} holds no EAL settings, so it goes on with {self.eal}."
+                warnings.warn(message, stacklevel=3)
+            return
+        if not self._eal_was_given:
+            self.eal = found.eal
+        if self.eal_warmup is None:
+            self.eal_warmup = found.warmup
+        if (self.eal, self.eal_warmup) != found:
+            warnings.warn(
+                f"{checkpoint} was trained with eal={found.eal} and eal_warmup={found.warmup}. "
+                "It goes on with the other settings that you gave.",
+                stacklevel=3,
+            )
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        super().save_model(output_dir, _internal_call)
+        if _internal_call and output_dir and self.args.should_save:  # a checkpoint
+            Path(output_dir).mkdir(parents=True, exist_ok=True)
+            stored.write(Path(output_dir), stored.Stored(self.eal, self._warmup()))
+
+    def get_train_dataloader(self) -> Any:
+        """Let each example's `source_mask` through, which the parent would drop as unused."""
+        self._set_signature_columns_if_needed()
+        columns = [*(self._signature_columns or ()), words.MASK]
+        collator = functools.partial(words.collate_with_masks, self.data_collator)
+        with wrappers.shadowed(self, _signature_columns=columns, data_collator=collator):
+            return super().get_train_dataloader()
+
+    def prediction_step(
+        self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        inputs = {name: value for name, value in inputs.items() if name != words.MASK}
+        return super().prediction_step(model, inputs, *args, **kwargs)
 
     def compute_loss(
         self,
@@ -101,37 +140,54 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
         return_outputs: bool = False,
         num_items_in_batch: Tensor | int | None = None,
     ) -> Any:
-        translator = families.find_translator(model)
         if not model.training:
             if self.label_smoother is not None or self.compute_loss_func is not None:
                 # The parent is about to take away the labels, which the model would have shifted.
-                shifted = families.decoder_inputs(translator, inputs["labels"])
+                shifted = families.decoder_inputs(families.find_translator(model), inputs["labels"])
                 inputs = {"decoder_input_ids": shifted, **inputs}
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
 
-        kept = []
-
-        def loss_of(outputs: Any) -> Tensor:
-            if return_outputs:
-                kept.append(outputs)
-            return self._pass_loss(outputs, inputs["labels"], num_items_in_batch)
-
-        update = self.state.global_step
-        if update < self._warmup():
-            loss = loss_of(model(**passes.model_inputs(translator, inputs)))
+        count, function = num_items_in_batch, None
+        if self.compute_loss_func is not None:
+            function = functools.partial(_loss_by, self.compute_loss_func, inputs["labels"], count)
+        scoring = self.args.label_smoothing_factor, count, function, return_outputs
+        eal, update, warmup = self.eal, self.state.global_step, self._warmup()
+        if eal and self.is_in_train and not self._tried and warmup < self.state.max_steps:
+            self._tried, local = True, wrappers.local(model)
+            words.check_prefix(inputs, eal.prefix_length)
+            arguments = local, inputs, self._tokenizer(), eal, *scoring
+            trial.try_step(lambda: eal_step(*arguments).loss, local, self.args)
+        if eal and update >= warmup:
+            step = eal_step(model, inputs, self._tokenizer(), eal, *scoring)
         else:
-            first, second = passes.both_passes(model, inputs, loss_of, self._tokenizer(), self.eal)
-            since, total = self._unlogged or (update, 0)
-            self._unlogged = since, total + second.detach()
-            loss = first + second
-            del kept[-1:]  # The caller gets the outputs for the plain source.
-        return (loss, kept[-1]) if return_outputs else loss
+            step = plain_step(model, inputs, eal.backend if eal else "auto", *scoring)
+
+        # A count of all ranks needs this, since DDP will average their gradients too.
+        shared = count is not None and self.args.average_tokens_across_devices
+        ranks = self.accelerator.num_processes if shared else 1
+        # With no count, the parent takes the mean of the accumulated batches.
+        batches = getattr(self, "current_gradient_accumulation_steps", 1) if count is None else 1
+        self._note(step, ranks / batches)
+        return (step.loss * ranks, step.outputs) if return_outputs else step.loss * ranks
+
+    def _note(self, step: Step, weight: float) -> None:
+        if step.terms:
+            since, sums = self._unlogged or (self.state.global_step, {})
+            terms = {name: sums.get(name, 0) + term * weight for name, term in step.terms.items()}
+            self._unlogged = since, terms
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs and self._unlogged:
-            since, total = self._unlogged
-            mean = total / max(1, self.state.global_step - since)
-            logs["eal_loss"] = self.accelerator.gather(mean).mean().item()
+            since, sums = self._unlogged
+            row = torch.stack(
+                [total.to(self.args.device, torch.float32) for total in sums.values()]
+            )
+            means = self.accelerator.gather(row[None]).mean(0) / max(
+                1, self.state.global_step - since
+            )
+            terms = dict(zip(sums, means.tolist(), strict=True))
+            mixed, tokens = terms.pop("mixed"), terms.pop("tokens")
+            logs |= terms | {"mixed_share": mixed / tokens if tokens else 0.0}
         if "loss" in logs or "train_loss" in logs:
             self._unlogged = None
         super().log(logs, *args, **kwargs)
@@ -140,10 +196,10 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
         planned = self.state.max_steps
         if self.eal_warmup is None:
             return planned // method.WARMUP_PARTS
-        if 0 < planned <= self.eal_warmup:
+        if self.eal and 0 < planned <= self.eal_warmup:
             warnings.warn(
                 f"eal_warmup is {self.eal_warmup} but the run has {planned} updates, "
-                "so EAL never starts.",
+                "so EAL never starts. For a baseline, give eal=False.",
                 stacklevel=1,
             )
         return self.eal_warmup
@@ -152,12 +208,6 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
         known = self.processing_class, getattr(self.data_collator, "tokenizer", None)
         return next((t for t in known if isinstance(t, PreTrainedTokenizerBase)), None)
 
-    def _pass_loss(self, outputs: Any, labels: Tensor, count: Tensor | int | None) -> Tensor:
-        if self.compute_loss_func is not None:
-            loss = self.compute_loss_func(outputs, labels, num_items_in_batch=count)
-        else:
-            loss = cross_entropy(outputs, labels, self.args.label_smoothing_factor, count)
-        if count is not None and self.args.average_tokens_across_devices:
-            # The count is of all ranks, and DDP will average their gradients too.
-            return loss * self.accelerator.num_processes
-        return loss
+
+def _loss_by(function: Any, labels: Tensor, count: Tensor | int | None, outputs: Any) -> Tensor:
+    return function(outputs, labels, num_items_in_batch=count)

@@ -2,13 +2,18 @@
 
 import functools
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import DataCollatorForSeq2Seq
+
+from eal_kernels import checks
 
 IGNORED = -100  # Hugging Face's label for padding
+MASK = "source_mask"  # of an example or a batch: false at tokens that must not be mixed
 
 # Tokenizers do not always list their tags as special.
 _TAG = re.compile(
@@ -17,19 +22,53 @@ _TAG = re.compile(
     | __[a-z]{2,3}(_\w+)?__   # M2M100: __de__
     | [a-z]{2}_[A-Z]{2}       # mBART: de_DE
     | [a-z]{3}_[A-Z][a-z]{3}  # NLLB: deu_Latn
+    | __(java|python|javascript|php|ruby|go|en_XX)__  # PLBart
     | ▁?<2[\w-]+>             # MADLAD-400 and `eal export`: <2de>
     """,
     re.VERBOSE,
 )
-_TAGS_TARGETS = ("mbart", "m2m_100")
+_TAGS_TARGETS = ("mbart", "plbart", "m2m_100")
+
+
+def real(config: Any, batch: Mapping[str, Any]) -> Tensor:
+    """[B, M], true at the source's tokens and false at its padding."""
+    attended = batch.get("attention_mask")
+    return batch["input_ids"] != config.pad_token_id if attended is None else attended.bool()
 
 
 def source_mask(config: Any, tokenizer: Any, batch: Mapping[str, Any], prefix: int) -> Tensor:
     """[B, M], true at the source words, which are all that may be mixed."""
-    ids, attended = batch["input_ids"], batch.get("attention_mask")
-    real = ids != config.pad_token_id if attended is None else attended.bool()
-    words = _words(ids, real, config, tokenizer, may_be_tagged=True)
-    return words & (real.cumsum(dim=1) > prefix) if prefix else words
+    ids, tokens = batch["input_ids"], real(config, batch)
+    words = _words(ids, tokens, config, tokenizer, may_be_tagged=True)
+    given = checks.mask(MASK, batch.get(MASK), len(ids), ids.shape[1], ids.device)
+    if given is not None:
+        words &= given
+    if prefix >= ids.shape[1]:
+        warnings.warn(f"prefix_length={prefix} leaves no token of a batch to mix.", stacklevel=1)
+    return words & (tokens.cumsum(dim=1) > prefix) if prefix else words
+
+
+def check_prefix(batch: Mapping[str, Any], prefix: int) -> None:
+    if "input_ids" in batch and prefix >= (longest := len(batch["input_ids"][0])):
+        raise ValueError(
+            f"prefix_length is {prefix}, but the first batch's longest source has {longest} "
+            f"tokens, so nothing would be mixed. If prefixes differ, give each example a {MASK}."
+        )
+
+
+def collate_with_masks(collator: Callable[..., Any], rows: Any) -> Any:
+    """Pad the examples' masks as `collator` pads their `input_ids`, unless it does so itself."""
+    if not (isinstance(rows, list) and any(isinstance(r, Mapping) and MASK in r for r in rows)):
+        return collator(rows)
+    bare = [{name: row[name] for name in row if name != MASK} for row in rows]
+    batch = collator(bare if isinstance(collator, DataCollatorForSeq2Seq) else rows)
+    if MASK not in batch:
+        masks = [torch.as_tensor(row.get(MASK, [1] * len(row["input_ids"]))) for row in rows]
+        tokens = batch["attention_mask"].bool()
+        if [len(mask) for mask in masks] != tokens.sum(1).tolist():
+            raise ValueError(f"an example's {MASK} must have one entry for each of its input_ids")
+        batch[MASK] = tokens.masked_scatter(tokens, torch.cat(masks).bool())
+    return batch
 
 
 def target_mask(config: Any, tokenizer: Any, labels: Tensor) -> Tensor:
@@ -37,21 +76,20 @@ def target_mask(config: Any, tokenizer: Any, labels: Tensor) -> Tensor:
     if config.model_type == "marian":
         # Its targets have no tags, and may number their words unlike the tokenizer's sources.
         tokenizer = None
-    real = labels != IGNORED
-    words = _words(labels, real, config, tokenizer, config.model_type in _TAGS_TARGETS)
+    words = _words(labels, labels != IGNORED, config, tokenizer, config.model_type in _TAGS_TARGETS)
     return words | _among(labels, _ids(config, "eos_token_id"))
 
 
-def _words(ids: Tensor, real: Tensor, config: Any, tokenizer: Any, may_be_tagged: bool) -> Tensor:
+def _words(ids: Tensor, tokens: Tensor, config: Any, tokenizer: Any, may_be_tagged: bool) -> Tensor:
     marks = _ids(config, "pad_token_id", "eos_token_id", "decoder_start_token_id")
     if config.model_type != "marian":  # It has no start mark, whatever its config says.
         marks |= _ids(config, "bos_token_id")
     if tokenizer is not None:
         marks |= _tokenizer_marks(tokenizer, len(tokenizer.added_tokens_decoder))
-    words = real & ~_among(ids, marks)
+    words = tokens & ~_among(ids, marks)
     if tokenizer is None and may_be_tagged:
         # The tags' ids are unknown, but a tag stands first or just after the end mark.
-        words &= real.cumsum(dim=1) > 1
+        words &= tokens.cumsum(dim=1) > 1
         words[:, 1:] &= ~_among(ids[:, :-1], _ids(config, "eos_token_id"))
     return words
 

@@ -1,7 +1,7 @@
 import itertools
 import types
 
-from bench import adapter
+from bench import adapter, fine_tune
 
 
 def test_the_benchmark_divides_each_familys_eal_update_by_its_plain_one(capsys, monkeypatch, mixes):
@@ -9,7 +9,14 @@ def test_the_benchmark_divides_each_familys_eal_update_by_its_plain_one(capsys, 
     ticks = itertools.count()
     clock = types.SimpleNamespace(perf_counter=lambda: next(ticks) + 2 * len(mixes))
     monkeypatch.setattr(adapter, "time", clock)
-    adapter.main(["--size", "toy", "--tokens", "64", "--rounds", "1", "--device", "cpu"])
-    assert capsys.readouterr().out.splitlines()[4:] == [
-        f"| {name} | 1000 | 3000 | 3.00 | 3.00-3.00 | no |" for name in adapter.FAMILIES.values()
+    adapter.main(["--size", "toy", "--rounds", "1", "--device", "cpu", "--families", "bart", "t5"])
+    rows = [line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines()[4:]]
+    assert [row[:6] for row in rows] == [
+        [name, "1000", "3000", "3.00", "3.00-3.00", "no"] for name in ("BART", "T5")
     ]
+    assert all(0 < float(row[6]) < float(row[7]) for row in rows)
+
+
+def test_the_fine_tuning_table_has_each_arms_best_bleu_and_best_loss():
+    rows = [{"bleu": 30.0, "loss": 1.5}, {"bleu": 33.0, "loss": 1.6}, {"bleu": 32.0, "loss": 1.7}]
+    assert fine_tune.table({"stock": {"validations": rows}}).endswith("| 33.00 | 2 | 1.500 | 1 |")

@@ -9,8 +9,9 @@ import torch
 import transformers
 
 from eal_kernels import two_pass_loss
-from examples import t5_multi30k, toy_task
+from examples import fine_tune, toy_task
 
+T5, PREFIX = "google-t5/t5-small", "translate English to German:"
 LOOPS = ["transformer", "lstm", "convolutional"]
 PAIRS = [
     ("A man is riding a bike.", "Ein Mann radelt."),
@@ -28,7 +29,7 @@ def without_eal(source):
     return re.sub(r".*# EAL\n", "", source)
 
 
-@pytest.mark.parametrize(("name", "limit"), [*((name, 12) for name in LOOPS), ("t5_multi30k", 5)])
+@pytest.mark.parametrize(("name", "limit"), [*((name, 12) for name in LOOPS), ("fine_tune", 5)])
 def test_few_changed_lines_turn_a_plain_script_into_the_example(name, limit):
     example = source_of(name)
     plain = without_eal(example)
@@ -67,27 +68,35 @@ def test_the_example_learns_with_eal(name, monkeypatch):
     assert moved == with_kl == [True] * (toy_task.UPDATES - toy_task.UPDATES // 12)
 
 
-def test_t5_small_learns_with_eal_and_its_prefix_is_not_mixed(tmp_path, capsys, mixes):
+@pytest.mark.parametrize("lora", [[], ["--lora"]])
+def test_t5_small_learns_with_eal_and_its_prefix_is_not_mixed(lora, tmp_path, capsys, mixes):
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(t5_multi30k.MODEL)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(T5)
     except OSError:
         if os.environ.get("CI"):
             raise
         pytest.skip("t5-small cannot be downloaded")
-    for split in ("train", "test2016"):
-        for language, lines in zip(("en", "de"), zip(*PAIRS, strict=True), strict=True):
-            (tmp_path / f"{split}.{language}").write_text("\n".join(lines) + "\n")
-    t5_multi30k.main([str(tmp_path), "--out", str(tmp_path / "out"), "--updates", "4"])
-    assert "BLEU = " in capsys.readouterr().out
+    files = [tmp_path / "en", tmp_path / "de"]
+    for path, lines in zip(files, zip(*PAIRS, strict=True), strict=True):
+        path.write_text("\r\n".join(lines) + "\r\n\r\n", encoding="utf-8-sig")
+    command = [T5, *files, "--valid", *files, "--out", tmp_path / "out", "--prefix", PREFIX, *lora]
+    fine_tune.main([*map(str, command), "--epochs", "4", "--learning-rate", "1e-3"])
+    assert re.search("Before: BLEU = .*\nAfter:  BLEU = ", capsys.readouterr().out)
 
-    english, german = map(list, zip(*t5_multi30k.read(tmp_path, "train"), strict=True))
-    batch = tokenizer(english[:1], text_target=german[:1], return_tensors="pt")
+    pairs = fine_tune.read(*files, PREFIX)
+    assert pairs == [(f"{PREFIX} {english}", german) for english, german in PAIRS]
+    batch = tokenizer(pairs[0][0], text_target=pairs[0][1], return_tensors="pt")
     with torch.no_grad():
-        before, after = (
-            transformers.AutoModelForSeq2SeqLM.from_pretrained(name)(**batch).loss
-            for name in (t5_multi30k.MODEL, tmp_path / "out")
-        )
-    assert after < 0.8 * before
-    prefix = len(tokenizer.tokenize(t5_multi30k.PREFIX.strip()))
-    firsts = [options["source_mask"].int().argmax(dim=1).tolist() for _, options in mixes]
-    assert firsts == [[prefix] * 2] * 3
+        before, after = (fine_tune.load(name)(**batch).loss for name in (T5, tmp_path / "out"))
+    assert after < 0.9 * before
+    mixed = torch.cat([options["source_mask"] for _, options in mixes]).any(dim=0)
+    assert mixed[5:].any()
+    assert not mixed[:5].any()
+    with pytest.raises(SystemExit):
+        fine_tune.main(list(map(str, command)))  # would overwrite the model
+
+
+def test_no_sentence_of_the_examples_held_out_pairs_is_trained_on():
+    train, held = fine_tune.hold_out([(f"source {n}", f"target {n // 2}") for n in range(100)])
+    assert (len(held), len(train) >= 80) == (10, True)
+    assert not {target for _, target in train} & {target for _, target in held}

@@ -218,3 +218,14 @@ def test_arguments_that_describe_no_attention_are_refused():
     ]:
         with pytest.raises(error, match=message), capture_attention(*arguments, **options):
             pass
+
+
+def test_keys_with_fewer_heads_are_shared_among_the_queries_heads():
+    query, key = nn.Linear(8, 24), nn.Linear(8, 8)
+    with capture_attention(query, key, heads=6) as seen:
+        queries, keys = query(torch.randn(2, 3, 8)), key(torch.randn(2, 5, 8))
+    by_head = [side.unflatten(2, (-1, 4)).transpose(1, 2) for side in (queries, keys)]
+    values = torch.eye(5).expand(2, 2, 5, 5)
+    own = nn.functional.scaled_dot_product_attention(*by_head, values, enable_gqa=True)
+    logits = torch.einsum("bnhd,bmhd->bhnm", seen.query, seen.key) * seen.scale
+    torch.testing.assert_close(logits.softmax(-1), own)

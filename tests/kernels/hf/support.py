@@ -5,11 +5,12 @@ import transformers
 
 PAD, BOS, EOS, VOCABULARY = 1, 0, 2, 40
 FAMILIES = ["marian", "pegasus", "bart", "mbart", "m2m_100", "t5"]
+ALL_FAMILIES = [*FAMILIES, "plbart", "mt5", "umt5", "longt5"]
 
 
 def small_model(family, **changes):
     """A model of three decoder layers, with no dropout and no zero bias."""
-    if family == "t5":
+    if family.endswith("t5"):
         shape = {"d_kv": 6, "d_ff": 16, "num_layers": 3, "num_heads": 2}
         shape["dropout_rate"] = 0.0
     else:
@@ -27,6 +28,8 @@ def small_model(family, **changes):
     for name, parameter in model.named_parameters():
         if name.endswith(".bias"):
             torch.nn.init.normal_(parameter, std=0.2)
+    if hasattr(model, "final_logits_bias"):
+        model.final_logits_bias.normal_()
     return model.train()
 
 

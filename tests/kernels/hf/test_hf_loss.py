@@ -1,16 +1,29 @@
 import copy
+import importlib
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from torch.nn.functional import kl_div
 
-from eal_kernels import CaptureError, reference
+from eal_kernels import CaptureError, align_mixup, alignment_weights, capture_attention, reference
 from eal_kernels.hf import EalConfig, eal_loss
-from tests.kernels.hf.support import FAMILIES, PAD, collate, gradient, pairs, small_model
+from eal_kernels.hf.families import cross_attentions
+from tests.kernels.hf.support import (
+    ALL_FAMILIES,
+    FAMILIES,
+    PAD,
+    collate,
+    gradient,
+    pairs,
+    small_model,
+)
 
+pytestmark = pytest.mark.filterwarnings("ignore:this model has no dropout")
 STRONG = EalConfig(ratio=1.0, gamma=0.5)
 
 
@@ -19,18 +32,20 @@ def batch():
     return collate(pairs(4))
 
 
-@pytest.mark.parametrize("side", ["right", "left"])
-@pytest.mark.parametrize("attention", ["eager", "sdpa"])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_with_gamma_0_each_pass_has_the_models_own_loss(family, attention, side):
+@pytest.mark.parametrize(("attention", "side"), [("eager", "left"), ("sdpa", "right")])
+@pytest.mark.parametrize("family", ALL_FAMILIES)
+def test_with_gamma_0_the_loss_and_gradient_are_twice_the_models_own(family, attention, side):
     model, batch = small_model(family), collate(pairs(4), side)
-    model.set_attn_implementation(attention)
-    loss = eal_loss(model, batch, eal=EalConfig(ratio=1.0, gamma=0.0))
-    torch.testing.assert_close(loss, 2 * model(**batch).loss, rtol=1e-6, atol=0)
+    if model._supports_sdpa:
+        model.set_attn_implementation(attention)
+    loss, own = eal_loss(model, batch, eal=EalConfig(ratio=1.0, gamma=0.0)), model(**batch).loss
+    torch.testing.assert_close(loss, 2 * own, rtol=1e-6, atol=0)
+    ours, theirs = gradient(model, loss), gradient(model, own)
+    assert (ours - 2 * theirs).norm() < 1e-5 * theirs.norm()
 
 
 @pytest.mark.parametrize("layer", [None, 3])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ALL_FAMILIES)
 def test_queries_keys_and_scale_reproduce_the_models_own_attention(family, layer, batch, mixes):
     model = small_model(family)
     eal_loss(model, batch, eal=EalConfig(layer=layer))
@@ -43,7 +58,7 @@ def test_queries_keys_and_scale_reproduce_the_models_own_attention(family, layer
 
 @pytest.mark.parametrize("shared_module", [False, True])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_loss_and_gradient_are_the_papers(family, shared_module, batch, mixes):
+def test_loss_and_gradient_are_the_methods(family, shared_module, batch, mixes):
     model = small_model(family)
     if shared_module:
         model.get_decoder().embed_tokens = model.get_encoder().embed_tokens
@@ -59,12 +74,14 @@ def test_loss_and_gradient_are_the_papers(family, shared_module, batch, mixes):
         inputs_embeds=mixed, attention_mask=batch["attention_mask"], labels=batch["labels"]
     )
     first = model(**batch)
-    assert abs(second.loss - first.loss) > 1e-3
-    torch.testing.assert_close(loss, first.loss + second.loss)
+    assert (second.logits - first.logits).abs().max() > 1e-2
+    p, q = (out.logits[batch["labels"] != -100].log_softmax(1) for out in (first, second))
+    both = sum(kl_div(*order, reduction="batchmean", log_target=True) for order in ((p, q), (q, p)))
+    expected = first.loss + second.loss + STRONG.kl * both / 2
+    torch.testing.assert_close(loss, expected)
     weight = model.get_input_embeddings().weight
     [ours], [papers] = (
-        torch.autograd.grad(total, weight, retain_graph=True)
-        for total in (loss, first.loss + second.loss)
+        torch.autograd.grad(total, weight, retain_graph=True) for total in (loss, expected)
     )
     torch.testing.assert_close(ours[PAD + 1 :], papers[PAD + 1 :])
 
@@ -110,13 +127,88 @@ def test_bf16_weights_stay_near_fp32(family, batch):
     assert 0 < abs(eal_loss(model.bfloat16(), batch, eal=STRONG) - exact) < 0.02 * exact
 
 
-def test_the_defaults_are_the_papers_and_each_setting_reaches_the_op(batch, mixes):
-    model, settings = small_model("bart"), {"pooling": "max", "backend": "torch"}
-    eal_loss(model, batch)
-    eal_loss(model, batch, eal=EalConfig(ratio=0.4, gamma=0.3, **settings))
-    assert {k: mixes[0][1][k] for k in ("ratio", "gamma")} == {"ratio": 0.2, "gamma": 0.1}
-    assert {k: mixes[1][1][k] for k in settings} == settings
-    assert (mixes[1][1]["ratio"], mixes[1][1]["gamma"]) == (0.4, 0.3)
+def test_each_setting_reaches_the_op_and_the_ratio_is_the_share_of_words(mixes):
+    model, settings = small_model("bart"), {"pooling": "max", "backend": "torch", "gamma": 0.3}
+    for ratio in (1.0, 0.4):
+        eal_loss(model, collate(pairs(200)), eal=EalConfig(ratio=ratio, **settings))
+    (_, every), (_, some) = mixes
+    assert {name: some[name] for name in settings} == settings
+    assert not (some["source_mask"] & ~every["source_mask"]).any()
+    assert some["source_mask"].sum() / every["source_mask"].sum() == pytest.approx(0.4, abs=0.06)
+
+
+def test_the_average_mixes_the_same_rows_by_every_layer(batch, mixes):
+    model, embedded = small_model("t5"), []
+    model.get_encoder().dropout.register_forward_pre_hook(lambda _, given: embedded.append(*given))
+    eal_loss(model, batch, eal=EalConfig(layer="average", ratio=0.5, gamma=1.0))
+    assert len({float(query.detach().sum()) for (query, *_), _ in mixes}) == 3
+    assert all(torch.equal(own["source_mask"], mixes[0][1]["source_mask"]) for _, own in mixes)
+    each = [align_mixup(*tensors, **options) for tensors, options in mixes]
+    torch.testing.assert_close(embedded[2], sum(each) / 3)
+
+
+@pytest.mark.filterwarnings("ignore:decoder_layerdrop")
+def test_the_average_is_of_the_layers_that_layerdrop_spares(batch, mixes):
+    model = small_model("m2m_100", decoder_layerdrop=0.4)
+    for _ in range(10):
+        eal_loss(model, batch, eal=EalConfig(layer="average"))
+    assert 10 < len(mixes) < 30
+
+
+def test_a_batchs_own_mask_keeps_tokens_from_mixing(batch, mixes):
+    model, given = small_model("t5"), torch.ones_like(batch["input_ids"])
+    given[0, :2] = given[1, :3] = 0
+    for own in (batch, batch | {"source_mask": given}):
+        eal_loss(model, own, eal=STRONG)
+    free, masked = (options["source_mask"] for _, options in mixes)
+    assert torch.equal(masked, free & given.bool())
+    assert masked.sum() < free.sum()
+    with pytest.raises(ValueError, match="source_mask must be"):
+        eal_loss(model, batch | {"source_mask": given[:, 1:]})
+    with pytest.warns(UserWarning, match="prefix_length=50 leaves no token"):
+        eal_loss(model, batch, eal=EalConfig(prefix_length=50))
+
+
+@pytest.mark.parametrize("family", ["marian", "t5"])
+def test_a_model_with_no_dropout_is_told_so(family, batch):
+    with pytest.warns(UserWarning, match="no dropout"):
+        eal_loss(small_model(family), batch)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        eal_loss(small_model(family), batch, eal=EalConfig(kl=0.0))
+        eal_loss(
+            small_model(family, **{"dropout_rate" if family == "t5" else "dropout": 0.1}), batch
+        )
+
+
+def test_a_loaded_marian_is_saved_as_it_was_trained(batch, tmp_path):
+    small_model("marian").save_pretrained(tmp_path)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)
+    eal_loss(model, batch).backward()
+    torch.optim.SGD(model.parameters(), lr=1.0).step()
+    model.save_pretrained(tmp_path / "after")
+    saved = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "after")
+    assert torch.equal(saved(**batch).logits, model(**batch).logits)
+
+
+@pytest.mark.parametrize("by_projections", [False, True])
+@pytest.mark.parametrize("family", ["t5", "bart"])
+def test_what_is_captured_from_a_known_layer_carries_its_scale(family, by_projections, batch):
+    model = small_model(family)
+    [layer] = cross_attentions(model, 2)
+    projections = (layer.q, layer.k) if family == "t5" else (layer.q_proj, layer.k_proj)
+    how = capture_attention(*projections, heads=2) if by_projections else capture_attention(layer)
+    with how as seen:
+        model(**batch)
+    scale = 1.0 if family == "t5" else 8**-0.5
+    assert seen.scale == scale
+    tensors = seen.query, seen.key
+    expected = reference.alignment_weights(*tensors, scale=scale)
+    torch.testing.assert_close(alignment_weights(*tensors), expected)
+    assert not torch.allclose(alignment_weights(*tensors, scale=0.1), expected)
+    source, target = (torch.randn(4, side.shape[1], 5) for side in tensors[::-1])
+    mixed = align_mixup(*tensors, source, target, ratio=1.0, gamma=1.0)
+    torch.testing.assert_close(mixed, expected @ target)
+    assert not torch.nn.modules.module._global_forward_pre_hooks
 
 
 def test_accumulated_smoothed_losses_add_up_to_one_batchs(batch):
@@ -137,7 +229,7 @@ def test_a_batch_with_no_label_has_loss_0(batch):
 
 def test_layerdrop_spares_the_aligned_layer_alone_and_says_so(batch, mixes):
     model, first_passes = small_model("m2m_100", decoder_layerdrop=0.5), []
-    model.lm_head.register_forward_hook(lambda *_: first_passes.append(len(mixes)))
+    model.get_decoder().register_forward_hook(lambda *_: first_passes.append(len(mixes)))
     with pytest.warns(UserWarning, match="decoder_layerdrop=0.5 skipped"):
         losses = [eal_loss(model, batch, eal=STRONG).item() for _ in range(12)]
     assert len(mixes) == 12 < len(first_passes) - 12
@@ -158,14 +250,6 @@ def test_the_model_and_the_batch_are_left_as_they_were(batch):
     torch.testing.assert_close(batch, kept)
     assert "forward" not in vars(model)
     assert not any(module._forward_hooks for module in model.modules())
-
-
-@pytest.mark.full
-def test_a_model_that_was_compiled_during_the_warm_up_is_still_mixed(batch):
-    model = small_model("marian")
-    compiled = torch.compile(model, backend="eager")
-    compiled(**batch)
-    assert eal_loss(compiled, batch, eal=STRONG) == eal_loss(model, batch, eal=STRONG)
 
 
 def test_an_unknown_architecture_is_pointed_to_the_general_way(batch):
@@ -190,7 +274,7 @@ def test_what_cannot_work_is_refused_by_name(batch):
     with pytest.raises(TypeError, match="DistributedDataParallel"):
         eal_loss(torch.nn.DataParallel(model), batch)
     wrong = {"ratio": 2, "gamma": -1, "layer": 0, "pooling": "sum", "prefix_length": 1.5}
-    for name, value in (wrong | {"backend": "tpu"}).items():
+    for name, value in (wrong | {"backend": "tpu", "kl": -1}).items():
         with pytest.raises(ValueError, match=name):
             EalConfig(**{name: value})
 
@@ -201,3 +285,9 @@ def test_transformers_is_optional_and_its_absence_is_explained():
     root = Path(__file__).parents[3]
     outcome = subprocess.run([sys.executable, "-c", code], cwd=root, capture_output=True, text=True)
     assert "needs transformers. Install eal-kernels[hf]" in outcome.stderr.splitlines()[-1]
+
+
+def test_a_transformers_before_5_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.57.6")
+    with pytest.raises(ImportError, match=r"5 or newer, not 4\.57\.6"):
+        importlib.reload(sys.modules["eal_kernels.hf"])

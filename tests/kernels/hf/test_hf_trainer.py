@@ -1,7 +1,9 @@
 import os
+import random
 import socket
 import subprocess
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +30,7 @@ from tests.kernels.hf.support import (
     small_model,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:this model has no dropout")
 STRONG = {"eal": EalConfig(ratio=1.0, gamma=0.5)}
 
 
@@ -72,25 +74,88 @@ def test_eal_starts_after_the_warm_up_and_shows_in_the_log(trainer, warmup, plai
     made = trainer(options=options, max_steps=8, learning_rate=0.01)
     made.train()
     rows = made.state.log_history[:8]
-    assert len(mixes) == 8 - plain
+    assert len(mixes) == 1 + 8 - plain  # and the trial
     assert ["eal_loss" in row for row in rows] == [False] * plain + [True] * (8 - plain)
     assert [2 * row["eal_loss"] for row in rows[plain:]] == pytest.approx(
         [row["loss"] for row in rows[plain:]], abs=1e-3
     )
 
 
-def test_a_run_resumed_in_its_warm_up_ends_with_the_same_weights(trainer, tmp_path):
-    arguments = {"max_steps": 8, "learning_rate": 0.1, "save_strategy": "steps", "save_steps": 1}
-    whole, resumed = (trainer(options={}, **arguments) for _ in range(2))
+def test_each_term_and_the_share_of_mixed_tokens_are_logged(trainer):
+    made = trainer(per_device_train_batch_size=4, gradient_accumulation_steps=2)
+    batch = collate(pairs(8))
+    own = made.model(**batch).loss.item()
+    made.train()
+    row, tokens = made.state.log_history[0], int(batch["attention_mask"].sum())
+    assert row["first_loss"] == pytest.approx(own)
+    assert row["kl_loss"] > 0.01
+    assert row["first_loss"] + row["eal_loss"] + row["kl_loss"] == pytest.approx(row["loss"], 1e-4)
+    # With no tokenizer, the first token may be a tag. The last is the end mark.
+    assert row["mixed_share"] == pytest.approx((tokens - 2 * 8) / tokens)
+
+
+@pytest.mark.parametrize("family", ["bart", "t5"])
+def test_with_eal_off_an_update_is_the_models_own(family, trainer, mixes):
+    model = small_model(family)
+    expected = gradient(model, model(**collate(pairs(8))).loss)
+    split = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*EAL")
+        change = change_from_training(trainer(family, {"eal": False}, **split))
+    torch.testing.assert_close(change, expected)
+    assert not mixes
+
+
+def test_a_resumed_run_has_its_checkpoints_settings(trainer, tmp_path):
+    arguments = {"max_steps": 4, "learning_rate": 0.1, "save_strategy": "steps", "save_steps": 1}
+    options = {"eal": EalConfig(gamma=0.7, ratio=0.5, prefix_length=2), "eal_warmup": 2}
+    whole, resumed = trainer(options=options, **arguments), trainer(options={}, **arguments)
     whole.train()
-    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-1"))
+    first = tmp_path / "checkpoint-1"
+    resumed.train(resume_from_checkpoint=str(first))
     torch.testing.assert_close(flat(resumed.model.parameters()), flat(whole.model.parameters()))
+
+    other = trainer(**arguments | {"max_steps": 5})
+    with pytest.warns(UserWarning, match=r"was trained with eal=.*gamma=0\.7"):
+        other.train(resume_from_checkpoint=True)
+    assert (other.eal, other.eal_warmup) == (STRONG["eal"], 2)
+    for content in ("{", '{"format": 2}'):
+        (first / "eal.json").write_text(content)
+        with pytest.raises(ValueError, match=r"eal\.json cannot be read"):
+            resumed.train(resume_from_checkpoint=str(first))
+    (first / "eal.json").unlink()
+    with pytest.warns(UserWarning, match="holds no EAL settings"):
+        trainer(options={}, **arguments).train(resume_from_checkpoint=str(first))
+
+
+def test_the_trial_step_leaves_no_trace(tmp_path, monkeypatch, mixes):
+    def trained():
+        model = small_model("bart", dropout=0.3)
+        model.register_buffer("calls", torch.zeros(()))
+        model.get_decoder().register_forward_hook(lambda *_: count(model))
+        make_trainer(EalSeq2SeqTrainer, model, tmp_path, max_steps=4, learning_rate=0.1).train()
+        return flat([*model.parameters(), model.calls]), torch.rand(1), random.random()
+
+    def count(model):
+        model.calls += random.random()
+
+    tried = trained()
+    monkeypatch.setattr("eal_kernels.hf.trial.try_step", lambda *_: None)
+    torch.testing.assert_close(tried, trained(), rtol=0, atol=0)
+    assert len(mixes) == 1 + 2 * 3
+
+
+def test_a_prefix_that_is_longer_than_the_sources_is_refused_before_any_update(trainer):
+    made = trainer(options={"eal": EalConfig(prefix_length=50)}, max_steps=8)
+    with pytest.raises(ValueError, match="prefix_length is 50"):
+        made.train()
+    assert made.state.global_step == 0
 
 
 def test_bf16_gives_the_op_half_queries_and_fp32_embeddings(trainer, mixes):
     exact = change_from_training(trainer())
     change = change_from_training(trainer(bf16=True))
-    assert [tensor.dtype for tensor in mixes[1][0]] == [torch.bfloat16] * 2 + [torch.float32] * 2
+    assert [tensor.dtype for tensor in mixes[-1][0]] == [torch.bfloat16] * 2 + [torch.float32] * 2
     assert (change - exact).norm() < 0.1 * exact.norm()
 
 
@@ -105,8 +170,9 @@ def test_a_loss_function_of_ones_own_scores_both_passes(trainer):
         total = torch.nn.functional.cross_entropy(outputs.logits.mT, labels, reduction="sum")
         return 3 * total / num_items_in_batch
 
-    change = change_from_training(trainer(options=STRONG | {"compute_loss_func": tripled}))
-    torch.testing.assert_close(change, 3 * change_from_training(trainer()))
+    options = {"eal": EalConfig(ratio=1.0, gamma=0.5, kl=0.0)}
+    change = change_from_training(trainer(options=options | {"compute_loss_func": tripled}))
+    torch.testing.assert_close(change, 3 * change_from_training(trainer(options=options)))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -123,7 +189,7 @@ def test_evaluation_generation_and_saving_are_the_parents(family, trainer, tmp_p
         saved["training_args.bin"] = None
         results.append((made.evaluate()["eval_loss"], written, saved))
     assert results[0] == results[1]
-    assert len(mixes) == 1
+    assert len(mixes) == 2
 
 
 def test_m2m100_is_evaluated_under_label_smoothing(trainer):
@@ -202,7 +268,7 @@ def test_a_missing_accelerate_is_explained(monkeypatch):
         EalSeq2SeqTrainer()
 
 
-def test_two_ranks_train_as_one_does_and_survive_layerdrop(trainer, tmp_path):
+def test_two_ranks_train_as_one_does_by_ddp_and_by_fsdp2_and_survive_layerdrop(trainer, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -226,3 +292,7 @@ def test_two_ranks_train_as_one_does_and_survive_layerdrop(trainer, tmp_path):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close([first["plain"], first["checkpointed"]], [expected] * 2)
     assert first["layerdrop"].norm() > 0
+    model = small_model("t5")
+    whole = gradient(model, eal_loss(model, collate(pairs(8)), eal=two_ranks.OPTIONS["eal"]))
+    torch.testing.assert_close(first["sharded"], whole)
+    torch.testing.assert_close(first["sharded, in the trainer"], expected)

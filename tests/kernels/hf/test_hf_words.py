@@ -10,6 +10,8 @@ import transformers
 from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer, eal_loss
 from tests.kernels.hf.support import make_trainer, small_model
 
+pytestmark = pytest.mark.filterwarnings("ignore:this model has no dropout")
+ALL = EalConfig(ratio=1.0)
 WORDS = ["▁a", "▁b", "▁c", "▁d"]
 MARKS = ["<s>", "<pad>", "</s>", "<unk>"]
 UNIGRAM = [(piece, -1.0) for piece in [*MARKS, *WORDS]]
@@ -71,8 +73,8 @@ def test_only_words_are_mixed_and_only_with_words_or_the_end_mark(name, side, fi
     batch = transformers.DataCollatorForSeq2Seq(tokenizer)(rows)
     assert batch["attention_mask"].sum() == 4 + 2 * 2  # the words, two end marks and two tags
     model = small_model(family, vocab_size=300)
-    eal_loss(model, batch, tokenizer=tokenizer)
-    eal_loss(model, batch)
+    eal_loss(model, batch, tokenizer=tokenizer, eal=ALL)
+    eal_loss(model, batch, eal=ALL)
     told, untold = (masked_tokens(tokenizer, batch, options) for _, options in mixes)
     assert told == [[WORDS[:3], WORDS[3:]], [[*WORDS[:3], "</s>"], [WORDS[3], "</s>"]]]
     if name in ("mbart", "nllb, tag last"):  # The first word stands where a tag might.
@@ -80,14 +82,14 @@ def test_only_words_are_mixed_and_only_with_words_or_the_end_mark(name, side, fi
     assert untold == told
 
 
-@pytest.mark.parametrize("tag", [">>fr<<", "__fr__", "fr_XX", "fra_Latn", "<2fr>"])
+@pytest.mark.parametrize("tag", [">>fr<<", "__fr__", "fr_XX", "fra_Latn", "<2fr>", "__java__"])
 def test_a_tag_added_later_as_an_ordinary_token_is_not_mixed(tag, mixes):
     tokenizer, model = nllb(), small_model("pegasus", vocab_size=300)
     tokenizer = transformers.TokenizersBackend(tokenizer_object=tokenizer.backend_tokenizer)
     for text in ("a b", f"a{tag} b"):
         batch = tokenizer([text], text_target=[text], return_tensors="pt")
         batch.pop("token_type_ids", None)
-        eal_loss(model, batch, tokenizer=tokenizer)
+        eal_loss(model, batch, tokenizer=tokenizer, eal=ALL)
         assert masked_tokens(tokenizer, batch, mixes[-1][1])[0] == [WORDS[:2]]
         tokenizer.add_tokens([tag])
 
@@ -100,7 +102,7 @@ def test_a_start_mark_and_a_prefix_are_not_mixed_but_an_unknown_word_is(mixes):
     collator = transformers.DataCollatorForSeq2Seq(tokenizer)
     batch = collator([{"input_ids": row, "labels": row} for row in rows])
     model = small_model("bart", vocab_size=300)
-    eal_loss(model, batch, tokenizer=tokenizer, eal=EalConfig(prefix_length=2))
+    eal_loss(model, batch, tokenizer=tokenizer, eal=EalConfig(ratio=1.0, prefix_length=2))
     assert masked_tokens(tokenizer, batch, mixes[0][1]) == [
         [["▁b", "<unk>"], ["▁d"]],
         [["▁a", "▁b", "<unk>", "</s>"], ["▁c", "▁d", "</s>"]],
@@ -110,7 +112,7 @@ def test_a_start_mark_and_a_prefix_are_not_mixed_but_an_unknown_word_is(mixes):
 @pytest.mark.parametrize("owner", ["trainer", "collator"])
 def test_the_trainer_finds_the_tokenizer(owner, mixes, tmp_path):
     tokenizer = nllb(legacy_behaviour=True)
-    options = {"processing_class": tokenizer} if owner == "trainer" else {}
+    options = {"eal": ALL} | ({"processing_class": tokenizer} if owner == "trainer" else {})
     model = small_model("m2m_100", vocab_size=300)
     trainer = make_trainer(EalSeq2SeqTrainer, model, tmp_path, options)
     trainer.train_dataset = [tokenizer("a b", text_target="c")]
@@ -118,3 +120,23 @@ def test_the_trainer_finds_the_tokenizer(owner, mixes, tmp_path):
         trainer.data_collator = transformers.DataCollatorForSeq2Seq(tokenizer)
     trainer.train()
     assert mixes[0][1]["source_mask"].tolist() == [[True, True, False, False]]
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_each_example_may_have_a_mask_of_its_own(side, mixes, tmp_path):
+    tokenizer = nllb()
+    tokenizer.padding_side = side
+    model, options = small_model("m2m_100", vocab_size=300), {"eal": ALL}
+    trainer = make_trainer(EalSeq2SeqTrainer, model, tmp_path, options)
+    trainer.data_collator = transformers.DataCollatorForSeq2Seq(tokenizer)
+    rows = [dict(tokenizer(text, text_target="c")) for text in ("a b c d", "a b", "a")]
+    rows[0]["source_mask"], rows[1]["source_mask"] = [1, 0, 0, 0, 1, 1], [1, 0, 1, 1]
+    trainer.train_dataset, batches = rows, []
+    model.get_encoder().embed_tokens.register_forward_pre_hook(lambda _, ids: batches.append(*ids))
+    trainer.train()
+    mixed = batches[0][mixes[0][1]["source_mask"]].tolist()
+    assert sorted(tokenizer.convert_ids_to_tokens(mixed)) == ["▁a", "▁b", "▁d"]
+    assert trainer.evaluate(rows)["eval_loss"] > 0
+    rows[1]["source_mask"] = [1]
+    with pytest.raises(ValueError, match="one entry for each"):
+        trainer.train()

@@ -1,0 +1,132 @@
+"""Fine-tune a Hugging Face translation model on two text files, and print BLEU before and after.
+
+python examples/fine_tune.py Helsinki-NLP/opus-mt-en-de train.en train.de --out tuned [--lora]
+
+Line i of one file translates line i of the other. The marked lines add EAL.
+"""
+
+import argparse
+import functools
+import random
+from pathlib import Path
+from typing import Any
+
+import sacrebleu
+import torch
+import transformers
+
+from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer  # EAL
+
+Pairs = list[tuple[str, str]]
+
+
+def read(source: Path, target: Path, prefix: str) -> Pairs:
+    sources, targets = (
+        [line.strip() for line in path.read_bytes().decode("utf-8-sig").rstrip().split("\n")]
+        for path in (source, target)
+    )
+    if len(sources) != len(targets):
+        raise SystemExit(f"{source} has {len(sources)} lines but {target} has {len(targets)}.")
+    pairs = zip(sources, targets, strict=True)
+    return [(f"{prefix} {one}".strip(), other) for one, other in pairs if one and other]
+
+
+def hold_out(pairs: Pairs) -> tuple[Pairs, Pairs]:
+    """Keep a tenth of the pairs, and at most 500, for BLEU. No sentence of theirs is trained on."""
+    held = random.Random(0).sample(pairs, min(500, -(-len(pairs) // 10)))
+    sentences = {sentence for pair in held for sentence in pair}
+    return [pair for pair in pairs if sentences.isdisjoint(pair)], held
+
+
+def load(name: str) -> Any:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    attention = "eager" if device == "cpu" else None  # In bf16, sdpa is slower on a CPU.
+    return transformers.AutoModelForSeq2SeqLM.from_pretrained(
+        name, attn_implementation=attention, dtype=torch.float32
+    ).to(device)
+
+
+def bleu(model: Any, tokenizer: Any, pairs: Pairs) -> Any:
+    """Decode greedily, in batches of sentences of like length."""
+    pairs, translations = sorted(pairs, key=lambda pair: len(pair[0])), []
+    options: dict[str, Any] = {"num_beams": 1}
+    marks = tokenizer(text_target="").input_ids
+    if len(marks) == 2 and marks[0] == tokenizer.eos_token_id:  # mBART's tag comes last
+        options["decoder_start_token_id"] = marks[1]
+    elif len(marks) == 2:  # and NLLB's first
+        options["forced_bos_token_id"] = marks[0]
+    for start in range(0, len(pairs), 64):
+        lines = [source for source, _ in pairs[start : start + 64]]
+        batch = tokenizer(lines, padding=True, return_tensors="pt").to(model.device)
+        limit = 2 * batch.input_ids.shape[1] + 10
+        ids = model.eval().generate(**batch, **options, max_length=limit)
+        translations += tokenizer.batch_decode(ids, skip_special_tokens=True)
+    return sacrebleu.corpus_bleu(translations, [[target for _, target in pairs]])
+
+
+def fine_tune(model: Any, tokenizer: Any, pairs: Pairs, options: argparse.Namespace) -> None:
+    if options.lora:
+        import peft
+
+        lora = peft.LoraConfig(task_type="SEQ_2_SEQ_LM", r=16, target_modules="all-linear")
+        model = peft.get_peft_model(model, lora)
+    arguments = transformers.Seq2SeqTrainingArguments(
+        output_dir=options.out,
+        num_train_epochs=options.epochs,
+        per_device_train_batch_size=options.batch_size,
+        learning_rate=options.learning_rate or (1e-3 if options.lora else 1e-4),
+        bf16=options.bf16,
+        use_cpu=not torch.cuda.is_available(),
+        logging_steps=0.1,
+        save_strategy="no",
+    )
+    make_trainer: Any = transformers.Seq2SeqTrainer
+    eal = EalConfig(prefix_length=len(tokenizer.tokenize(options.prefix)))  # EAL
+    make_trainer = functools.partial(EalSeq2SeqTrainer, eal=not options.plain and eal)  # EAL
+    make_trainer(
+        model=model,
+        args=arguments,
+        train_dataset=[tokenizer(source, text_target=target) for source, target in pairs],
+        data_collator=transformers.DataCollatorForSeq2Seq(tokenizer, model),
+        processing_class=tokenizer,
+    ).train()
+    (model.merge_and_unload() if options.lora else model).save_pretrained(options.out)
+    tokenizer.save_pretrained(options.out)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a name on the hub, or a folder")
+    parser.add_argument("text", type=Path, nargs=2, help="the source and the target")
+    parser.add_argument("--out", type=Path, required=True, help="a new folder for the model")
+    parser.add_argument("--valid", type=Path, nargs=2, help="for BLEU; or else pairs are held out")
+    parser.add_argument("--prefix", type=str.strip, default="", help="T5's words for the task")
+    parser.add_argument("--languages", nargs=2, help="NLLB's or mBART's, as eng_Latn deu_Latn")
+    parser.add_argument("--lora", action="store_true", help="train a LoRA, and merge it")
+    parser.add_argument("--epochs", type=float, default=3)
+    parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--learning-rate", type=float, help="1e-4, or 1e-3 with --lora")
+    parser.add_argument("--bf16", action="store_true", help="train under bf16 autocast")
+    parser.add_argument("--plain", action="store_true", help="train the baseline")  # EAL
+    options = parser.parse_args(argv)
+    if options.out.exists() and any(options.out.iterdir()):
+        parser.error(f"{options.out} is not empty")
+
+    train = read(options.text[0], options.text[1], options.prefix)
+    if options.valid:
+        valid = read(options.valid[0], options.valid[1], options.prefix)
+    else:
+        train, valid = hold_out(train)
+    languages = dict(zip(("src_lang", "tgt_lang"), options.languages or (), strict=False))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model, **languages)
+    if hasattr(tokenizer, "set_tgt_lang_special_tokens") and not languages:
+        parser.error("this model has several languages, so give --languages")
+
+    model = load(options.model)
+    before = bleu(model, tokenizer, valid)
+    fine_tune(model, tokenizer, train, options)
+    print(f"Before: {before}\nAfter:  {bleu(load(str(options.out)), tokenizer, valid)}")
+
+
+if __name__ == "__main__":
+    main()
