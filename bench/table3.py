@@ -17,8 +17,9 @@ from bench.align import ROOT, build_parser
 
 sys.path.insert(0, str(ROOT / "model"))
 import eal_nmt
-from eal_nmt.alignment import ibm
+from eal_nmt.alignment import estimation
 from eal_nmt.alignment.aer import Rates, rates
+from eal_nmt.alignment.aligner import METHODS
 from eal_nmt.alignment.gold import Gold, read_gold
 from eal_nmt.alignment.symmetrize import symmetrize
 from eal_nmt.cli.arguments import add_device
@@ -83,11 +84,11 @@ def ibm_links(folder: Path, sides: list[list[str]], method: str, count: int) -> 
     """Return the links of the first `count` lines."""
     paths = [folder / f"{method}.{way}" for way in ("forward", "reverse")]
     if not paths[1].exists():
-        source, target = (ibm.encode(lines, "the corpus") for lines in sides)
-        ibm.train(source, target, ibm.METHODS[method])
-        found = list(zip(range(count), ibm.picked_links(source, target), strict=False))
-        for way, path in enumerate(paths):
-            write_whole(path, as_bytes(to_pharaoh(pair[way]) for _, pair in found))
+        pairs = list(zip(*sides, strict=True))
+        trained = estimation.train(pairs, METHODS[method])
+        for path in paths:
+            found = trained.apply(pairs[:count], path.suffix[1:])
+            write_whole(path, as_bytes(to_pharaoh(links) for links, _ in found))
     return read_both_ways(paths)
 
 

@@ -28,6 +28,31 @@ _Pair = tuple[_Words, _Words]
 Views = tuple[Weighed, Weighed | None]  # from source to target, and back if the model goes there
 
 
+def read_weights(
+    layers: Sequence[tuple[Tensor, Tensor]],
+    source_mask: Tensor,
+    target_mask: Tensor,
+    reading: Reading,
+    scale: float | None = None,
+) -> Tensor:
+    """Return [B, M, N] from each layer's queries and keys. N counts from the first label."""
+    how, layer = reading.how, reading.layer
+    layers = layers if isinstance(layer, str) else [layers[layer - 1]]
+    total = torch.zeros((), device=source_mask.device)
+    for query, key in layers:
+        if how in ("transposed", "combined"):
+            own = alignment_weights(query, key, target_mask=target_mask, scale=scale)
+            total = total + own / len(layers)
+            continue
+        heads = 1 if how == "joint" else query.shape[2]
+        for head in range(heads):
+            logits = key[:, :, head] @ query[:, :, head].mT * (scale or key.shape[3] ** -0.5)
+            weights = logits.masked_fill_(~source_mask[:, :, None], -torch.inf).softmax(1)
+            total = total + weights / (heads * len(layers))
+    # Shift-Att takes a token's weights from the step that reads it, not the one that writes it.
+    return total[:, :, 1:] if how == "shift" else total
+
+
 def by_word(
     weights: np.ndarray, source: Sequence[int], target: Sequence[int], transposed: bool
 ) -> np.ndarray:
@@ -149,27 +174,14 @@ class Aligner:
     @torch.inference_mode()
     def _weights(self, batch: Batch) -> Tensor:
         """Return [B, M, N], where N counts from the target's first subword."""
-        model, (how, layer, full_context, _) = self.model, self.reading
+        model, reading = self.model, self.reading
         source, target = model.embed(batch.source), model.embed(batch.target[:, :-1])
         masks = batch.source != PAD, batch.labels != PAD
-        if full_context:
-            memory = model.encode(source, masks[0])
-            layers = [model.attend_in_full(memory, target, *masks, int(layer))]
-        else:
-            layers = model(source, target, masks[0]).cross_attention
-            layers = layers if isinstance(layer, str) else [layers[layer - 1]]
-        total = source.new_zeros(())
-        for query, key in layers:
-            if how in ("transposed", "combined"):
-                total = total + alignment_weights(query, key, target_mask=masks[1]) / len(layers)
-                continue
-            heads = 1 if how == "joint" else query.shape[2]
-            for head in range(heads):
-                logits = key[:, :, head] @ query[:, :, head].mT * key.shape[3] ** -0.5
-                weights = logits.masked_fill_(~masks[0][:, :, None], -torch.inf).softmax(1)
-                total = total + weights / (heads * len(layers))
-        # Shift-Att takes a token's weights from the step that reads it, not the one that writes it.
-        return total[:, :, 1:] if how == "shift" else total
+        if not reading.full_context:
+            return read_weights(model(source, target, masks[0]).cross_attention, *masks, reading)
+        memory = model.encode(source, masks[0])
+        guided = model.attend_in_full(memory, target, *masks, int(reading.layer))
+        return read_weights([guided], *masks, reading._replace(layer=1))
 
 
 def _swapped(pairs: list[_Pair]) -> list[_Pair]:

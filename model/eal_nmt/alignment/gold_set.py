@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from eal_nmt.alignment import ibm
+from eal_nmt.alignment import estimation
 from eal_nmt.alignment.aer import Rates, rates
+from eal_nmt.alignment.aligner import METHODS
 from eal_nmt.alignment.gold import Gold, GoldFiles, read_gold
 from eal_nmt.data.corpus import Reader
 from eal_nmt.data.links import Links, require_inside
@@ -29,9 +30,8 @@ def read_gold_set(files: GoldFiles, reader: Reader) -> GoldSet:
         reader.links(files.corpus.links),
     )
     # Rough links are enough to show a gold that is read wrongly, before anything is trained.
-    source, target = (ibm.encode(side, side.name) for side in (text.source, text.target))
-    ibm.train(source, target, ibm.METHODS["diagonal"])
-    rough = [forward & reverse for forward, reverse in ibm.picked_links(source, target)]
+    _, found = estimation.train_and_apply(text.pairs(), METHODS["diagonal"], "intersection")
+    rough = [pair.links for pair in found]
     gold = list(read_gold(written, text.source, rough, files.base, files.reverse))
     for number, (own, pair) in enumerate(zip(gold, text.pairs(), strict=True), 1):
         require_inside(own.allowed, pair, written.name, number)

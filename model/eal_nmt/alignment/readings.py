@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 READINGS = ("combined", "transposed", "plain", "shift", "joint")
 # From here on the mixing teaches most of what it can: see the sweep in docs/comparing.md.
-_TEACHING_GAMMA = 0.5
+_LEAST_GAMMA_THAT_TEACHES = 0.5
 
 
 class Reading(NamedTuple):
@@ -23,6 +23,13 @@ class Reading(NamedTuple):
         return f"{self.how} reading, layer {self.layer}{', both ways' * self.both_ways}"
 
 
+def require_layer(layer: int | str | None, layers: int) -> None:
+    if layer is not None and not (
+        LAYER.holds(layer) and (isinstance(layer, str) or layer <= layers)
+    ):
+        raise UserError(f"the layer must be from 1 to {layers}, or average, not {layer!r}.")
+
+
 def choose_reading(
     record: "Record", update: int, how: str | None = None, layer: int | str | None = None
 ) -> Reading:
@@ -31,10 +38,7 @@ def choose_reading(
     layers, eal = settings.model.decoder_layers, settings.eal
     if how is not None and how not in READINGS:
         raise UserError(f"the reading must be one of {', '.join(READINGS)}, not {how!r}.")
-    if layer is not None and not (
-        LAYER.holds(layer) and (isinstance(layer, str) or layer <= layers)
-    ):
-        raise UserError(f"the layer must be from 1 to {layers}, or average, not {layer!r}.")
+    require_layer(layer, layers)
     how = how or ("joint" if record.guided else "combined")
     both_ways = settings.train.goes_both_ways(update) and update > 0
     if how == "joint":
@@ -46,6 +50,8 @@ def choose_reading(
                 "choose another reading."
             )
         return Reading(how, settings.joint.layer, settings.joint.full_context, both_ways)
-    taught = update > settings.plain_updates and eal.ratio > 0 and eal.gamma >= _TEACHING_GAMMA
+    taught = (
+        update > settings.plain_updates and eal.ratio > 0 and eal.gamma >= _LEAST_GAMMA_THAT_TEACHES
+    )
     default = 1 if how == "shift" else eal.layer if taught else "average"
     return Reading(how, layer or default, both_ways=both_ways)

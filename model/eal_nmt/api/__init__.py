@@ -34,6 +34,13 @@ def as_gold(
     return GoldFiles(gold._replace(language=to or gold.language), base, reverse)
 
 
+def as_lines(lines: Sequence[str]) -> list[str]:
+    if isinstance(lines, str):
+        raise TypeError("give a list of sentences, not one string: [sentence].")
+    # What `readlines` returns would otherwise keep its line end as part of the last word.
+    return [line.rstrip("\r\n") for line in lines]
+
+
 def as_path(name: AnyPath | None) -> Path | None:
     return None if name is None else Path(name)
 

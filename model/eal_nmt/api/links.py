@@ -1,4 +1,4 @@
-"""Calls on word links."""
+"""Calls on word links that have been found."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -8,12 +8,14 @@ from eal_nmt.alignment import lexicon as lexicons
 from eal_nmt.alignment import symmetrize as joining
 from eal_nmt.alignment.aer import Rates, rates
 from eal_nmt.alignment.gold import read_gold
+from eal_nmt.alignment.phrases import LONGEST, Phrase, phrase_table
 from eal_nmt.api import checked_output, require
 from eal_nmt.data import corpus as corpora
-from eal_nmt.data.corpus import AnyPath, Bitext, Corpus, as_files
+from eal_nmt.data.corpus import AnyPath, Corpus, as_files
 from eal_nmt.data.links import (
     LINES_TO_CHECK,
     Links,
+    linked_words,
     read_links,
     require_inside,
     split_words,
@@ -21,53 +23,7 @@ from eal_nmt.data.links import (
 from eal_nmt.settings import one_of, whole
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import write_whole
-from eal_nmt.system.progress import Progress, counted
-
-_BothWays = Iterator[tuple[Links, Links]]
-
-
-def align(
-    corpus: Corpus,
-    *,
-    method: str | None = None,
-    model: AnyPath | None = None,
-    reverse_model: AnyPath | None = None,
-    symmetrize: str | None = None,
-    to: str | None = None,
-    source_language: str | None = None,
-    reading: str | None = None,
-    layer: int | str | None = None,
-    device: str = "auto",
-) -> Iterator[Links]:
-    """Yield each pair's links, by a statistical `method` or by a `model`'s attention."""
-    if (method is None) == (model is None):
-        raise UserError("give either a method or a model.")
-    if symmetrize is not None:
-        require(one_of(*joining.HEURISTICS, "forward", "reverse"), symmetrize=symmetrize)
-    if model is not None and reverse_model is None and source_language:
-        raise UserError("--from needs a run for the other direction. Give --reverse-model.")
-    if method and any((reverse_model, source_language, to, reading, layer)):
-        raise UserError("--reverse-model, --from, --to, --reading and --layer go with --model.")
-
-    def by_models(forward: AnyPath, sources: list[str], targets: list[str]) -> Iterator[Links]:
-        from eal_nmt.alignment.picks import join
-        from eal_nmt.api.model import Model
-
-        views = Model(forward, device)._weighed(sources, targets, to, reading, layer)
-        if reverse_model is not None:
-            reverse = Model(reverse_model, device)
-            language = reverse.record.language(source_language, "--from")
-            back = reverse._weighed(targets, sources, language, reading, layer)
-            views = ((one[0], other[0]) for one, other in zip(views, back, strict=True))
-        return (join(*own, symmetrize).links for own in views)
-
-    with corpora.reading() as reader:
-        text = reader.corpus(as_files(corpus))
-        if model is None:
-            pairs = _by_method(text, method)
-            found = (joining.symmetrize(*pair, symmetrize or "grow-diag") for pair in pairs)
-            return _counted(found, text.source.lines)
-        return _counted(by_models(model, list(text.source), list(text.target)), text.source.lines)
+from eal_nmt.system.progress import counted
 
 
 def symmetrize(
@@ -99,6 +55,16 @@ def lexicon(corpus: Corpus, links: AnyPath, *, min_count: int = 1) -> list[lexic
     with corpora.reading() as reader:
         entries = lexicons.lexicon(reader.corpus(as_files(corpus)._replace(links=links)))
     return [entry for entry in entries if entry.links >= min_count]
+
+
+def phrases(corpus: Corpus, links: AnyPath, *, max_words: int = LONGEST) -> Iterator[Phrase]:
+    """Yield the rows of a phrase table. A fault in the files raises before the first."""
+    require(whole(1), max_words=max_words)
+    with corpora.reading() as reader:
+        text = reader.corpus(as_files(corpus)._replace(links=links))
+        assert text.links is not None
+        pairs = linked_words(text.source, text.target, text.links)
+        yield from phrase_table(pairs, text.source.lines, max_words)
 
 
 def heatmap(
@@ -159,19 +125,3 @@ def heatmap(
         [*source, *target],
     )
     write_whole(path, picture)
-
-
-def _by_method(text: Bitext, method: str | None) -> _BothWays:
-    from eal_nmt.alignment import ibm
-
-    require(one_of(*ibm.METHODS), method=method)
-    source, target = (ibm.encode(side, side.name) for side in (text.source, text.target))
-    ibm.train(source, target, ibm.METHODS[str(method)])
-    return ibm.picked_links(source, target)
-
-
-def _counted(found: Iterator[Links], lines: int) -> Iterator[Links]:
-    with Progress("writing links", lines) as progress:
-        for links in found:
-            yield links
-            progress.advance()

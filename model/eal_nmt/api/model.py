@@ -9,7 +9,7 @@ from typing import BinaryIO
 from eal_nmt.alignment.attention import Aligner, Views
 from eal_nmt.alignment.picks import Aligned, join
 from eal_nmt.alignment.readings import choose_reading
-from eal_nmt.api import checked_output, require
+from eal_nmt.api import as_lines, checked_output, require
 from eal_nmt.data.corpus import SOURCE, AnyPath, reading
 from eal_nmt.data.lines import STDIN, as_bytes, in_chunks, packing
 from eal_nmt.data.links import Links
@@ -48,7 +48,7 @@ class Model:
     ) -> list[str]:
         """Return one translation for each line. `to` is needed by a run with several languages."""
         lines, search = (
-            _as_lines(lines),
+            as_lines(lines),
             SearchSettings(beam, length_penalty, whole_lines=whole_lines),
         )
         found = self._translations(lines, len(lines), self.record.language(to), search)
@@ -99,7 +99,7 @@ class Model:
         reading: str | None,
         layer: int | str | None,
     ) -> Iterator[Views]:
-        sources, targets = _as_lines(sources), _as_lines(targets)
+        sources, targets = as_lines(sources), as_lines(targets)
         require_parallel("the source", len(sources), "the target", len(targets))
         chosen = choose_reading(self.record, self._update, reading, layer)
         aligner = Aligner(self.translator, self.record.language(to), chosen)
@@ -152,10 +152,3 @@ def _open_output(path: Path, source: AnyPath) -> AbstractContextManager[BinaryIO
     if path.exists() and (not path.is_file() or path.parent in (Path("/dev"), Path("/dev/fd"))):
         return path.open("ab")  # a pipe, a device or /dev/stdout must not be replaced
     return replacing(checked_output(path, [source]))
-
-
-def _as_lines(lines: Sequence[str]) -> list[str]:
-    if isinstance(lines, str):
-        raise TypeError("give a list of sentences, not one string: [sentence].")
-    # What `readlines` returns would otherwise keep its line end as part of the last word.
-    return [line.rstrip("\r\n") for line in lines]

@@ -1,10 +1,12 @@
 """Calls on text alone."""
 
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eal_nmt.api import Corpora, as_list, require
+from eal_nmt.data import words
 from eal_nmt.data.corpus import SOURCE, TARGET, AnyPath, reading
 from eal_nmt.data.forms import HEAD, Spec
 from eal_nmt.data.text import Text, parallel
@@ -46,6 +48,12 @@ def check(corpus: Corpora, *, against: Corpora = None) -> "list[Check]":
         others = map(reader.corpus, as_list(against))
         keys = {other.name: keys_of(other.source, other.target) for other in others}
         return [checking.check(reader.corpus(files), keys) for files in as_list(corpus)]
+
+
+def tokenize(file: AnyPath = "-") -> Iterator[list[str]]:
+    """Yield the words of each line of raw text."""
+    with reading() as reader:
+        yield from map(words.tokenize, reader.side(file))
 
 
 def download(name: str, out: AnyPath | None = None, *, url: str | None = None) -> Path:

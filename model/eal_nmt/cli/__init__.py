@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         process.abandon_stdout()
         return 1
     except ModuleNotFoundError as error:
-        if error.name not in ("matplotlib", "sentencex"):  # which only some work needs
+        if error.name not in ("icu4py", "matplotlib", "sentencex"):  # which only some work needs
             raise
         return _ask_for_extra([error.name])
     except Stopped as stop:

@@ -12,9 +12,11 @@ from eal_nmt.cli import (
     export,
     heatmap,
     lexicon,
+    phrases,
     report,
     score,
     symmetrize,
+    tokenize,
     train,
     translate,
 )
@@ -24,7 +26,7 @@ COMMANDS = {
     module.__name__.rpartition(".")[2]: module
     for module in (
         demo, data, check, train, translate, score, compare, report, average, export,
-        align, symmetrize, aer, lexicon, heatmap,
+        tokenize, align, symmetrize, aer, lexicon, phrases, heatmap,
     )
 }  # fmt: skip
 

@@ -140,7 +140,7 @@ def test_an_empty_side_gives_one_empty_line_and_a_long_one_keeps_its_links(eal, 
 
 
 def test_a_line_past_the_limit_is_refused_before_any_output(refused, trained, tmp_path):
-    text = write(tmp_path / "text", ["a", "狗" * 3000])
+    text = write(tmp_path / "text", ["a", "狗 " * 3000])
     assert "line 2 of the source has over 8,192" in refused("align", text, text, "--model", trained)
 
 

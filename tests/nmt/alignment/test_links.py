@@ -128,10 +128,10 @@ def test_a_diagonal_that_grows_from_its_end_visits_each_link_a_few_times(monkeyp
 
 
 def test_csv_reads_every_row_of_a_lexicon_and_none_is_a_formula(eal, tmp_path):
-    words = ['"', "'=x", "-", "-ing", "=1+1", "@a", 'a"b']
-    text, links = write(tmp_path / "text", words), write(tmp_path / "links", ["0-0"] * 7)
+    words = ['"', "-", "-ing", "=1+1", "@a", 'a"b']
+    text, links = write(tmp_path / "text", words), write(tmp_path / "links", ["0-0"] * 6)
     _, *rows = csv.reader(eal("lexicon", text, text, links).out.splitlines(), delimiter="\t")
-    assert [row[0] for row in rows] == ['"', "''=x", "-", "'-ing", "'=1+1", "'@a", 'a"b']
+    assert [row[0] for row in rows] == ['"', "-", "'-ing", "'=1+1", "'@a", 'a"b']
 
 
 def test_links_that_count_no_break_spaces_get_that_cause(eal, refused, tmp_path):
