@@ -8,20 +8,22 @@ from eal_nmt.system.errors import UserError
 if TYPE_CHECKING:
     from eal_nmt.api.aligning import Aligner, align, load_aligner, train_aligner
     from eal_nmt.api.links import aer, heatmap, lexicon, phrases, symmetrize
-    from eal_nmt.api.model import Model, load, translate
+    from eal_nmt.api.model import Model, load
     from eal_nmt.api.outputs import export_model, write_report
     from eal_nmt.api.runs import average, compare, demo, train
     from eal_nmt.api.text import check, download, score, tokenize
+    from eal_nmt.api.translating import rescore, translate
     from eal_nmt.data.corpus import Files
 
 __all__ = [
     "Aligner", "Files", "Model", "UserError", "aer", "align", "average", "check", "compare", "demo",
-    "download", "export_model", "heatmap", "lexicon", "load", "load_aligner", "phrases", "score",
-    "symmetrize", "tokenize", "train", "train_aligner", "translate", "write_report",
+    "download", "export_model", "heatmap", "lexicon", "load", "load_aligner", "phrases", "rescore",
+    "score", "symmetrize", "tokenize", "train", "train_aligner", "translate", "write_report",
 ]  # fmt: skip
 # Those that need no torch come first.
 _HOMES = (
-    "data.corpus", "api.text", "api.links", "api.aligning", "api.outputs", "api.model", "api.runs",
+    "data.corpus", "api.text", "api.links", "api.aligning", "api.outputs", "api.model",
+    "api.translating", "api.runs",
 )  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 PAD, UNKNOWN, START, END = range(4)
 REVERSE = START  # as a source's tag, it asks for the corpus's other direction
+BACK_TRANSLATED = UNKNOWN  # as a source's tag, it says that a model wrote it. No text has this id
 
 Ids = Sequence[int] | np.ndarray
 

@@ -127,6 +127,9 @@ class TrainSettings:
     compile: bool = setting(False, SWITCH, "pass the objective through torch.compile")
     cuda_graphs: bool = setting(True, SWITCH, "replay batches as CUDA graphs on a GPU", free=True)
     valid_every: int = setting(500, whole(1), "updates between validations, which also save")
+    patience: int = setting(
+        0, whole(0), "end after so many validations with no better weights; 0 is never"
+    )
     bleu_tokenizer: str = setting(
         "auto",
         one_of("auto", "13a", "intl", "zh", "char", "none"),

@@ -7,20 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eal_kernels import alignment_weights, linear_cross_entropy
+from eal_kernels import alignment_weights
 from eal_nmt.alignment.picks import Aligned, Weighed, join
 from eal_nmt.alignment.readings import Reading
 from eal_nmt.batch import PAD, REVERSE, Batch, Example, collate
 from eal_nmt.data.batches import by_length
-from eal_nmt.data.links import split_words
+from eal_nmt.data.links import Links, split_words
+from eal_nmt.data.subwords import MOST_SUBWORDS
 from eal_nmt.decoding.translator import Translator
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import name_lines, say
 
-MOST_SUBWORDS = 8192
 _BATCH_TOKENS = 2048
 _PAIRS_AT_ONCE = 5000
-_PAIRS_TO_CHECK = 50
 _SHARPNESS = 10  # the combined reading's factor on a cosine
 
 _Words = Sequence[Sequence[int]]  # the subwords of each word
@@ -79,15 +78,7 @@ class Aligner:
         return (join(*views, None) for views in self.weigh(sources, targets))
 
     def weigh(self, sources: Sequence[str], targets: Sequence[str]) -> Iterator[Views]:
-        """Yield each pair's result in order. A line that is too long is refused before any."""
-        for side, lines in (("source", sources), ("target", targets)):
-            for number, line in enumerate(lines, 1):
-                # A character is at most 4 bytes, and NFC at most triples a text.
-                if 12 * len(line) > MOST_SUBWORDS and _size(self._encode(line)) > MOST_SUBWORDS:
-                    raise UserError(
-                        f"line {number} of the {side} has over {MOST_SUBWORDS:,} subwords. "
-                        "Put one sentence on each line."
-                    )
+        """Yield each pair's result in order."""
         long = []
         for start in range(0, len(sources), _PAIRS_AT_ONCE):
             chunk = slice(start, start + _PAIRS_AT_ONCE)
@@ -97,21 +88,16 @@ class Aligner:
         if long:
             say(f"longer than any training sentence, so the links are poor: {name_lines(long)}")
 
-    @torch.inference_mode()
-    def fits_better_swapped(self, sources: Sequence[str], targets: Sequence[str]) -> bool:
-        """Whether the model clearly translates the other way, judged on the first pairs."""
-        pairs = self._encode_pairs(sources[:_PAIRS_TO_CHECK], targets[:_PAIRS_TO_CHECK])
-        pairs = [pair for pair in pairs if all(0 < _size(side) <= 100 for side in pair)]
-        if len(pairs) < 5:
-            return False
-        losses = []
-        for batch in (self._collate(own, self.tag) for own in (pairs, _swapped(pairs))):
-            embedded = map(self.model.embed, (batch.source, batch.target[:, :-1]))
-            states = self.model(*embedded, batch.source != PAD).states
-            weight = self.model.embedding.weight
-            loss = linear_cross_entropy(states, weight, batch.labels, ignore_index=PAD)
-            losses.append(float(loss / (batch.labels != PAD).sum()))
-        return losses[1] < 0.7 * losses[0]
+    def sentence_links(self, pairs: Sequence[tuple[str, str]]) -> Iterator[Links]:
+        """Link sentences to their translations. A copy is linked word for word."""
+        encoded = [(self._encode(source), self._encode(target)) for source, target in pairs]
+        worth = [p if max(map(_size, p)) <= MOST_SUBWORDS else ([], []) for p in encoded]
+        for (source, target), views in zip(encoded, self.weigh_encoded(worth), strict=True):
+            yield (
+                {(n, n) for n in range(len(source))}
+                if source == target
+                else join(*views, None).links
+            )
 
     def _encode(self, line: str) -> _Words:
         return self.subwords.encode_words(split_words(line))

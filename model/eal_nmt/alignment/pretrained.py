@@ -37,7 +37,11 @@ class _Side(NamedTuple):
 
 class Pretrained:
     def __init__(
-        self, name: str, device: torch.device, languages: Sequence[str | None], prefix: str | None
+        self,
+        name: str,
+        device: torch.device,
+        languages: tuple[str | None, str | None],
+        prefix: str | None,
     ) -> None:
         """`languages` are those of the source and the target."""
         self.name, self.device = name, device

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from eal_nmt.runs.record import Record
 
 READINGS = ("combined", "transposed", "plain", "shift", "joint")
-# From here on the mixing teaches most of what it can: see the sweep in docs/comparing.md.
+# From here on the mixing teaches most of what it can: see the sweep in docs/results.md.
 _LEAST_GAMMA_THAT_TEACHES = 0.5
 
 

@@ -54,7 +54,7 @@ def home(start: int, stop: int, target: int) -> int:
 @njit(cache=True, inline="always")
 def find(entries: np.ndarray, start: int, stop: int, target: int, first: int) -> int:
     """Return the slot of a row that holds `target`, or else the free one where it belongs."""
-    slot = np.int64(first)
+    slot = int(first)
     while entries[slot].target != target and entries[slot].target != 0:
         slot = slot + 1 if slot + 1 < stop else start
     return slot

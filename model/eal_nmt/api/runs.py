@@ -30,6 +30,7 @@ def train(
     recipe: str | None = None,
     config: AnyPath | None = None,
     settings: Mapping[str, object] | None = None,
+    subwords: AnyPath | None = None,
     init_from: AnyPath | None = None,
     device: str = "auto",
 ) -> Model:
@@ -39,7 +40,10 @@ def train(
     """
     asked = recipes.gather(preset, recipe, as_path(config), settings or {})
     corpora = as_list(corpus), as_list(valid), as_list(test)
-    finished = training.train(Request(*corpora, Path(out), asked, as_path(init_from), device))
+    request = Request(
+        *corpora, Path(out), asked, as_path(init_from), device, subwords=as_path(subwords)
+    )
+    finished = training.train(request)
     model = Model(out, str(finished.device))
     model.tests = finished.tests
     return model
@@ -76,11 +80,13 @@ def compare(
     recipe: str | None = None,
     config: AnyPath | None = None,
     settings: Mapping[str, object] | None = None,
+    subwords: AnyPath | None = None,
 ) -> comparing.Outcome:
     """Train what is not finished, and return the tables and the names of the runs that failed."""
     require(whole(1), jobs=jobs)
     asked = recipes.gather(preset, recipe, as_path(config), settings or {})
-    shared = Request(as_list(corpus), as_list(valid), as_list(test), Path(out), asked)
+    corpora = as_list(corpus), as_list(valid), as_list(test)
+    shared = Request(*corpora, Path(out), asked, subwords=as_path(subwords))
     chosen = choose_arms(None if arms is None else str(arms), only)
     if to and gold is None:
         raise UserError("--to goes with --gold.")

@@ -13,6 +13,8 @@ from eal_nmt.system.errors import UserError
 _TRAIN_EXTRA = (
     "filelock", "numba", "numpy", "regex", "rich", "sacrebleu", "safetensors", "sentencepiece",
 )  # fmt: skip
+_FOR_SOME_WORK = {name: name for name in ("icu4py", "matplotlib", "sentencex")}
+_FOR_SOME_WORK |= {"google": "protobuf", "google.protobuf": "protobuf"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -36,9 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         process.abandon_stdout()
         return 1
     except ModuleNotFoundError as error:
-        if error.name not in ("icu4py", "matplotlib", "sentencex"):  # which only some work needs
+        if error.name not in _FOR_SOME_WORK:
             raise
-        return _ask_for_extra([error.name])
+        return _ask_for_extra([_FOR_SOME_WORK[error.name]])
     except Stopped as stop:
         return 128 + stop.signal_number
     except KeyboardInterrupt:

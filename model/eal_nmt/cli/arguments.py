@@ -49,15 +49,14 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def add_corpus(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "corpus", nargs="+", metavar="CORPUS",
-        help="SRC TGT, or one file with both; its words have spaces between them",
-    )  # fmt: skip
+        "corpus", nargs="+", metavar="CORPUS", help="SRC TGT, or one file with both"
+    )
 
 
 def corpus(names: list[str]) -> Files:
     if len(names) > 2:
         raise UserError(f"a corpus is one file or two, not {' '.join(names)}.")
-    return Files(*names)
+    return Files(names[0], names[1] if names[1:] else None)
 
 
 def keywords(options: argparse.Namespace, *positional: str) -> dict[str, Any]:

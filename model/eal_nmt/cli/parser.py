@@ -14,6 +14,7 @@ from eal_nmt.cli import (
     lexicon,
     phrases,
     report,
+    rescore,
     score,
     symmetrize,
     tokenize,
@@ -25,7 +26,7 @@ from eal_nmt.cli.arguments import Parser
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
     for module in (
-        demo, data, check, train, translate, score, compare, report, average, export,
+        demo, data, check, train, translate, rescore, score, compare, report, average, export,
         tokenize, align, symmetrize, aer, lexicon, phrases, heatmap,
     )
 }  # fmt: skip

@@ -19,6 +19,7 @@ _SHORTHANDS = {
 def add_corpora(parser: ArgumentParser) -> None:
     for flag, meaning in {
         "--train": "two files, or one with both; LANG tags the target's language; may be repeated",
+        "--back-translated": "the same, where a model wrote SRC; its sources get a tag",
         "--valid": "text that chooses the best weights; by default some of --train is held out",
         "--test": "text to translate and score at the end; may be repeated",
     }.items():
@@ -28,8 +29,15 @@ def add_corpora(parser: ArgumentParser) -> None:
         )  # fmt: skip
     parser.add_argument(
         "--links", type=Path, action="append", default=[], metavar="FILE",
-        help="train JointAlign on these word links; one file for each --train corpus",
+        help="train JointAlign on these word links; one file for each training corpus",
     )  # fmt: skip
+    parser.add_argument(
+        "--weights", type=float, nargs="+", default=[], metavar="W...",
+        help="a factor on each corpus's share: those of --train, then of --back-translated",
+    )  # fmt: skip
+    parser.add_argument(
+        "--subwords", type=Path, metavar="FILE", help="a SentencePiece model of your own"
+    )
 
 
 def add_settings(parser: ArgumentParser, *shorthands: str) -> None:
@@ -58,15 +66,17 @@ def keywords(options: Namespace) -> dict[str, Any]:
         if (value := getattr(options, key, None)) is not None:
             settings.check({key: value}, flag)
             values[key] = value
-    train, valid, test = (
-        [_files(kind, given) for given in getattr(options, kind)]
-        for kind in ("train", "valid", "test")
+    train, synthetic, valid, test = (
+        [_files(kind, given) for given in getattr(options, kind.replace("-", "_"))]
+        for kind in ("train", "back-translated", "valid", "test")
     )
-    if options.links:
-        if len(options.links) != len(train):
-            raise UserError("give --links once for each --train corpus, in their order.")
-        train = [f._replace(links=path) for f, path in zip(train, options.links, strict=True)]
-    named = {name: getattr(options, name) for name in ("preset", "recipe", "config")}
+    train += [files._replace(back_translated=True) for files in synthetic]
+    for flag, key in (("links", "links"), ("weights", "weight")):
+        if given := getattr(options, flag):
+            if len(given) != len(train):
+                raise UserError(f"give --{flag} once for each training corpus, in their order.")
+            train = [f._replace(**{key: own}) for f, own in zip(train, given, strict=True)]
+    named = {name: getattr(options, name) for name in ("preset", "recipe", "config", "subwords")}
     return named | {"corpus": train, "valid": valid, "test": test, "settings": values}
 
 
@@ -75,4 +85,5 @@ def _files(kind: str, given: list[str]) -> Files:
         raise UserError(f"--{kind} takes SRC TGT [LANG] or FILE [LANG], not {' '.join(given)}.")
     if len(given) == 2 and LANGUAGE.fullmatch(given[1]) and holds_pairs(given[0]):
         return Files(given[0], language=given[1])
-    return Files(*given)
+    source, target, language = (*given, None, None)[:3]
+    return Files(str(source), target, language)

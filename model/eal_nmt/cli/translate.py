@@ -10,15 +10,8 @@ from eal_nmt.data.lines import STDIN
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", type=Path, metavar="RUN", help="a folder that `eal train` wrote")
-    add(
-        "--input",
-        dest="source",
-        type=Path,
-        default=STDIN,
-        metavar="FILE",
-        help="default: standard input",
-    )
+    add("run", nargs="+", metavar="RUN [RUN...]", help="a trained run, or several as an ensemble")
+    add("--input", dest="source", default=STDIN, metavar="FILE", help="default: standard input")
     add("--output", type=Path, default=STDIN, metavar="FILE", help="default: standard output")
     add("--to", metavar="LANG", help="the target language, for a run with several")
     add("--beam", type=positive, default=4, metavar="N", help="1 is greedy (default: 4)")
@@ -35,7 +28,28 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="source tokens that are searched at once (default: 2048)",
     )  # fmt: skip
     add("--whole-lines", action="store_true", help="do not cut a line into its sentences")
+    add("--links", action="store_true", help="add a tab and the word links to each translation")
+    add("--glossary", metavar="FILE", help="source terms and the target terms that they must get")
+    add(
+        "--no-restore", dest="restore", action="store_false",
+        help="do not put back the numbers, addresses and placeholders that the model loses",
+    )  # fmt: skip
     add_device(parser)
+
+    add = parser.add_argument_group("sampling").add_argument
+    add("--sample", action="store_true", help="draw each translation, as for back-translation")
+    add("--temperature", type=float, metavar="T", help="divides the log-probabilities (default: 1)")
+    add("--top-k", type=positive, metavar="K", help="draw among the K likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="draw among the likeliest that add up to P")
+    add("--seed", type=int, metavar="N", help="default: 1")
+
+    add = parser.add_argument_group("the noisy channel").add_argument
+    add("--reverse-model", metavar="RUN", help="rerank the beam by this run's p(source|target)")
+    add("--reverse-weight", type=float, metavar="W", help="of that beside the direct model")
+    add(
+        "--from", dest="source_language", metavar="LANG",
+        help="the source's language, for a reverse model with several",
+    )  # fmt: skip
 
 
 def run(options: Namespace) -> None:

@@ -15,6 +15,7 @@ from eal_nmt.data import cache, holdout
 from eal_nmt.data.corpus import reading
 from eal_nmt.data.holdout import HeldOut, as_sets
 from eal_nmt.data.lines import is_pipe
+from eal_nmt.data.subwords import Subwords, adopt
 from eal_nmt.runs.comparison import ComparisonFolder, Table
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.record import choose_language
@@ -47,12 +48,21 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
     _require_sound(comparison)
     with reading() as reader:
         training, valid, test = shared.read(reader)
-        valid = valid or [holdout.taken(c, holdout.choose(c.name, cache.keys(c))) for c in training]
+        if not valid:
+            chosen = ((own, holdout.choose_from(own, cache.keys(own))) for own in training)
+            valid = [holdout.taken(own, lines) for own, lines in chosen if lines]
         valid_sets, test_sets = as_sets(valid), as_sets(test)
         gold = comparison.gold and read_gold_set(comparison.gold, reader)
     if gold:
         gold = gold._replace(language=choose_language(shared.languages(), gold.language))
-    texts = [[(c.source.digest, c.target.digest, c.language) for c in k] for k in (training, valid)]
+    texts: list[list[Any]] = [
+        [(c.source.digest, c.target.digest, c.language) for c in k] for k in (training, valid)
+    ]
+    # Only where they are used, so that other comparisons keep the hash that their rows have.
+    uses = [(float(corpus.files.weight), corpus.files.back_translated) for corpus in training]
+    texts += [uses] * (set(uses) != {(1.0, False)})
+    if shared.subwords:
+        texts.append([Subwords.digest_of(adopt(shared.subwords, shared.languages()))])
     links = [corpus.links.digest for corpus in training if corpus.links]
 
     # All arms must train and translate alike, so a comparison keeps the ways that it began with.

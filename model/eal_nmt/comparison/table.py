@@ -51,7 +51,7 @@ def make_table(
         cells.append([
             arm.name,
             str(len(own)),
-            f"{own[0].settings.train.max_updates:,}" if own else "",
+            f"{max(row.curve[-1]['update'] for row in own):,}" if own else "",
             _spread([score.bleu for score in scored], 2),
             *([_spread(_error_rates(own, gold), 1)] if gold else []),
             _spread([score.chrf for score in scored], 2),

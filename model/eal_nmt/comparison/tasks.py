@@ -119,7 +119,10 @@ def with_warm_ups(tasks: list[Task], folder: Path) -> list[Task]:
     That is exact: an update's batch and random numbers follow from the seed and its number alone.
     """
     groups: dict[str, list[Task]] = {}
-    for task in tasks:
+    # A plain run that may stop early may do so within the updates that it would share.
+    for task in (
+        own for own in tasks if own.settings.eal.enabled or not own.settings.train.patience
+    ):
         key = fingerprint(migrations.warm_up_name(task.plain_values()), task.data)
         groups.setdefault(key, []).append(task)
     parents: dict[str, Task] = {}
@@ -134,7 +137,8 @@ def with_warm_ups(tasks: list[Task], folder: Path) -> list[Task]:
                 name=f"{length:,} shared updates, seed {first.settings.train.seed}",
                 folder=folder / f"{key}-{length}",
                 settings=Settings.from_values(
-                    values | {"eal.enabled": False, "train.max_updates": length}
+                    values
+                    | {"eal.enabled": False, "train.max_updates": length, "train.patience": 0}
                 ),
                 row=None,
                 sets=(),

@@ -19,7 +19,8 @@ class Batches:
         self, corpora: Sequence[EncodedCorpus], batch_tokens: int, temperature: float = 1.0
     ):
         self.corpora, self.batch_tokens, self._temperature = corpora, batch_tokens, temperature
-        self.shares = sampling_shares([len(corpus) for corpus in corpora], temperature)
+        weights = [corpus.weight for corpus in corpora]
+        self.shares = sampling_shares(list(map(len, corpora)), weights, temperature)
         self._starts = np.cumsum([0, *map(len, corpora)])
         sources, targets = zip(*(corpus.lengths() for corpus in corpora), strict=True)
         marks = [len(corpus.tag) + 1 for corpus in corpora]

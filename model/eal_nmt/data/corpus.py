@@ -4,13 +4,14 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 from eal_nmt.data.columns import Columns, choose_columns
 from eal_nmt.data.forms import Spec, form_of, quoting_of
-from eal_nmt.data.lines import STDIN, as_bytes, in_chunks, is_pipe, read_lines
+from eal_nmt.data.lines import STDIN, as_bytes, in_chunks, is_live, is_pipe, read_bursts, read_lines
 from eal_nmt.data.text import Text, parallel, scan
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import naming_failures
@@ -29,6 +30,8 @@ class Files(NamedTuple):
     target: AnyPath | None = None  # with none, `source` holds both sides
     language: str | None = None  # the target's, in a run with language tags
     links: AnyPath | None = None  # for JointAlign
+    weight: float = 1.0  # in training, the factor on its share of each epoch
+    back_translated: bool = False  # its sources are a model's, and get a tag that says so
 
     def paths(self) -> list[Path]:
         return paths_of([self.source, self.target, self.links])
@@ -76,6 +79,7 @@ class Reader:
 
     def __init__(self, scratch: Path, quiet: bool = False) -> None:
         self._scratch, self._quiet, self._stdin_read = scratch, quiet, False
+        self._copies: dict[Path, Path] = {}  # of pipes that `stream` has read to their end
 
     def corpus(self, files: Files) -> Bitext:
         if files.language is not None and not LANGUAGE.fullmatch(files.language):
@@ -125,6 +129,19 @@ class Reader:
         self._show(f"{spec.name}: the first row is", columns())
         return texts
 
+    def stream(self, name: AnyPath, role: int) -> Text | Iterator[list[str]]:
+        """Open one side. If it is plain text from a pipe, yield its lines as they come."""
+        spec = Spec.parse(Path(name))
+        if spec.columns or spec.named_form() not in (None, "lines") or not is_live(spec.path):
+            return self.side(name, role)
+        self._claim(spec)
+        bursts = read_bursts(spec.path)
+        first = next(bursts, [])
+        if not first or form_of(spec, self._copied([first])) == "lines":
+            return chain([first], bursts)
+        self._copies[spec.path] = self._copied(chain([first], bursts))
+        return self.side(name, role)
+
     def links(self, name: AnyPath) -> Text:
         """Open a file of links, or one column of a table."""
         spec = Spec.parse(Path(name))
@@ -136,15 +153,23 @@ class Reader:
             raise UserError(f"{name}: give one column, or those of the source and the target.")
         if not is_pipe(spec.path):
             return spec, spec.path
+        if spec.path in self._copies:
+            return spec, self._copies.pop(spec.path)
+        self._claim(spec)
+        return spec, self._copied(in_chunks(read_lines(spec.path), 2**16))
+
+    def _claim(self, spec: Spec) -> None:
         if spec.path == STDIN and self._stdin_read:
             raise UserError("standard input (-) can stand for only one file.")
         self._stdin_read |= spec.path == STDIN
+
+    def _copied(self, chunks: Iterable[list[str]]) -> Path:
         with (
             naming_failures(self._scratch),
             tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as copy,
         ):
-            copy.writelines(map(as_bytes, in_chunks(read_lines(spec.path), 2**16)))
-        return spec, Path(copy.name)
+            copy.writelines(map(as_bytes, chunks))
+        return Path(copy.name)
 
     def _show(self, label: str, rows: Iterable[Sequence[str]]) -> None:
         filled = (row for row in rows if all(map(str.strip, row)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from eal_nmt.batch import REVERSE, Example
+from eal_nmt.batch import BACK_TRANSLATED, REVERSE, Example
 from eal_nmt.data import cache, guides
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.corpus import Bitext
@@ -19,11 +19,12 @@ _MOST_IN_BYTES = 0.2
 class EncodedCorpus:
     source: Encoded
     target: Encoded
-    tag: list[int]  # the target's language, if any
+    tag: list[int]  # the target's language, if any, and whether the source is back-translated
     lines: np.ndarray  # the pairs in use, as line numbers from 0
     skipped: dict[str, list[int]] = field(default_factory=dict)  # by reason, line numbers from 1
     links: Encoded | None = None  # for each line: source subword, target subword, and so on
     swapped: bool = False  # whether the sides have changed places since the links were made
+    weight: float = 1.0
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -79,10 +80,11 @@ def encode(
         links = guides.subword_links(
             bitext.source, bitext.target, bitext.links, subwords, max_tokens
         )
-    return EncodedCorpus(*sides, subwords.tag(bitext.language), lines, skipped, links)
+    tag = subwords.tag(bitext.language) + [BACK_TRANSLATED] * bitext.files.back_translated
+    return EncodedCorpus(*sides, tag, lines, skipped, links, weight=bitext.files.weight)
 
 
-def sampling_shares(sizes: list[int], temperature: float) -> list[float]:
+def sampling_shares(sizes: list[int], weights: list[float], temperature: float) -> list[float]:
     """Return each corpus's share of an epoch."""
-    tempered = [size ** (1 / temperature) for size in sizes]
+    tempered = [w * size ** (1 / temperature) for size, w in zip(sizes, weights, strict=True)]
     return [value / sum(tempered) for value in tempered]

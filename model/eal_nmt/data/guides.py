@@ -54,7 +54,7 @@ def _lines(
 def _bounds(words: list[str], subwords: Subwords, length: Callable[[str], int]) -> list[int]:
     """Return where each word starts among its line's subwords, and where the last one ends."""
     line = " ".join(words)
-    if WORD_START not in line and line == line.strip():
+    if WORD_START not in line and "\ufffd" not in line and line.isprintable():
         return [0, *accumulate(map(length, words))]
     # Such a line is not the sum of its words: the encoder drops some of it.
     beginnings = [" ".join(words[:count]) for count in range(len(words) + 1)]

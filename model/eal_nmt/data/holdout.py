@@ -31,6 +31,11 @@ def as_sets(bitexts: Sequence[Bitext]) -> list[HeldOut]:
     ]
 
 
+def choose_from(corpus: Bitext, keys: Keys, seen: np.ndarray | None = None) -> list[int]:
+    """A model's sources would validate nothing."""
+    return [] if corpus.files.back_translated else choose(corpus.name, keys, seen)
+
+
 def choose(name: str, keys: Keys, seen: np.ndarray | None = None) -> list[int]:
     """Return lines with distinct sources, and with no sentence among the keys `seen`.
 
@@ -73,4 +78,5 @@ def taken(corpus: Bitext, lines: list[int]) -> Bitext:
         as_text(f"{text.name} (held out)", [pairs[number][side] for number in lines])
         for side, text in enumerate((corpus.source, corpus.target))
     )
-    return Bitext(f"{corpus.name} (held out)", source, target, corpus.files._replace(links=None))
+    files = corpus.files._replace(links=None, weight=1.0)
+    return Bitext(f"{corpus.name} (held out)", source, target, files)

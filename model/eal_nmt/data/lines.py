@@ -2,9 +2,11 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import os
 import re
+import stat
 import sys
 import zipfile
 import zlib
@@ -12,6 +14,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
@@ -57,28 +60,53 @@ def read_lines(path: Path, name: str | None = None) -> Iterator[str]:
 
     Only LF and CRLF end a line. Any other separator inside one would shift all later pairs.
     """
-    name, number = name or name_of(path), 0
+    with unpacked(path) as file:
+        yield from _decoded(file, name or name_of(path))
+
+
+def is_live(path: Path) -> bool:
+    """Whether its lines may come one by one, from a program or a person who waits for answers."""
+    with suppress(OSError):
+        mode = (os.fstat(sys.stdin.fileno()) if path == STDIN else path.stat()).st_mode
+        live = stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or stat.S_ISSOCK(mode)
+        return live and path.suffix.lower() not in _OPENERS
+    return False
+
+
+def read_bursts(path: Path) -> Iterator[list[str]]:
+    """Yield all the lines that have come, each time that there is one."""
+    name, opened = name_of(path), sys.stdin.fileno() if path == STDIN else path
+    with (
+        _naming_unreadable(name),
+        io.BufferedReader(io.FileIO(opened, closefd=path != STDIN), 2**17) as file,
+    ):
+        lines = _decoded(file, name)
+        while waiting := file.peek():
+            yield list(islice(lines, max(1, waiting.count(b"\n"))))
+        if not file.isatty():
+            next(lines, None)  # which refuses an empty input
+
+
+def _decoded(file: IO[bytes], name: str) -> Iterator[str]:
+    number = 0
     try:
-        with unpacked(path) as file:
-            for number, raw in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 3), b""), 1):
-                line = raw.rstrip(b"\r\n")
-                for start, kind in _NOT_TEXT.items() if number == 1 and line.strip(b"\0") else ():
-                    if re.match(start, line):
-                        raise UserError(f"{name} is {kind}.")
-                if number == 1 and b"\r" in line and not raw.endswith(b"\n"):
-                    raise UserError(
-                        f"{name} ends its lines with CR alone. Save it with LF or CRLF."
-                    )
-                if len(line) > MAX_LINE_BYTES:
-                    raise UserError(
-                        f"{name}, line {number}: longer than the limit of {MAX_LINE_BYTES:,} "
-                        "bytes. Put one sentence on each line."
-                    )
-                if raw == BOM_UTF8:
-                    number -= 1  # what some editors save for a file with nothing in it
-                    continue
-                # Files joined with `cat` have a BOM wherever one of them began.
-                yield line.decode("utf-8").removeprefix("\ufeff")
+        for number, raw in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 3), b""), 1):
+            line = raw.rstrip(b"\r\n")
+            for start, kind in _NOT_TEXT.items() if number == 1 and line.strip(b"\0") else ():
+                if re.match(start, line):
+                    raise UserError(f"{name} is {kind}.")
+            if number == 1 and b"\r" in line and not raw.endswith(b"\n"):
+                raise UserError(f"{name} ends its lines with CR alone. Save it with LF or CRLF.")
+            if len(line) > MAX_LINE_BYTES:
+                raise UserError(
+                    f"{name}, line {number}: longer than the limit of {MAX_LINE_BYTES:,} "
+                    "bytes. Put one sentence on each line."
+                )
+            if raw == BOM_UTF8:
+                number -= 1  # what some editors save for a file with nothing in it
+                continue
+            # Files joined with `cat` have a BOM wherever one of them began.
+            yield line.decode("utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise UserError(
             f"{name}, line {number}: byte {error.start + 1} (0x{error.object[error.start]:02X}) "

@@ -4,7 +4,8 @@ import hashlib
 import io
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import sentencepiece
@@ -14,6 +15,7 @@ from eal_nmt.settings import DataSettings
 from eal_nmt.system.errors import UserError
 
 WORD_START = "▁"
+MOST_SUBWORDS = 8192  # on a side of a pair that is scored or aligned
 # Line breaks and terminal controls. A translation that held one would shift or hide other lines.
 UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 # SentencePiece skips lines of over 4,192 bytes, so the learner is given their beginnings.
@@ -56,6 +58,31 @@ class Subwords:
         # A word that is nothing but the word-start mark still needs a place.
         alone = self._processor.piece_to_id(WORD_START)
         return [ids or [alone] for ids in self._processor.encode(list(words), num_threads=1)]
+
+    def locate(self, text: str) -> Iterator[tuple[int, int, int]]:
+        """Yield each subword's id, and where in the text it starts and ends."""
+        characters: list[list[int]] = []  # a piece, or the bytes of one character
+        for index in self.encode([text])[0]:
+            if not self.continues_character(index):
+                characters.append([])
+            characters[-1].append(index)
+        end = 0
+        for ids in characters:
+            written = self._processor.decode(ids).strip(" ")
+            start = len(text) - len(text[end:].lstrip(f" {WORD_START}")) if written else end
+            # One's own model may normalise a piece, which is then not found as it is.
+            found = text.find(written, start, start + len(written) + 16)
+            start, end = (found, found + len(written)) if found >= 0 else (end, end)
+            yield from ((index, start, end) for index in ids)
+
+    def require_short(self, lines: Iterable[str], name: str) -> None:
+        for number, line in enumerate(lines, 1):
+            # A character is at most 4 bytes, and NFC at most triples a text.
+            if 12 * len(line) > MOST_SUBWORDS and len(self.encode([line])[0]) > MOST_SUBWORDS:
+                raise UserError(
+                    f"line {number} of {name} has over {MOST_SUBWORDS:,} subwords. "
+                    "Put one sentence on each line."
+                )
 
     def decode(self, ids: list[int]) -> str:
         # Several bytes in a row can spell what `unsafe_ids` cannot rule out one by one.
@@ -116,3 +143,35 @@ def learn(lines: Sequence[str], settings: DataSettings, languages: Sequence[str]
             ) from error
         raise UserError(f"cannot learn subwords from the training text: {error}") from error
     return model.getvalue()
+
+
+def adopt(path: Path, languages: Sequence[str]) -> bytes:
+    """Renumber a SentencePiece model's pieces in our order. It cuts a text as it did."""
+    from google.protobuf.message import DecodeError
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    try:
+        content = path.read_bytes()
+        model = ModelProto.FromString(content)
+        sentencepiece.SentencePieceProcessor(model_proto=content).encode("a")
+    except (OSError, RuntimeError, DecodeError) as error:
+        raise UserError(f"cannot read {path} as a SentencePiece model: {error}") from error
+    kinds, trainer, normalizer = ModelProto.SentencePiece, model.trainer_spec, model.normalizer_spec
+    if trainer.treat_whitespace_as_suffix or not normalizer.add_dummy_prefix:
+        raise UserError(f"{path} must mark the start of each word, as SentencePiece's defaults do.")
+    marks = ["<pad>", "<unk>", "<s>", "</s>", *map(_tag, languages)]
+    first = [kinds(piece=m, type=kinds.UNKNOWN if m == "<unk>" else kinds.CONTROL) for m in marks]
+    first += [kinds(piece=f"<0x{byte:02X}>", type=kinds.BYTE) for byte in range(256)]
+    kept = kinds.NORMAL, kinds.USER_DEFINED, kinds.UNUSED
+    learned = [own for own in model.pieces if own.type in kept and own.piece not in marks]
+    adopted = ModelProto(pieces=first + learned, trainer_spec=trainer, normalizer_spec=normalizer)
+    ids = {"pad_id": PAD, "unk_id": UNKNOWN, "bos_id": START, "eos_id": END}
+    names = dict(zip(("pad_piece", "unk_piece", "bos_piece", "eos_piece"), marks, strict=False))
+    adopted.trainer_spec.MergeFrom(type(trainer)(byte_fallback=True, **ids, **names))
+    adopted.trainer_spec.ClearField("input")  # the paths of its training text
+    adopted.trainer_spec.ClearField("model_prefix")
+    # A run's own file stays bit for bit, so that the two runs can form an ensemble.
+    same = [(own.piece, own.type) for own in adopted.pieces] == [
+        (own.piece, own.type) for own in model.pieces
+    ]
+    return content if same else adopted.SerializeToString()

@@ -11,7 +11,7 @@ from eal_nmt.system.errors import UserError
 # These marks are part of words such as -ing, 50% and #1.
 _MARK = r"[[\p{P}\s]--[\-%#@&_/*]]"
 _CLINGING = regex.compile(rf"(?V1)\A{_MARK}+|(?<!{_MARK}){_MARK}+\Z")
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Line_Break=SA}]")
+UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Line_Break=SA}]")
 _CONTROL = regex.compile(r"\p{Cc}")
 
 
@@ -35,12 +35,12 @@ def require_spaces(lines: Iterable[str], name: str) -> None:
     """Refuse a text in which what stands between two spaces is, on average, two words or more."""
     spaced = real = 0
     for line in lines:
-        if not _UNSPACED.search(line):
+        if not UNSPACED.search(line):
             count = len(line.split())
             spaced, real = spaced + count, real + count
             continue
         for word in split_words(line):
-            pieces = tokenize(word) if _UNSPACED.search(word) else [word]
+            pieces = tokenize(word) if UNSPACED.search(word) else [word]
             spaced, real = spaced + 1, real + max(1, sum(piece[0].isalpha() for piece in pieces))
     if real >= 2 * spaced > 0:
         raise UserError(

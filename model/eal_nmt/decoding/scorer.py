@@ -1,5 +1,8 @@
 """What a search needs from a model: the next token's log-probabilities, for each beam."""
 
+import functools
+import math
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
@@ -38,3 +41,18 @@ class ModelScorer:
             cache.parents = parents
             if sentences is not None:
                 cache.source = cache.source.index_select(1, sentences)
+
+
+class Ensemble:
+    """The mean of several scorers' probabilities."""
+
+    def __init__(self, scorers: Sequence[Scorer]) -> None:
+        self._scorers = scorers
+
+    def log_probabilities(self, tokens: Tensor) -> Tensor:
+        each = (scorer.log_probabilities(tokens) for scorer in self._scorers)
+        return functools.reduce(torch.logaddexp, each).sub_(math.log(len(self._scorers)))
+
+    def select(self, parents: Tensor, sentences: Tensor | None) -> None:
+        for scorer in self._scorers:
+            scorer.select(parents, sentences)

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
+from unicodedata import normalize
 
+import numpy as np
 import torch
 
 from eal_nmt.batch import Example, collate
 from eal_nmt.data.batches import by_length
+from eal_nmt.data.links import Links
 from eal_nmt.data.subwords import UNSAFE, WORD_START, Subwords
 from eal_nmt.decoding import verbatim
-from eal_nmt.decoding.scorer import ModelScorer
+from eal_nmt.decoding.sampling import Sampling, sample
+from eal_nmt.decoding.scorer import Ensemble, ModelScorer, Scorer
 from eal_nmt.decoding.search import Hypothesis, beam_search
 from eal_nmt.decoding.sentences import join_sentences, split_sentences
 from eal_nmt.system.devices import to_device
@@ -23,6 +27,7 @@ _DOUBTS = {
     "long": "a sentence is longer than any in training, so it is translated in parts",
     "cut": "the translation reached its length limit and ends there",
     "lost": "a number, an address or a placeholder is not in the translation as it was written",
+    "term": "a term of the glossary could not be placed",
     "strange": "the model hardly knows these capitals or characters",
 }
 
@@ -33,6 +38,7 @@ class SearchSettings:
     length_penalty: float = 0.6
     batch_tokens: int = 2048  # source tokens that are searched at once
     whole_lines: bool = False  # do not cut a line into its sentences
+    sampling: Sampling | None = None  # draw `beam` translations, and do not search
 
 
 class Lengths(NamedTuple):
@@ -46,15 +52,40 @@ class Translation(NamedTuple):
     texts: list[str]  # the best first
     scores: list[float]
     doubts: set[str]  # keys of `_DOUBTS`
+    links: Sequence[Links] = ()  # of each text, if they were asked for
 
     @property
     def text(self) -> str:
         return self.texts[0]
 
 
-class _Sentence(NamedTuple):
+class Candidate(NamedTuple):
     text: str
-    parts: list[list[int]]  # several if it is too long, and none if it has no word to translate
+    score: float
+    length: int  # in subwords, with the end mark; 0 for a copy of the source
+
+
+@dataclass
+class Sentence:
+    source: str
+    seed: tuple[int, ...] = ()  # of its samples, beside the run's
+    candidates: list[Candidate] = field(default_factory=list)  # the best first
+    doubts: set[str] = field(default_factory=set)
+
+    def at(self, rank: int) -> Candidate:
+        """A sentence that is copied has only one candidate, which stands for all."""
+        return self.candidates[min(rank, len(self.candidates) - 1)]
+
+
+def join(line: Sequence[Sentence]) -> Translation:
+    """A line's k-th translation is made of the k-th translations of its sentences."""
+    count = min((len(own.candidates) for own in line if own.candidates[0].length), default=1)
+    ranks = [[sentence.at(rank) for sentence in line] for rank in range(count)]
+    return Translation(
+        [join_sentences(own.text for own in rank) for rank in ranks],
+        [sum((own.score for own in rank), 0.0) for rank in ranks],
+        {doubt for sentence in line for doubt in sentence.doubts},
+    )
 
 
 def name_doubtful_lines(translations: Sequence[Translation], first: int = 1) -> None:
@@ -64,8 +95,14 @@ def name_doubtful_lines(translations: Sequence[Translation], first: int = 1) -> 
 
 
 class Translator:
-    def __init__(self, model: Transformer, subwords: Subwords, lengths: Lengths) -> None:
-        self.model, self.subwords, self.lengths = model, subwords, lengths
+    def __init__(
+        self,
+        model: Transformer,
+        subwords: Subwords,
+        lengths: Lengths,
+        others: Sequence[Transformer] = (),  # the rest of an ensemble
+    ) -> None:
+        self.model, self.subwords, self.lengths, self._others = model, subwords, lengths, others
         self.device = model.embedding.weight.device
         self._banned = torch.tensor(subwords.unsafe_ids(), device=self.device)
         self._pieces = set(subwords.pieces)
@@ -78,39 +115,75 @@ class Translator:
         advance: Callable[[int], None],
     ) -> list[Translation]:
         """Translate each line. `advance` is told how many more lines are done, batch by batch."""
+        split = self.split(lines, settings.whole_lines)
+        self.search(
+            [own for line in split for own in line], language, settings, advance, len(lines)
+        )
+        return list(map(join, split))
+
+    def split(self, lines: Sequence[str], whole: bool) -> list[list[Sentence]]:
+        texts = ([line] if whole else split_sentences(line, self._pieces) for line in lines)
+        return [[Sentence(normalize("NFC", text)) for text in line] for line in texts]
+
+    def search(
+        self,
+        sentences: Sequence[Sentence],
+        language: str | None,
+        settings: SearchSettings,
+        advance: Callable[[int], object],
+        steps: int,
+    ) -> None:
+        """Give each sentence its candidates, and `advance` by so many `steps` in all."""
         self.model.eval()
-        split = self._sentences(lines, settings.whole_lines)
-        parts = [part for line in split for sentence in line for part in sentence.parts]
+        encoded = self.subwords.encode([sentence.source for sentence in sentences])
+        # Several parts if it is too long, and none if it has no word to translate.
+        cut = [
+            self._cut(ids) if verbatim.has_words(sentence.source) else []
+            for sentence, ids in zip(sentences, encoded, strict=True)
+        ]
+        parts = [part for own in cut for part in own]
+        seeds = [
+            (*s.seed, n) for s, own in zip(sentences, cut, strict=True) for n in range(len(own))
+        ]
         found: dict[int, list[Hypothesis]] = {}
         reported = 0
         for batch in by_length([len(part) + 1 for part in parts], settings.batch_tokens):
-            results = self._search([parts[index] for index in batch], language, settings)
-            found.update(zip(batch, results, strict=True))
-            done = len(lines) * len(found) // len(parts)
+            own = [parts[index] for index in batch], [seeds[index] for index in batch]
+            found.update(zip(batch, self._search(*own, language, settings), strict=True))
+            done = steps * len(found) // len(parts)
             advance(done - reported)
             reported = done
         in_order = (found[index] for index in range(len(parts)))
-        return [
-            self._join(line, [[next(in_order) for _ in sentence.parts] for sentence in line])
-            for line in split
-        ]
-
-    def _sentences(self, lines: Sequence[str], whole: bool) -> list[list[_Sentence]]:
-        texts = [[line] if whole else split_sentences(line, self._pieces) for line in lines]
-        encoded = iter(self.subwords.encode([text for line in texts for text in line]))
-
-        def sentence(text: str, ids: list[int]) -> _Sentence:
-            return _Sentence(text, self._cut(ids) if verbatim.has_words(text) else [])
-
-        return [[sentence(text, next(encoded)) for text in line] for line in texts]
+        for sentence, own_parts in zip(sentences, cut, strict=True):
+            self._finish(sentence, own_parts, [next(in_order) for _ in own_parts])
 
     def _search(
-        self, parts: list[list[int]], language: str | None, settings: SearchSettings
+        self,
+        parts: list[list[int]],
+        seeds: list[tuple[int, ...]],
+        language: str | None,
+        settings: SearchSettings,
     ) -> list[list[Hypothesis]]:
         source = collate([Example(self.subwords.tag(language), part) for part in parts]).source
-        scorer = ModelScorer(self.model, to_device(source, self.device))
-        limits = torch.tensor([self._limit(part) for part in parts])
-        results = beam_search(scorer, limits, self._banned, settings.beam, settings.length_penalty)
+        source, limits = to_device(source, self.device), torch.tensor(list(map(self._limit, parts)))
+
+        def scorer() -> Scorer:
+            each = [ModelScorer(model, source) for model in (self.model, *self._others)]
+            return Ensemble(each) if self._others else each[0]
+
+        penalty, how = settings.length_penalty, settings.sampling
+        if how is None:
+            results = beam_search(scorer(), limits, self._banned, settings.beam, penalty)
+        else:
+            results = [[] for _ in parts]
+            for number in range(settings.beam):
+                sources = (np.random.default_rng([how.seed, *seed, number]) for seed in seeds)
+                draws = torch.tensor(
+                    np.stack([rng.random(int(limits.max()) + 1) for rng in sources])
+                )
+                drawn = sample(scorer(), limits, self._banned, draws, how, penalty)
+                for own, hypothesis in zip(results, drawn, strict=True):
+                    own += [hypothesis] * math.isfinite(hypothesis.score)
         if not all(results):
             raise UserError("the model's scores are not finite: its training has diverged.")
         return results
@@ -134,35 +207,29 @@ class Translator:
             start = end
         return [*parts, ids[start:]]
 
-    def _join(self, line: list[_Sentence], results: list[list[list[Hypothesis]]]) -> Translation:
-        """A line's k-th translation is made of the k-th translations of its parts."""
-        searched = [hypotheses for sentence in results for hypotheses in sentence]
-        texts, scores = [], []
-        for rank in range(min(map(len, searched), default=1)):
-            translated = [
-                join_sentences(self.subwords.decode(hypotheses[rank].ids) for hypotheses in own)
-                if own
-                else UNSAFE.sub(" ", sentence.text).strip()
-                for sentence, own in zip(line, results, strict=True)
-            ]
-            if rank == 0:
-                lost = not all(map(verbatim.is_kept, (s.text for s in line), translated))
-            texts.append(join_sentences(translated))
-            scores.append(sum((hypotheses[rank].score for hypotheses in searched), 0.0))
-        parts = [part for sentence in line for part in sentence.parts]
+    def _finish(
+        self, sentence: Sentence, parts: list[list[int]], results: list[list[Hypothesis]]
+    ) -> None:
+        sentence.candidates = [
+            Candidate(
+                join_sentences(self.subwords.decode(own.ids) for own in rank),
+                sum(own.score for own in rank),
+                sum(len(own.ids) + 1 for own in rank),
+            )
+            for rank in zip(*results, strict=False)
+        ] or [Candidate(UNSAFE.sub(" ", sentence.source).strip(), 0.0, 0)]
         holds = {
-            "long": any(len(sentence.parts) > 1 for sentence in line),
+            "long": len(parts) > 1,
             "cut": any(
-                len(h[0].ids) == self._limit(p) for h, p in zip(searched, parts, strict=True)
+                len(h[0].ids) == self._limit(p) for h, p in zip(results, parts, strict=True)
             ),
-            "lost": lost,
-            "strange": any(map(self._is_strange, line)),
+            "lost": not verbatim.is_kept(sentence.source, sentence.candidates[0].text),
+            "strange": self._is_strange(sentence.source, [index for p in parts for index in p]),
         }
-        return Translation(texts, scores, {doubt for doubt in holds if holds[doubt]})
+        sentence.doubts = {doubt for doubt in holds if holds[doubt]}
 
-    def _is_strange(self, sentence: _Sentence) -> bool:
+    def _is_strange(self, text: str, ids: list[int]) -> bool:
         """Whether it is spelt out, where a sentence like those in training would have subwords."""
-        ids = [index for part in sentence.parts for index in part]
-        if ids and sum(map(str.isupper, sentence.text)) > sum(map(str.islower, sentence.text)):
-            return len(ids) > 1.5 * len(self.subwords.encode([sentence.text.lower()])[0]) + 1
+        if ids and sum(map(str.isupper, text)) > sum(map(str.islower, text)):
+            return len(ids) > 1.5 * len(self.subwords.encode([text.lower()])[0]) + 1
         return self.subwords.share_in_bytes(ids) > 0.5

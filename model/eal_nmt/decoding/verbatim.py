@@ -1,14 +1,53 @@
-"""What must come through a translation as it is: numbers, addresses and placeholders."""
+"""What must come through a translation: numbers, addresses, placeholders and a glossary's terms."""
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import regex
+
+from eal_nmt.data.words import UNSPACED
 
 _TOKEN = re.compile(
-    r"(?:https?://|www\.)[!-~]*[\w/]|\b[\w.+-]{1,64}@[\w-]+\.[\w.-]*\w|\{[^{}\s]*\}|%(?:\(\w+\)|\d+\$)?[sd]\b",
+    r"(?:https?://|www\.)[!-~]*[\w/]|\b[\w.+-]{1,64}@[\w-]+\.[\w.-]*\w|\{\{ ?[^{}\s]* ?\}\}"
+    r"|\$?\{[^{}\s]*\}|%(?:\(\w+\)|\d+\$)?[sd]\b",
     re.ASCII,
 )
-_NUMBER = re.compile(r"\d+")
-_GROUPED = re.compile(r"(?<=\d)[.,'\s](?=\d{3}\b)")
+_GROUPS = r"[.,'\s](?=\d{3}(?!\d))"
+_NUMBER = re.compile(rf"(?:\b[A-Z]{{1,4}})?\d+(?:(?:[.,:]|{_GROUPS})\d+)*")
+_GROUPED = re.compile(rf"(?<=\d){_GROUPS}")
+# A word, or in a script without spaces a letter.
+_WORD = regex.compile(rf"(?V1)[\w--{UNSPACED.pattern}]+|\S")
+
+
+class Item(NamedTuple):
+    """A part of a source, and what the translation must have for it."""
+
+    start: int
+    end: int
+    text: str
+    kind: str  # "token", "number" or "term"
+
+
+class Glossary:
+    """Terms match whole words, in any case. The longest wins."""
+
+    def __init__(self, terms: Mapping[str, str]) -> None:
+        self._terms = {_words(source): target for source, target in terms.items()}
+        self._longest = max(map(len, self._terms), default=0)
+
+    def find(self, text: str) -> Iterator[Item]:
+        spans, place = list(_WORD.finditer(text)), 0
+        words = tuple(span[0].lower() for span in spans)
+        while place < len(words):
+            for end in range(min(place + self._longest, len(words)), place, -1):
+                if target := self._terms.get(words[place:end]):
+                    yield Item(spans[place].start(), spans[end - 1].end(), target, "term")
+                    place = end - 1
+                    break
+            place += 1
 
 
 def has_words(text: str) -> bool:
@@ -16,12 +55,50 @@ def has_words(text: str) -> bool:
     return any(map(str.isalpha, _TOKEN.sub("", text)))
 
 
-def is_kept(source: str, translation: str) -> bool:
+def items(text: str, glossary: Glossary | None = None) -> list[Item]:
+    """Return them in their order. Nothing counts within a token, and no number within a term."""
+    found = [Item(*match.span(), match[0], "token") for match in _TOKEN.finditer(text)]
+    numbers = (Item(*match.span(), match[0], "number") for match in _NUMBER.finditer(text))
+    taken = {place for item in found for place in range(item.start, item.end)}
+    for item in (*(glossary.find(text) if glossary else ()), *numbers):
+        if taken.isdisjoint(span := range(item.start, item.end)):
+            found.append(item)
+            taken.update(span)
+    return sorted(found)
+
+
+def missing(wanted: list[Item], translation: str) -> list[Item]:
     """Numbers may change their separators and their script: `3,5` may become `3.5`."""
-    tokens = all(token in translation for token in _TOKEN.findall(source))
-    return tokens and _numbers(source) <= _numbers(translation)
+    if not wanted:
+        return []
+    lost, asked = [], Counter[str]()
+    numbers, tokens = digits(_TOKEN.sub(" ", translation)), Counter(_TOKEN.findall(translation))
+    for item in wanted:
+        asked[item.text] += 1
+        if item.kind == "number":
+            kept = digits(item.text) <= numbers
+            numbers -= digits(item.text) if kept else Counter()
+        elif item.kind == "token":
+            kept = asked[item.text] <= tokens[item.text]
+        else:
+            kept = asked[item.text] <= len(uses(item.text, translation))
+        lost += [item] * (not kept)
+    return lost
 
 
-def _numbers(text: str) -> set[str]:
-    found = _NUMBER.findall(_GROUPED.sub("", text))
-    return {"".join(str(unicodedata.decimal(digit)) for digit in digits) for digits in found}
+def is_kept(source: str, translation: str) -> bool:
+    return not missing(items(source), translation)
+
+
+def uses(term: str, text: str) -> list[Item]:
+    return list(Glossary({term: term}).find(text))
+
+
+def digits(text: str) -> Counter[str]:
+    """Count the runs of digits, as their values."""
+    runs = re.findall(r"\d+", _GROUPED.sub("", text))
+    return Counter("".join(str(unicodedata.decimal(d)) for d in run).lstrip("0") for run in runs)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _WORD.findall(text))

@@ -8,12 +8,15 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from eal_nmt.batch import END, PAD, START, UNKNOWN
 from eal_nmt.data.subwords import UNSAFE, WORD_START, Subwords
 from eal_nmt.export.trained import Trained
+from eal_nmt.system.errors import UserError
 
 # What `str.strip` removes, which is more than the `\s` of their regular expressions.
 _BLANK = f"[{''.join(filter(str.isspace, map(chr, range(0x3001))))}]"
@@ -42,20 +45,13 @@ def write_tokenizer(trained: Trained, folder: Path) -> None:
 def build_tokenizer(subwords: Subwords, only_tag: str | None, tags: Sequence[str]) -> Tokenizer:
     """`only_tag` goes before every text. One of `tags` counts as a tag where it starts a text."""
     ids = {piece: index for index, piece in enumerate(subwords.pieces)}
-    tokenizer = Tokenizer(
-        models.BPE(
-            ids,
-            _merges(subwords),
-            unk_token=subwords.pieces[UNKNOWN],
-            byte_fallback=True,
-            # No merges lead to a tag, so it must be looked up whole.
-            ignore_merges=bool(tags),
-        )
-    )
+    stored = ModelProto.FromString(subwords.model)
+    tokenizer = Tokenizer(_model(subwords, stored, tags))
     tokenizer.add_special_tokens(subwords.pieces[: subwords.first_text_id])
     steps = [
         normalizers.NFC(),
         normalizers.Replace(Regex(_MARGINS), ""),
+        *_own_rules(stored),
         *(normalizers.Replace(Regex(rf"\A{re.escape(t)}{_BLANK}*"), f"{t} ") for t in tags),
         normalizers.Replace(Regex(" +"), WORD_START),
         normalizers.Replace(Regex(rf"{WORD_START}+\z"), ""),
@@ -83,6 +79,39 @@ def build_tokenizer(subwords: Subwords, only_tag: str | None, tags: Sequence[str
         ]
     )
     return tokenizer
+
+
+def _model(subwords: Subwords, stored: Any, tags: Sequence[str]) -> models.Model:
+    kind, kinds = stored.trainer_spec.model_type, stored.SentencePiece
+    learned = stored.pieces[subwords.first_text_id + 256 :]
+    if (
+        kind not in (stored.trainer_spec.BPE, stored.trainer_spec.UNIGRAM)
+        or any(own.type != kinds.NORMAL for own in learned)
+        or not stored.normalizer_spec.remove_extra_whitespaces
+    ):
+        raise UserError(
+            "a tokenizer.json cannot follow this run's subwords: it takes a BPE or unigram model "
+            "that has no user-defined symbols and joins runs of spaces. Use --format ct2."
+        )
+    if kind == stored.trainer_spec.UNIGRAM:
+        # A mark or a byte that the text spells out must never beat its letters.
+        marks = [(own, 0.0 if own in tags else -1e6) for own in subwords.pieces[: -len(learned)]]
+        return models.Unigram([*marks, *((own.piece, own.score) for own in learned)], UNKNOWN, True)
+    return models.BPE(
+        {piece: index for index, piece in enumerate(subwords.pieces)},
+        _merges(subwords),
+        unk_token=subwords.pieces[UNKNOWN],
+        byte_fallback=True,
+        # No merges lead to a tag, so it must be looked up whole.
+        ignore_merges=bool(tags),
+    )
+
+
+def _own_rules(stored: Any) -> list[normalizers.Normalizer]:
+    """Those of a model that the user brought. They may leave new spaces at the margins."""
+    if rules := stored.normalizer_spec.precompiled_charsmap:
+        return [normalizers.Precompiled(rules), normalizers.Replace(Regex(r"\A +"), "")]
+    return []
 
 
 def _merges(subwords: Subwords) -> list[tuple[str, str]]:

@@ -25,7 +25,8 @@ def describe(bitext: Bitext, run: RunFolder) -> Description:
     texts = {side: {"name": text.name, "sha256": text.digest} for side, text in sides.items()}
     names = [Path(name) for name in (bitext.files.source, bitext.files.target) if name is not None]
     files = None if any(map(is_pipe, paths_of(names))) else seen_from(run, names)
-    return texts | {"lines": bitext.source.lines, "language": bitext.language, "files": files}
+    use = {"weight": float(bitext.files.weight), "back_translated": bitext.files.back_translated}
+    return texts | {"lines": bitext.source.lines, "language": bitext.language, "files": files} | use
 
 
 def seen_from(run: RunFolder, files: list[Path]) -> list[str]:
@@ -55,11 +56,13 @@ def validation_pairs(run: RunFolder, reader: Reader) -> HeldOut | None:
     if run.old_sample_path.exists():
         return read_json(run.old_sample_path, lambda content: HeldOut(**content))
     record = run.record()
-    bitext = reopen(run, record.data["train" if record.held_out else "valid"][0], reader)
+    kind = "train" if record.held_out else "valid"
+    first = next(n for n, own in enumerate(record.data[kind]) if not own["back_translated"])
+    bitext = reopen(run, record.data[kind][first], reader)
     if bitext is None:
         return None
     if record.held_out:
-        bitext = holdout.taken(bitext, record.held_out["lines"][0])
+        bitext = holdout.taken(bitext, record.held_out["lines"][first])
     language = record.data["valid"][0]["language"]
     return HeldOut("", language, list(bitext.source), list(bitext.target))
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.system.errors import UserError
 
-RUN, ROW, COMPARISON = 3, 4, 1
+RUN, ROW, COMPARISON = 4, 5, 1
 # The values under which runs of format 2 and rows of format 3 trained, which lack these settings.
 _ADAM_ONE_WAY = {
     "train.optimizer": "adam",
@@ -21,6 +21,7 @@ _ADAM_ONE_WAY = {
     "train.average": 0.0,
     "train.both_ways": 0,
 }
+_TO_THE_END = {"train.patience": 0}  # and those for runs of format 3 and rows of format 4
 
 Content = dict[str, Any]
 
@@ -45,6 +46,10 @@ def run(content: Content, path: Path) -> Content:
         }
     if version < 3:
         content["settings"] = _ADAM_ONE_WAY | content["settings"]
+    if version < 4:
+        content["settings"] = _TO_THE_END | content["settings"]
+        for corpus in (*content["data"]["train"], *content["data"]["valid"]):
+            corpus |= {"weight": 1.0, "back_translated": False}
     return content | {"settings": _stored_settings(content["settings"], path)}
 
 
@@ -82,6 +87,8 @@ def row(content: Content, path: Path) -> Content:
         content["settings"] = _settings_of_format_1(content["settings"])
     if version < 4:
         content["settings"] = _ADAM_ONE_WAY | content["settings"]
+    if version < 5:
+        content["settings"] = _TO_THE_END | content["settings"]
     return content | {"settings": _stored_settings(content["settings"], path)}
 
 
@@ -92,7 +99,8 @@ def comparison(content: Content, path: Path) -> Content:
 
 def warm_up_name(values: Content) -> Content:
     """Return the settings whose hash names a comparison's shared updates, as it always did."""
-    return {key: v for key, v in values.items() if (key, v) not in _ADAM_ONE_WAY.items()}
+    added = (_ADAM_ONE_WAY | _TO_THE_END).items()
+    return {key: value for key, value in values.items() if (key, value) not in added}
 
 
 def _format(content: Content, newest: int, path: Path) -> int:

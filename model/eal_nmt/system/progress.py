@@ -59,7 +59,9 @@ def name_lines(numbers: Sequence[int], most: int | None = 10) -> str:
 class Progress:
     """Shows how far a job is, its speed and the time left. Use it as a context manager."""
 
-    def __init__(self, label: str, total: int | None, done: int = 0) -> None:
+    def __init__(self, label: str, total: int | None, done: int = 0, bar: bool = True) -> None:
+        """Without a `bar` there are only plain lines, which do not draw over what is typed."""
+        self._with_bar = bar
         self.label, self.total, self.done = printable(label), total, done
         self.note = ""
         self._done_at_start, self._tokens = done, 0
@@ -67,7 +69,7 @@ class Progress:
         self._bar: bars.Progress | None = None
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty() and not (_muted or _prefix):
+        if self._with_bar and sys.stderr.isatty() and not (_muted or _prefix):
             self._bar = bars.Progress(
                 bars.TextColumn("{task.description}", markup=False),
                 bars.BarColumn(bar_width=None),

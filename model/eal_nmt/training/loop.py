@@ -12,7 +12,7 @@ from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.metrics import Metrics
 from eal_nmt.runs.record import Record
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.progress import Progress, say
+from eal_nmt.system.progress import Progress, counted, say
 from eal_nmt.system.stopping import Stopped, StopRequest
 from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.updater import MOST_SKIPPED_IN_A_ROW, Updater, learning_rate
@@ -78,10 +78,24 @@ class Loop:
                         self._after_update(last)
                 if self.ranks.any(bool(self.stop.signal_number)):
                     self._stop()
-                if last:
+                if last or self._out_of_patience():
                     break
                 self._update()
         self.updater.drop_graphs()  # the test sets' search may need their memory
+
+    def _out_of_patience(self) -> bool:
+        """Validations before EAL starts do not count, or it might never get its turn."""
+        state, patience, every = self.state, self.settings.patience, self.settings.valid_every
+        if not patience or state.update % every:
+            return False
+        since = max(state.best_update or 0, self.eal.warmup * self.eal.enabled)
+        stale = state.update // every - since // every
+        if not self.ranks.any(self.ranks.main and stale >= patience):
+            return False
+        say(f"ending early at update {state.update}: {counted(stale, 'validation')} with no gain")
+        if self.ranks.main:
+            self._publish()
+        return True
 
     def _update(self) -> None:
         started, number = time.monotonic(), self.state.update + 1

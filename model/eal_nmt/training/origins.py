@@ -55,6 +55,7 @@ def stored_settings(request: Request, stored: Record, ranks: int) -> Settings:
         changed["the number of ranks"] = stored.world_size, ranks
     if _may_end_at(run, new["train.max_updates"]):
         changed.pop("train.max_updates", None)
+    changed.pop("train.patience", None)  # It says only where the run ends.
     parent = (stored.parent or {}).get("run")
     if request.init_from is not None and str(request.init_from) != parent:
         changed["--init-from"] = parent, request.init_from

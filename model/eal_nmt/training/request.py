@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from eal_nmt.data.corpus import Bitext, Files, Reader
 from eal_nmt.recipes import Asked
+from eal_nmt.settings import POSITIVE
 from eal_nmt.system.errors import UserError
 
 
@@ -27,6 +28,7 @@ class Request:
     device: str = "auto"
     held_out_by: str = "sentence"  # as `holdout.withheld` takes it
     to_be_continued: bool = False  # copies go on from its last update, so that is not its end
+    subwords: Path | None = None  # a SentencePiece model, in place of learning one
 
     def paths(self) -> list[Path]:
         return [path for files in (*self.train, *self.valid, *self.test) for path in files.paths()]
@@ -40,6 +42,15 @@ class Request:
             raise UserError("there is no corpus to train on.")
         if len({files.links is None for files in self.train}) > 1:
             raise UserError("either every training corpus has links, or none has.")
+        if all(files.back_translated for files in self.train):
+            raise UserError("only back-translated sources get a tag, so give real pairs as well.")
+        if self.subwords and self.init_from:
+            raise UserError("--init-from keeps that run's subwords, so leave out --subwords.")
+        for files in self.train:
+            if not POSITIVE.holds(files.weight):
+                raise UserError(f"a corpus's weight must be above 0, not {files.weight!r}.")
+        if any(files.back_translated or files.weight != 1 for files in (*self.valid, *self.test)):
+            raise UserError("only a training corpus has a weight, or is back-translated.")
         texts = Texts(*(list(map(reader.corpus, c)) for c in (self.train, self.valid, self.test)))
         for files in (*self.train, *self.valid, *self.test):
             if files.language is None and self.languages():

@@ -9,7 +9,7 @@ from eal_nmt.data import cache, holdout
 from eal_nmt.data.corpus import Bitext, Reader
 from eal_nmt.data.encoding import EncodedCorpus, encode, sampling_shares
 from eal_nmt.data.lines import as_bytes
-from eal_nmt.data.subwords import Subwords
+from eal_nmt.data.subwords import Subwords, adopt
 from eal_nmt.decoding.translator import Lengths
 from eal_nmt.runs import corpora
 from eal_nmt.runs.folder import RunFolder
@@ -39,6 +39,11 @@ def start(request: Request, texts: Texts, reader: Reader, ranks: Ranks) -> Start
     if stored:
         settings, parent = origins.stored_settings(request, stored, ranks.count), stored.parent
         origins.refuse_changes(run, _changed_texts(texts, stored))
+        if (
+            request.subwords
+            and adopt(request.subwords, stored.languages) != run.subwords(stored).model
+        ):
+            origins.refuse_changes(run, [f"its subwords are not those of {request.subwords}"])
         subwords, held_out = run.subwords(stored), stored.held_out
     else:
         settings, parent = origins.new_settings(request, ranks.count)
@@ -53,8 +58,9 @@ def start(request: Request, texts: Texts, reader: Reader, ranks: Ranks) -> Start
             held_out | {"lines": lines},
             holdout.withheld(keys, lines, held_out["by"]),
         )
-        texts = texts._replace(valid=list(map(holdout.taken, texts.train, lines)))
-        for corpus, own in zip(texts.train, lines, strict=True):
+        giving = [(corpus, own) for corpus, own in zip(texts.train, lines, strict=True) if own]
+        texts = texts._replace(valid=[holdout.taken(*own) for own in giving])
+        for corpus, own in giving:
             say(f"no --valid: {counted(len(own), 'pair')} of {corpus.name} will validate")
     most = settings.data.max_tokens
     train = [
@@ -88,6 +94,9 @@ def _changed_texts(texts: Texts, stored: Record) -> list[str]:
         for bitext, own in zip(given, described, strict=True):
             if (bitext.links is not None) != ("links" in own):
                 changes.append("only one of the two has --links")
+            for key in ("weight", "back_translated"):
+                if (now := getattr(bitext.files, key)) != own[key]:
+                    changes.append(f"{bitext.name} had {key} {own[key]} and now has {now}")
             sides = {"source": bitext.source, "target": bitext.target, "links": bitext.links}
             changes += [
                 f"the text of {text.name} (--{kind}) differs"
@@ -101,7 +110,7 @@ def _choose_held_out(request: Request, train: list[Bitext], reader: Reader) -> d
     seen = None
     if request.init_from is not None:
         seen = corpora.trained_sentences(RunFolder(request.init_from), train, reader)
-    lines = [holdout.choose(corpus.name, cache.keys(corpus), seen) for corpus in train]
+    lines = [holdout.choose_from(corpus, cache.keys(corpus), seen) for corpus in train]
     return {"by": request.held_out_by, "lines": lines}
 
 
@@ -116,8 +125,12 @@ def _new_subwords(request: Request, settings: Settings, train: list[Bitext]) -> 
                 f"those of {parent.path} ({', '.join(subwords.languages) or 'none'})."
             )
         return subwords
+    if request.subwords is not None:
+        return Subwords(adopt(request.subwords, languages))
     sizes = [bitext.source.lines for bitext in train]
-    shares = sampling_shares(sizes, settings.data.temperature)
+    shares = sampling_shares(
+        sizes, [bitext.files.weight for bitext in train], settings.data.temperature
+    )
     weights = [share / size for share, size in zip(shares, sizes, strict=True) for _ in range(2)]
     texts = [text for bitext in train for text in (bitext.source, bitext.target)]
     subwords = cache.learned_subwords(texts, weights, settings.data, languages)

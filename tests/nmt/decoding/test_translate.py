@@ -77,9 +77,8 @@ def test_a_line_with_nothing_to_translate_is_copied(eal, trained):
 def test_every_line_that_loses_something_or_is_spelt_out_is_named(eal, trained, data):
     first = (data / "train.src").read_text().splitlines()[0]
     lines = [first, f"47 {first}", f"{{name}} {first}", f"www.example.org {first}", first.upper()]
-    said = eal(
-        "translate", trained, stdin="\n".join([*lines, "小狗", *lines[1:2] * 11]).encode()
-    ).err
+    stdin = "\n".join([*lines, "小狗", *lines[1:2] * 11]).encode()
+    said = eal("translate", trained, "--no-restore", stdin=stdin).err
     assert f"as it was written: lines 2, 3, 4, {', '.join(map(str, range(7, 17)))} and 17\n" in said
     assert "capitals or characters: lines 5 and 6\n" in said
 
@@ -94,6 +93,11 @@ def test_every_line_that_loses_something_or_is_spelt_out_is_named(eal, trained, 
         ("Nummer 47.", "number 147.", False),
         ("an a@b.org.", "to a@b.org", True),
         ("%s und {0}", "%s and", False),
+        ("{a} und {a}", "{a} and", False),
+        ("5 von 5", "5 of", False),
+        ("3,5 m", "35 m", False),
+        ("am 05.12.2020", "on 12/5/2020", True),
+        ("www.a.de", "www.a.deu", False),
     ],
 )
 def test_what_counts_as_kept(source, translation, kept):

@@ -75,7 +75,7 @@ def test_a_run_of_0_4_resumes_with_the_same_losses_whatever_the_defaults(eal, st
     assert run.last_checkpoint()[1].best_update == run.weights_update() == 50
     eal("train", *GIVEN, "--test", "test.tsv", "--max-updates", 100, "--out", "run")
     assert_same_losses(run.path, "longer.jsonl")
-    assert json.loads(run.record_path.read_text())["format"] == 3
+    assert json.loads(run.record_path.read_text())["format"] == 4
     assert {n: Path("run", n.replace("test", "test-2")).read_bytes() for n in before} == before
     assert json.loads(Path("run/test.json").read_text())["update"] == run.weights_update()
 
@@ -101,6 +101,16 @@ def test_a_run_of_0_5_resumes_with_the_same_losses(eal, stored):
     assert_same_losses(run.path, "longer.jsonl")
 
 
+def test_a_run_of_0_6_resumes_with_the_same_losses_and_is_never_out_of_patience(
+    eal, stored, monkeypatch
+):
+    run = stored("0.6.0")
+    monkeypatch.setattr(DECLARED["train.patience"], "default", 1)
+    eal("train", *GIVEN, "--max-updates", 50, "--out", "run")
+    assert_same_losses(run.path, "longer.jsonl")
+    assert run.record().settings.train.patience == 0
+
+
 @pytest.mark.parametrize(("command", "out"), [("train", "run"), ("compare", "comparison")])
 def test_what_0_4_began_goes_on_under_a_preset_that_has_changed_since(eal, stored, command, out):
     stored("0.4.0")
@@ -119,4 +129,4 @@ def test_a_newer_format_is_refused(refused, data, trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
     (run / "run.json").write_text(json.dumps({"format": 99}))
     for command in (["translate", run], train_arguments(data, run)):
-        assert "has format 99, and this eal-kernels reads up to format 3" in refused(*command)
+        assert "has format 99, and this eal-kernels reads up to format 4" in refused(*command)
