@@ -60,20 +60,14 @@ class Subwords:
         return [ids or [alone] for ids in self._processor.encode(list(words), num_threads=1)]
 
     def locate(self, text: str) -> Iterator[tuple[int, int, int]]:
-        """Yield each subword's id, and where in the text it starts and ends."""
-        characters: list[list[int]] = []  # a piece, or the bytes of one character
-        for index in self.encode([text])[0]:
+        """Yield each subword's id, and where it starts, after any space, and ends in the text."""
+        normal, places = self._processor.normalize(text, with_offsets=True)
+        start = end = 0
+        for index in self._processor.encode(text):
             if not self.continues_character(index):
-                characters.append([])
-            characters[-1].append(index)
-        end = 0
-        for ids in characters:
-            written = self._processor.decode(ids).strip(" ")
-            start = len(text) - len(text[end:].lstrip(f" {WORD_START}")) if written else end
-            # One's own model may normalise a piece, which is then not found as it is.
-            found = text.find(written, start, start + len(written) + 16)
-            start, end = (found, found + len(written)) if found >= 0 else (end, end)
-            yield from ((index, start, end) for index in ids)
+                is_byte = self.first_text_id <= index < self.first_text_id + 256
+                start, end = end, end + (1 if is_byte else len(self.pieces[index]))
+            yield index, places[start + normal.startswith(WORD_START, start)], places[end]
 
     def require_short(self, lines: Iterable[str], name: str) -> None:
         for number, line in enumerate(lines, 1):
@@ -153,7 +147,7 @@ def adopt(path: Path, languages: Sequence[str]) -> bytes:
     try:
         content = path.read_bytes()
         model = ModelProto.FromString(content)
-        sentencepiece.SentencePieceProcessor(model_proto=content).encode("a")
+        sentencepiece.SentencePieceProcessor().load_from_serialized_proto(content)
     except (OSError, RuntimeError, DecodeError) as error:
         raise UserError(f"cannot read {path} as a SentencePiece model: {error}") from error
     kinds, trainer, normalizer = ModelProto.SentencePiece, model.trainer_spec, model.normalizer_spec
