@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -143,6 +143,7 @@ def align(
             text = _spaced(reader.corpus(files))
             if model is not None:
                 found = by_models(model, list(text.source), list(text.target))
+                found = chain([next(found)], found)  # Loading the model is no part of the progress.
             else:
                 found = _scored(by_statistics(text), outputs[1])
             yield None

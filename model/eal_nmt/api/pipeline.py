@@ -33,7 +33,7 @@ from eal_nmt.system.progress import excerpt
 if TYPE_CHECKING:
     from eal_nmt.api.model import Model
 
-REVERSE_WEIGHT = 0.5
+REVERSE_WEIGHT = 0.25  # see docs/results.md
 _MOST_REMEMBERED = 2**20  # lines, so that one which comes again gets another sample
 
 

@@ -45,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("the noisy channel").add_argument
     add("--reverse-model", metavar="RUN", help="rerank the beam by this run's p(source|target)")
-    add("--reverse-weight", type=float, metavar="W", help="of that beside the direct model")
+    add("--reverse-weight", type=float, metavar="W", help="its weight beside 1 (default: 0.25)")
     add(
         "--from", dest="source_language", metavar="LANG",
         help="the source's language, for a reverse model with several",
