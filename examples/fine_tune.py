@@ -17,6 +17,7 @@ import transformers
 
 from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer  # EAL
 
+MOST_TOKENS = 250  # on a side. Most models have 512 positions
 Pairs = list[tuple[str, str]]
 
 
@@ -36,6 +37,13 @@ def hold_out(pairs: Pairs) -> tuple[Pairs, Pairs]:
     held = random.Random(0).sample(pairs, min(500, -(-len(pairs) // 10)))
     sentences = {sentence for pair in held for sentence in pair}
     return [pair for pair in pairs if sentences.isdisjoint(pair)], held
+
+
+def short(pairs: Pairs, tokenizer: Any) -> Pairs:
+    kept = [pair for pair in pairs if max(len(tokenizer.tokenize(s)) for s in pair) <= MOST_TOKENS]
+    if len(kept) < len(pairs):
+        print(f"Left out {len(pairs) - len(kept)} pairs of over {MOST_TOKENS} tokens.")
+    return kept
 
 
 def load(name: str) -> Any:
@@ -58,7 +66,7 @@ def bleu(model: Any, tokenizer: Any, pairs: Pairs) -> Any:
     for start in range(0, len(pairs), 64):
         lines = [source for source, _ in pairs[start : start + 64]]
         batch = tokenizer(lines, padding=True, return_tensors="pt").to(model.device)
-        limit = 2 * batch.input_ids.shape[1] + 10
+        limit = min(2 * batch.input_ids.shape[1] + 10, 2 * MOST_TOKENS)
         ids = model.eval().generate(**batch, **options, max_length=limit)
         translations += tokenizer.batch_decode(ids, skip_special_tokens=True)
     return sacrebleu.corpus_bleu(translations, [[target for _, target in pairs]])
@@ -121,6 +129,7 @@ def main(argv: list[str] | None = None) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model, **languages)
     if hasattr(tokenizer, "set_tgt_lang_special_tokens") and not languages:
         parser.error("this model has several languages, so give --languages")
+    train, valid = short(train, tokenizer), short(valid, tokenizer)
 
     model = load(options.model)
     before = bleu(model, tokenizer, valid)

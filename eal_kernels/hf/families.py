@@ -65,11 +65,13 @@ def decoder_inputs(translator: Any, labels: Tensor) -> Tensor:
     return shifted.masked_fill(shifted < 0, translator.config.pad_token_id)
 
 
-def save_what_trains(translator: Any) -> None:
-    """A loaded Marian trains its position tables, yet leaves them out of its file as constants."""
+def save_positions(translator: Any) -> None:
+    """A loaded Marian trains its position tables, yet leaves them out of its file as constants.
+
+    Frozen ones are saved too, since an earlier run may have trained them.
+    """
     if ignored := translator._keys_to_ignore_on_save:
-        trained = {name for name, weight in translator.named_parameters() if weight.requires_grad}
-        translator._keys_to_ignore_on_save = {*ignored} - trained
+        translator._keys_to_ignore_on_save = {k for k in ignored if "embed_positions" not in k}
 
 
 def has_dropout(translator: Any) -> bool:

@@ -11,6 +11,8 @@ from eal_kernels.hf.words import IGNORED
 from eal_kernels.hf.wrappers import shadowed
 from eal_kernels.loss import TwoPassLoss, linear_cross_entropy, two_pass_loss
 
+_BANNED = -1e4  # in place of a logit of -inf, which would make the KL term NaN
+
 LossFunction = Callable[[Any], Tensor]  # of the model's outputs
 
 
@@ -34,7 +36,7 @@ class FusedHead:
     def __init__(self, translator: Any, scoring: Scoring, backend: str) -> None:
         self.linear, self.scoring = translator.lm_head, scoring
         biases = self.linear.bias, getattr(translator, "final_logits_bias", None)
-        known = [bias.flatten() for bias in biases if bias is not None]
+        known = [bias.flatten().clamp(min=_BANNED) for bias in biases if bias is not None]
         self.options: dict[str, Any] = {
             "weight": self.linear.weight,
             "labels": scoring.labels.to(self.linear.weight.device),
@@ -84,12 +86,12 @@ class PlainHead:
     def one(self, outputs: Any) -> Tensor:
         if self.function:
             return self.function(outputs)
-        labels, real = self.scoring.labels.to(outputs["loss"].device), self._real(outputs)
+        labels, real = self.scoring.labels.to(_loss(outputs).device), self._real(outputs)
         # The model's loss is its batch's mean, which is NaN if there is no label.
-        total = outputs["loss"].float().where(real.any(), 0.0) * real.sum()
+        total = _loss(outputs).float().where(real.any(), 0.0) * real.sum()
         if self.scoring.smoothing:
             # What smoothing adds to a cross-entropy. The normaliser cancels.
-            logits = _wide(outputs["logits"])
+            logits = _wide(_logits(outputs))
             gap = logits.gather(2, labels.clamp(min=0)[..., None])[..., 0] - logits.mean(2)
             total = total + self.scoring.smoothing * gap.where(real, 0.0).sum()
         return total / self.scoring.count
@@ -98,14 +100,24 @@ class PlainHead:
         losses = self.one(first), self.one(second)
         divergence = torch.zeros_like(losses[0])
         if kl:
-            p, q = (_wide(outputs["logits"]).log_softmax(2) for outputs in (first, second))
+            p, q = (_wide(_logits(outputs)).log_softmax(2) for outputs in (first, second))
             each = ((p.exp() - q.exp()) * (p - q)).sum(2) / 2
             divergence = each.where(self._real(first), 0.0).sum() / self.scoring.count
         return TwoPassLoss(losses[0] + losses[1] + kl * divergence, *losses, divergence)
 
     def _real(self, outputs: Any) -> Tensor:
-        return self.scoring.labels.to(outputs["logits"].device) != IGNORED
+        return self.scoring.labels.to(_logits(outputs).device) != IGNORED
+
+
+def _loss(outputs: Any) -> Tensor:
+    return outputs[0] if isinstance(outputs, tuple) else outputs["loss"]
+
+
+def _logits(outputs: Any) -> Tensor:
+    if isinstance(outputs, tuple):
+        return outputs[1 if outputs[0].ndim == 0 else 0]
+    return outputs["logits"]
 
 
 def _wide(logits: Tensor) -> Tensor:
-    return logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return logits.to(torch.promote_types(logits.dtype, torch.float32)).clamp(min=_BANNED)

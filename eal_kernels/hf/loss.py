@@ -121,7 +121,7 @@ def plain_step(
 def _prepare(
     translator: Any, batch: Mapping[str, Any], smoothing: float, count: Tensor | int | None
 ) -> tuple[dict[str, Any], Scoring]:
-    families.save_what_trains(translator)
+    families.save_positions(translator)
     inputs, labels = passes.model_inputs(translator, batch), batch["labels"]
     if count is None:
         count = (labels != words.IGNORED).sum()

@@ -18,7 +18,7 @@ class Stored(NamedTuple):
 def write(folder: Path, stored: Stored) -> None:
     eal = stored.eal and dataclasses.asdict(stored.eal)
     record = {"format": FORMAT, "eal": eal, "eal_warmup": stored.warmup}
-    (folder / NAME).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+    (folder / NAME).write_text(json.dumps(record, indent=2, default=float) + "\n", encoding="utf-8")
 
 
 def read(folder: Path) -> Stored | None:

@@ -57,7 +57,7 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
     def _check_setup(self) -> None:
         model: Any = self.model
         translator = families.find_translator(model)
-        families.save_what_trains(translator)
+        families.save_positions(translator)
         if self.args.n_gpu > 1:
             raise ValueError(
                 f"with {self.args.n_gpu} GPUs in one process the Trainer uses nn.DataParallel, "
@@ -98,9 +98,12 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
         """Go on with the checkpoint's settings, except those that the caller gave."""
         found = stored.read(checkpoint)
         if found is None:
-            if not self._eal_was_given and checkpoint.is_dir():
-                message = f"{checkpoint} holds no EAL settings, so it goes on with {self.eal}."
-                warnings.warn(message, stacklevel=3)
+            if self.eal and checkpoint.is_dir():
+                warnings.warn(
+                    f"{checkpoint} holds no EAL settings, so it goes on with {self.eal}. If it is "
+                    "of eal-kernels 0.6.0 or before, it was trained with kl=0.",
+                    stacklevel=3,
+                )
             return
         if not self._eal_was_given:
             self.eal = found.eal
@@ -119,13 +122,13 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
             Path(output_dir).mkdir(parents=True, exist_ok=True)
             stored.write(Path(output_dir), stored.Stored(self.eal, self._warmup()))
 
-    def get_train_dataloader(self) -> Any:
+    def _get_dataloader(self, *args: Any, **kwargs: Any) -> Any:
         """Let each example's `source_mask` through, which the parent would drop as unused."""
         self._set_signature_columns_if_needed()
         columns = [*(self._signature_columns or ()), words.MASK]
         collator = functools.partial(words.collate_with_masks, self.data_collator)
         with wrappers.shadowed(self, _signature_columns=columns, data_collator=collator):
-            return super().get_train_dataloader()
+            return super()._get_dataloader(*args, **kwargs)
 
     def prediction_step(
         self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
@@ -154,7 +157,6 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
         eal, update, warmup = self.eal, self.state.global_step, self._warmup()
         if eal and self.is_in_train and not self._tried and warmup < self.state.max_steps:
             self._tried, local = True, wrappers.local(model)
-            words.check_prefix(inputs, eal.prefix_length)
             arguments = local, inputs, self._tokenizer(), eal, *scoring
             trial.try_step(lambda: eal_step(*arguments).loss, local, self.args)
         if eal and update >= warmup:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DataCollatorForSeq2Seq
 
 from eal_kernels import checks
 
@@ -48,26 +47,19 @@ def source_mask(config: Any, tokenizer: Any, batch: Mapping[str, Any], prefix: i
     return words & (tokens.cumsum(dim=1) > prefix) if prefix else words
 
 
-def check_prefix(batch: Mapping[str, Any], prefix: int) -> None:
-    if "input_ids" in batch and prefix >= (longest := len(batch["input_ids"][0])):
-        raise ValueError(
-            f"prefix_length is {prefix}, but the first batch's longest source has {longest} "
-            f"tokens, so nothing would be mixed. If prefixes differ, give each example a {MASK}."
-        )
-
-
 def collate_with_masks(collator: Callable[..., Any], rows: Any) -> Any:
-    """Pad the examples' masks as `collator` pads their `input_ids`, unless it does so itself."""
+    """Pad the examples' masks as `collator` pads their `input_ids`."""
     if not (isinstance(rows, list) and any(isinstance(r, Mapping) and MASK in r for r in rows)):
         return collator(rows)
-    bare = [{name: row[name] for name in row if name != MASK} for row in rows]
-    batch = collator(bare if isinstance(collator, DataCollatorForSeq2Seq) else rows)
-    if MASK not in batch:
-        masks = [torch.as_tensor(row.get(MASK, [1] * len(row["input_ids"]))) for row in rows]
-        tokens = batch["attention_mask"].bool()
-        if [len(mask) for mask in masks] != tokens.sum(1).tolist():
-            raise ValueError(f"an example's {MASK} must have one entry for each of its input_ids")
+    batch = collator([{name: row[name] for name in row if name != MASK} for row in rows])
+    masks = [torch.as_tensor(row.get(MASK, [1] * len(row["input_ids"]))) for row in rows]
+    tokens = batch["attention_mask"].bool()
+    if {len(mask) for mask in masks} == {tokens.shape[1]}:  # They may be padded already.
+        batch[MASK] = torch.stack(masks).bool()
+    elif [len(mask) for mask in masks] == tokens.sum(1).tolist():
         batch[MASK] = tokens.masked_scatter(tokens, torch.cat(masks).bool())
+    else:
+        raise ValueError(f"an example's {MASK} must have one entry for each of its input_ids")
     return batch
 
 

@@ -80,7 +80,9 @@ def test_t5_small_learns_with_eal_and_its_prefix_is_not_mixed(lora, tmp_path, ca
     for path, lines in zip(files, zip(*PAIRS, strict=True), strict=True):
         path.write_text("\r\n".join(lines) + "\r\n\r\n", encoding="utf-8-sig")
     command = [T5, *files, "--valid", *files, "--out", tmp_path / "out", "--prefix", PREFIX, *lora]
-    fine_tune.main([*map(str, command), "--epochs", "4", "--learning-rate", "1e-3"])
+    fine_tune.main(
+        [*map(str, command), "--epochs", "4", "--learning-rate", "5e-3" if lora else "1e-3"]
+    )
     assert re.search("Before: BLEU = .*\nAfter:  BLEU = ", capsys.readouterr().out)
 
     pairs = fine_tune.read(*files, PREFIX)

@@ -106,7 +106,9 @@ def decode(
                     if both > _THRESHOLD**2:
                         found.links[count, 0], found.links[count, 1] = i, j
                         count += 1
-            found.scores[line] /= (len(sources) + len(targets)) / 2
+            # An untranslated copy would otherwise score best of all.
+            copied = np.array_equal(sources, targets)
+            found.scores[line] *= 0.0 if copied else 2 / (len(sources) + len(targets))
         found.ends[line + 1] = count
     return found
 

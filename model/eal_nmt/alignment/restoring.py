@@ -5,16 +5,15 @@ from collections.abc import Callable, Sequence
 
 from eal_nmt.alignment.attention import Aligner
 from eal_nmt.alignment.placing import Placing, strays, words_of
-from eal_nmt.data.words import UNSPACED
+from eal_nmt.data.subwords import UNSAFE
 from eal_nmt.decoding import verbatim
 from eal_nmt.decoding.rescoring import rescore
-from eal_nmt.decoding.translator import Sentence, Translator
+from eal_nmt.decoding.translator import Candidate, Sentence, Translator
 from eal_nmt.decoding.verbatim import Glossary, Item
 
 _STAND_INS = {"token": "XYZQWJ", "number": "546378"}
 _MOST_SUBWORDS = 1024  # in a sentence whose links are still worth reading
-_SAYABLE = re.compile(r"\d\d?[0.,:\s]{0,12}")  # numbers that a translation may give in words
-_MARGIN = 2.0  # in nats, for `_says`
+_MOST_DIGITS, _MARGIN = 12, 2.0  # for `_says`; the margin is in nats
 
 
 class Restorer:
@@ -38,6 +37,7 @@ class Restorer:
         for sentence in sentences:
             found = verbatim.items(sentence.source, self._glossary)
             items = [item for item in found if item.kind in self._kinds]
+            _respell(sentence, items)
             lost = [
                 self._lost(sentence.source, items, own.text) for own in sentence.candidates[:count]
             ]
@@ -58,7 +58,9 @@ class Restorer:
         for sentence, read, items, marks in work:
             sentence.candidates, sentence.doubts = read.candidates, read.doubts - {"lost"}
             for rank, candidate in enumerate(read.candidates[:count]):
-                text = self._mended(read.source, items, marks, candidate.text)
+                text = verbatim.recased(
+                    items, self._mended(read.source, items, marks, candidate.text)
+                )
                 sentence.candidates[rank] = candidate._replace(text=text)
             best = sentence.candidates[0].text
             if not verbatim.is_kept(sentence.source, best):
@@ -67,16 +69,23 @@ class Restorer:
                 sentence.doubts.add("term")
 
     def _lost(self, source: str, items: list[Item], text: str) -> list[Item]:
-        def is_misspelt(number: Item) -> bool:
-            # Before a Chinese or Japanese unit, the same amount often has other digits.
-            others = (s for s in strays(items, text) if not UNSPACED.match(text[s.end : s.end + 1]))
-            return any(set(filter(str.isdecimal, own.text)) & set(number.text) for own in others)
+        others = strays(items, text)
 
-        return [
-            item
-            for item in verbatim.missing(items, text)
-            if item.kind != "number" or is_misspelt(item) or not self._says(source, item, text)
-        ]
+        def is_rewritten(number: Item) -> bool:
+            """Whether it may be there in another form, which a wrong guess would destroy."""
+            own, written = _digits(number), [_digits(other) for other in others]
+            hour = re.match(r"1[3-9]|2[0-3]", number.text) and len(own) in (2, 4)
+            afternoon = f"{int(own[:2]) - 12}{own[2:]}" if hour else None
+            if afternoon and {afternoon, afternoon.removesuffix("00")} & {*written}:
+                return True
+            # As 3万 is 30,000. Any other number that shares a digit is a misspelling.
+            scaled = any(other != own and other.rstrip("0") == own.rstrip("0") for other in written)
+            short = len(own.rstrip("0")) <= 2 and not number.text[0].isalpha()
+            in_words = short and not any({*own} & {*other} for other in written)
+            return (scaled or in_words) and self._says(source, number, text)
+
+        lost = verbatim.missing(items, text)
+        return [item for item in lost if item.kind != "number" or not is_rewritten(item)]
 
     def _mended(self, source: str, items: list[Item], marks: dict[Item, str], text: str) -> str:
         swapped = [item for item in verbatim.missing(items, text) if item in marks]
@@ -97,12 +106,30 @@ class Restorer:
         It has if the model finds it far less likely once any one digit of the source is changed.
         """
         places = [n for n in range(number.start, number.end) if source[n].isdecimal()]
-        if not _SAYABLE.fullmatch(number.text) or len(source) > _MOST_SUBWORDS:
+        if len(places) > _MOST_DIGITS or len(source) > _MOST_SUBWORDS:
             return False
         others = [f"{source[:n]}{int(source[n]) % 9 + 1}{source[n + 1 :]}" for n in places]
         texts = [text] * (1 + len(others))
         own, *changed = rescore(self._translator, [source, *others], texts, self._language)
         return all(own.total - other.total > _MARGIN for other in changed)
+
+
+def _respell(sentence: Sentence, items: list[Item]) -> None:
+    """Give the terms their capitals. A sentence that is only terms needs no model."""
+    if not (terms := [item for item in items if item.kind == "term"]):
+        return
+    ends = [0, *(place for term in terms for place in term[:2]), len(sentence.source)]
+    between = (sentence.source[start:end] for start, end in zip(ends[::2], ends[1::2], strict=True))
+    if not any(map(verbatim.has_words, between)):
+        whole = UNSAFE.sub(" ", _with_stand_ins(sentence.source, items, terms)[0]).strip()
+        sentence.candidates, sentence.doubts = [Candidate(whole, 0.0, 0)], set()
+    sentence.candidates = [
+        own._replace(text=verbatim.recased(terms, own.text)) for own in sentence.candidates
+    ]
+
+
+def _digits(number: Item) -> str:
+    return "".join(str(int(digit)) for digit in number.text if digit.isdecimal())
 
 
 def _with_stand_ins(

@@ -70,6 +70,8 @@ class Options:
             raise UserError("--temperature, --top-k, --top-p and --seed go with --sample.")
         if self.reverse_model is None and (self.source_language or self.reverse_weight is not None):
             raise UserError("--from and --reverse-weight go with --reverse-model.")
+        if self.reverse_model is not None and max(self.beam, n_best) == 1:
+            raise UserError("--reverse-model chooses among the beam, so give --beam 2 or more.")
         if n_best > self.beam and not self.sample:
             raise UserError(f"--n-best {n_best} needs --beam {n_best} or more.")
         # Samples are drawn only to be written, or for the reverse model to choose from.
@@ -90,6 +92,13 @@ class Pipeline:
                 raise UserError(
                     f"{other.path} has other subwords than {first.path}, so they cannot translate "
                     f"together. Train with --subwords {first.path / 'subwords.model'}."
+                )
+            if _directions(other, -1) & _directions(first) and not _directions(other) & _directions(
+                first
+            ):
+                raise UserError(
+                    f"{other.path} translates in the other direction than {first.path}. To rerank "
+                    "by it, give it as --reverse-model."
                 )
             self._language = other.record.language(options.to)
         own, others = first.translator, [other.translator.model for other in models[1:]]
@@ -162,6 +171,12 @@ class Pipeline:
                 links.append({(m + i, n + j) for m, n in starts for i, j in next(linked)})
             results.append(own._replace(texts=joined, links=links))
         return results
+
+
+def _directions(model: "Model", step: int = 1) -> set[tuple[str, ...]]:
+    """Return the digests of the sources and targets that a run was trained on."""
+    sides = ("source", "target")[::step]
+    return {tuple(own[side]["sha256"] for side in sides) for own in model.record.data["train"]}
 
 
 def _first_words(line: str, sentences: list[str]) -> Iterator[int]:

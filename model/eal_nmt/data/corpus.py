@@ -135,12 +135,22 @@ class Reader:
         if spec.columns or spec.named_form() not in (None, "lines") or not is_live(spec.path):
             return self.side(name, role)
         self._claim(spec)
+        return self._as_it_comes(name, spec, role)
+
+    def _as_it_comes(self, name: AnyPath, spec: Spec, role: int) -> Iterator[list[str]]:
         bursts = read_bursts(spec.path)
-        first = next(bursts, [])
-        if not first or form_of(spec, self._copied([first])) == "lines":
-            return chain([first], bursts)
-        self._copies[spec.path] = self._copied(chain([first], bursts))
-        return self.side(name, role)
+        for first in bursts:
+            if not any(map(str.strip, first)):
+                yield first
+            elif form_of(spec, self._copied([first])) == "lines":
+                yield from chain([first], bursts)
+            else:
+                say(
+                    f"note: {spec.name} looks like a table, so it is read to its end first. For "
+                    f"plain text, name it {spec.spelt('lines')}."
+                )
+                self._copies[spec.path] = self._copied(chain([first], bursts))
+                yield from in_chunks(self.side(name, role), 2**17)
 
     def links(self, name: AnyPath) -> Text:
         """Open a file of links, or one column of a table."""

@@ -53,7 +53,7 @@ def goes_the_other_way(
     """Whether the model clearly translates the targets into the sources, on the first pairs."""
     pairs = zip(sources[:_PAIRS_TO_CHECK], targets, strict=False)
     short = [pair for pair in pairs if all(0 < len(side) <= 400 for side in pair)]
-    if len(short) < 5:
+    if len(short) < 4:
         return False
     one, other = zip(*short, strict=True)
     there, back = (
@@ -71,16 +71,19 @@ class Channel:
 
     def __init__(self, reverse: Translator, language: str | None, weight: float) -> None:
         self._reverse, self._language, self._weight = reverse, language, weight
-        self._checked = 0
+        self._first: tuple[list[str], list[str]] = [], []  # which show a wrong direction
 
     def rerank(self, sentences: Sequence[Sentence], length_penalty: float) -> None:
         # A sentence that was cut into parts is longer than the models can score.
         ranked = [own for own in sentences if own.candidates[1:] and "long" not in own.doubts]
         texts = [candidate.text for own in ranked for candidate in own.candidates]
         sources = [own.source for own in ranked for _ in own.candidates]
-        if self._checked < _PAIRS_TO_CHECK:
-            self._checked += len(texts)
-            if goes_the_other_way(self._reverse, texts, sources, self._language):
+        if len(self._first[0]) < _PAIRS_TO_CHECK:
+            self._first = (
+                self._first[0] + texts[:_PAIRS_TO_CHECK],
+                self._first[1] + sources[:_PAIRS_TO_CHECK],
+            )
+            if goes_the_other_way(self._reverse, *self._first, self._language):
                 raise UserError("--reverse-model must translate from the target into the source.")
         scored = iter(rescore(self._reverse, texts, sources, self._language))
         for own in ranked:

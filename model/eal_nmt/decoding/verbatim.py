@@ -1,7 +1,6 @@
 """What must come through a translation: numbers, addresses, placeholders and a glossary's terms."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -10,16 +9,23 @@ import regex
 
 from eal_nmt.data.words import UNSPACED
 
-_TOKEN = re.compile(
-    r"(?:https?://|www\.)[!-~]*[\w/]|\b[\w.+-]{1,64}@[\w-]+\.[\w.-]*\w|\{\{ ?[^{}\s]* ?\}\}"
-    r"|\$?\{[^{}\s]*\}|%(?:\(\w+\)|\d+\$)?[sd]\b",
-    re.ASCII,
-)
+_LETTER = rf"[\w--{UNSPACED.pattern}]"  # of a script with spaces
+_ADDRESS = rf"(?:https?://|www\.)[!-~{_LETTER}]*[/{_LETTER}]"
+_NAME = rf"[.+\-{_LETTER}]"
+_MAIL = rf"(?<!{_NAME}){_NAME}{{1,64}}@[\-{_LETTER}]+\.{_NAME}*{_LETTER}"
+_BRACES = r"\{\{[^{}]{0,60}\}\}|\$?\{[^{}]{0,60}\}"
+_PRINTF = rf"%(?:\(\w+\)|\d+\$)?[-+#]?\d*(?:\.\d+)?l{{0,2}}[sdifgxu@](?!{_LETTER})"
+_TOKEN = regex.compile(rf"(?V1){_ADDRESS}|{_MAIL}|(?:{_BRACES}|{_PRINTF})+")
 _GROUPS = r"[.,'\s](?=\d{3}(?!\d))"
-_NUMBER = re.compile(rf"(?:\b[A-Z]{{1,4}})?\d+(?:(?:[.,:]|{_GROUPS})\d+)*")
-_GROUPED = re.compile(rf"(?<=\d){_GROUPS}")
+# A telephone number; or a code, an amount, a date, a time or a range, with the marks that cling.
+_NUMBER = regex.compile(
+    r"(?<!\w)\+\d[\d ()/-]{5,20}\d|(?:\b[A-Z]{1,4}|(?<![\w-])[-−+]|\p{Sc})?"
+    rf"\d+(?:(?:[.,:/x–-]|{_GROUPS})\d+)*[%\p{{Sc}}]?"
+)
+_GROUPED = re.compile(rf"(?<=[1-9]){_GROUPS}|(?<=\d\d){_GROUPS}")
+_RUNS = re.compile(r"(?<!\d[.,:])(\d+)[.,:](\d+)(?![.,:]?\d)|(\d+)")
 # A word, or in a script without spaces a letter.
-_WORD = regex.compile(rf"(?V1)[\w--{UNSPACED.pattern}]+|\S")
+_WORD = regex.compile(rf"(?V1){_LETTER}+|\S")
 
 
 class Item(NamedTuple):
@@ -90,14 +96,27 @@ def is_kept(source: str, translation: str) -> bool:
     return not missing(items(source), translation)
 
 
+def recased(wanted: list[Item], translation: str) -> str:
+    """Spell each term that has capitals as the glossary does."""
+    for term in {own.text for own in wanted if own.kind == "term" and own.text != own.text.lower()}:
+        for start, end, *_ in reversed(uses(term, translation)):
+            translation = translation[:start] + term + translation[end:]
+    return translation
+
+
 def uses(term: str, text: str) -> list[Item]:
-    return list(Glossary({term: term}).find(text))
+    """Return where a text has a term, other than within an address or a placeholder."""
+    bare = _TOKEN.sub(lambda token: token[0] if token[0] == term else " " * len(token[0]), text)
+    return list(Glossary({term: term}).find(bare))
 
 
 def digits(text: str) -> Counter[str]:
-    """Count the runs of digits, as their values."""
-    runs = re.findall(r"\d+", _GROUPED.sub("", text))
-    return Counter("".join(str(unicodedata.decimal(d)) for d in run).lstrip("0") for run in runs)
+    """Count the runs of digits, as their values. A decimal, a time or a score counts as one."""
+    text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
+    return Counter(
+        f"{(whole or run).lstrip('0')}.{fraction.rstrip('0')}"
+        for whole, fraction, run in _RUNS.findall(_GROUPED.sub("", text))
+    )
 
 
 def _words(text: str) -> tuple[str, ...]:

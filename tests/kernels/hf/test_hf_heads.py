@@ -110,6 +110,15 @@ def test_a_models_own_terms_are_in_both_passes(way):
     assert eal_loss(model, BATCH | {"labels": torch.full_like(BATCH["labels"], -100)}) == 0
 
 
+def test_a_model_may_return_a_tuple_or_ban_a_token():
+    model = small_model("marian")
+    model.final_logits_bias[0, 3] = -torch.inf
+    fused = eal_loss(model, BATCH, eal=STRONG)
+    model.register_forward_hook(lambda _, __, outputs: (outputs.loss, outputs.logits))
+    assert fused.isfinite()
+    torch.testing.assert_close(eal_loss(model, BATCH, eal=STRONG), fused)
+
+
 def test_a_models_own_terms_are_logged_in_the_warm_up_and_after(tmp_path):
     model = small_model("marian")
     model.__class__ = Penalised

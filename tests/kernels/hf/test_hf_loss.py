@@ -188,6 +188,10 @@ def test_a_loaded_marian_is_saved_as_it_was_trained(batch, tmp_path):
     model.save_pretrained(tmp_path / "after")
     saved = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "after")
     assert torch.equal(saved(**batch).logits, model(**batch).logits)
+    eal_loss(saved.requires_grad_(False), batch)  # as under a LoRA
+    saved.save_pretrained(tmp_path / "again")
+    again = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "again")
+    assert torch.equal(again(**batch).logits, model(**batch).logits)
 
 
 @pytest.mark.parametrize("by_projections", [False, True])

@@ -7,6 +7,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -125,7 +126,7 @@ def test_a_resumed_run_has_its_checkpoints_settings(trainer, tmp_path):
             resumed.train(resume_from_checkpoint=str(first))
     (first / "eal.json").unlink()
     with pytest.warns(UserWarning, match="holds no EAL settings"):
-        trainer(options={}, **arguments).train(resume_from_checkpoint=str(first))
+        trainer(**arguments).train(resume_from_checkpoint=str(first))
 
 
 def test_the_trial_step_leaves_no_trace(tmp_path, monkeypatch, mixes):
@@ -145,11 +146,13 @@ def test_the_trial_step_leaves_no_trace(tmp_path, monkeypatch, mixes):
     assert len(mixes) == 1 + 2 * 3
 
 
-def test_a_prefix_that_is_longer_than_the_sources_is_refused_before_any_update(trainer):
-    made = trainer(options={"eal": EalConfig(prefix_length=50)}, max_steps=8)
-    with pytest.raises(ValueError, match="prefix_length is 50"):
+def test_a_prefix_that_leaves_nothing_to_mix_is_named_at_the_start_and_shows_in_the_log(trainer):
+    made = trainer(
+        options={"eal": EalConfig(prefix_length=50, gamma=np.float32(1))}, save_strategy="epoch"
+    )
+    with pytest.warns(UserWarning, match="prefix_length=50 leaves no token"):
         made.train()
-    assert made.state.global_step == 0
+    assert made.state.log_history[0]["mixed_share"] == 0
 
 
 def test_bf16_gives_the_op_half_queries_and_fp32_embeddings(trainer, mixes):
@@ -187,6 +190,8 @@ def test_evaluation_generation_and_saving_are_the_parents(family, trainer, tmp_p
         made.save_model(tmp_path / name)
         saved = {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
         saved["training_args.bin"] = None
+        weights = load_file(tmp_path / name / "model.safetensors").items()
+        saved["model.safetensors"] = {k: v.tolist() for k, v in weights if "positions" not in k}
         results.append((made.evaluate()["eval_loss"], written, saved))
     assert results[0] == results[1]
     assert len(mixes) == 2

@@ -127,8 +127,12 @@ def test_each_example_may_have_a_mask_of_its_own(side, mixes, tmp_path):
     tokenizer = nllb()
     tokenizer.padding_side = side
     model, options = small_model("m2m_100", vocab_size=300), {"eal": ALL}
-    trainer = make_trainer(EalSeq2SeqTrainer, model, tmp_path, options)
-    trainer.data_collator = transformers.DataCollatorForSeq2Seq(tokenizer)
+    removes = {"remove_unused_columns": side == "left"}
+    trainer = make_trainer(EalSeq2SeqTrainer, model, tmp_path, options, **removes)
+    trainer.data_collator, trainer.processing_class = (
+        transformers.DataCollatorForSeq2Seq(tokenizer).__call__,
+        tokenizer,
+    )
     rows = [dict(tokenizer(text, text_target="c")) for text in ("a b c d", "a b", "a")]
     rows[0]["source_mask"], rows[1]["source_mask"] = [1, 0, 0, 0, 1, 1], [1, 0, 1, 1]
     trainer.train_dataset, batches = rows, []

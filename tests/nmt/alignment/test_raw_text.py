@@ -12,6 +12,7 @@ CUT = {
     "ฉันชอบกินข้าว": "ฉัน ชอบ กิน ข้าว",
     "ខ្ញុំស្រលាញ់អ្នក": "ខ្ញុំ ស្រលាញ់ អ្នក",
     " ": "",
+    "ខ្ញុំ\u200bអ្នក \u200f": "ខ្ញុំ អ្នក",
     "मैं ठीक हूँ।": "मैं ठीक हूँ ।",
     "a\u00a0b\u2028c\x1b[2J\re\u0301 👩‍🚀": "a b c [ 2J é 👩‍🚀",
 }
@@ -47,6 +48,8 @@ def test_real_chinese_is_refused_raw_and_gives_a_lexicon_when_cut(eal, refused, 
 def test_a_word_or_two_without_spaces_does_not_refuse_a_text(eal, tmp_path):
     text = write(tmp_path / "text", ["He wrote 我喜欢吃苹果 on the wall .", "Yes ."])
     assert eal("align", text, text).out.count("\n") == 2
+    names = write(tmp_path / "names", ["中华人民共和国 国务院 发展研究中心", "北京大学 图书馆"])
+    assert eal("align", names, text).out.count("\n") == 2
 
 
 def test_the_lexicon_looks_past_case_and_clinging_punctuation(eal, tmp_path):
@@ -58,4 +61,5 @@ def test_the_lexicon_looks_past_case_and_clinging_punctuation(eal, tmp_path):
 
 def test_marks_inside_a_word_or_of_its_meaning_stay():
     words = ["don't", "3,5", "-ing", "50%", "C++", "#1", "?!"]
+    assert (bare("&quot;"), bare(".5")) == ("&quot;", ".5")
     assert [bare(f"«{word}»," if word != "?!" else word) for word in words] == words

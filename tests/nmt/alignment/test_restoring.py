@@ -69,6 +69,24 @@ def test_a_glossarys_terms_are_used(eal, refused, model, trained, data, tmp_path
     )
 
 
+@pytest.mark.parametrize(
+    "item",
+    [
+        "https://münchen.de/Käse", "müller@firma.de", "%.2f", "%1$s", "{user name}", "{0}{1}",
+        "{{ a.b | c }}", "1/2", "21-17", "2021-03-12", "+49 (0)30 1234-5678", "-15", "37,5%", "$45",
+    ],
+)  # fmt: skip
+def test_an_item_is_found_whole(item):
+    for text in (f"Er hat {item}, sagt er.", f"他有{item}了。" if item[0] in "hm%{12$" else item):
+        assert [own.text for own in verbatim.items(text)] == [item]
+
+
+def test_a_term_keeps_its_capitals_and_a_line_of_only_a_term_is_that_term(model):
+    assert model.translate(["Zuzu!"], glossary={"zuzu": "iWombat"}) == ["iWombat!"]
+    items = verbatim.items("Apfel", Glossary({"Apfel": "Apple"}))
+    assert verbatim.recased(items, "an apple at www.apple.com") == "an Apple at www.apple.com"
+
+
 def test_terms_match_whole_words_the_longest_first_and_never_within_an_address():
     glossary = Glossary({"Bank": "bench", "Deutsche Bank": "DB", "银行": "bank", "A4": "paper"})
     text = "Die bank, Banken, deutsche  Bank, www.bank.de, 去银行了, A4 und 4."
@@ -124,6 +142,10 @@ def test_an_item_takes_the_place_that_the_links_give_it(model, source, text, lin
         ("2 Hunde", "two dogs", True, "two dogs", False),
         ("3,5 m", "3.5 m", True, "3.5 m", False),
         ("um 15 Uhr", "at 3 pm", True, "at 3 pm", True),
+        ("um 14:30", "at 2:30 pm", False, "at 2:30 pm", True),
+        ("有3万人", "30,000 people", True, "30,000 people", True),
+        ("3.000.000 Leute", "3 million people", True, "3 million people", True),
+        ("1/2 Apfel", "half an apple", True, "half an apple", False),
         ("2 Hunde", "the dogs", False, ".*2.*", False),
         ("3,5 m", "35 m", True, "3,5 m", False),
         ("Nummer 4711", "number four", True, ".*4711.*", False),

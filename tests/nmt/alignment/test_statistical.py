@@ -146,10 +146,13 @@ def test_the_number_of_threads_changes_no_bit(eal, data, tmp_path, method, monke
 def test_the_score_tells_mismatched_pairs_and_no_line_shifts(eal, data, tmp_path):
     sources, targets = map(list, zip(*pairs_of(data), strict=True))
     targets[:15] = targets[1:15] + targets[:1]
-    files = write(tmp_path / "s", [*sources, "", "a"]), write(tmp_path / "t", [*targets, "b", "c"])
+    files = (
+        write(tmp_path / "s", [*sources, "", "a b"]),
+        write(tmp_path / "t", [*targets, "b", "A b."]),
+    )
     assert eal("align", *files, "--scores", tmp_path / "scores").out == eal("align", *files).out
     scores = np.loadtxt(tmp_path / "scores")
-    assert (len(scores), scores[150], scores.max() <= 1) == (152, 0, True)
+    assert (len(scores), *scores[150:], scores.max() <= 1) == (152, 0, 0, True)
     assert auc(scores[15:150], scores[:15]) > 0.97
     assert auc(np.array([1, 2, 3]), np.array([2, 0])) == 0.75
 

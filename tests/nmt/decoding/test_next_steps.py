@@ -121,6 +121,9 @@ def test_runs_translate_together_if_they_share_their_subwords(
     assert both != alone
     assert [r[2] for r in both] == [r[2] for r in n_best(eal, lines, other, trained, "--n-best", 2)]
     assert "has other subwords" in refused("translate", trained, reverse, stdin=b"vata\n")
+    backwards = "--train", data / "train.tgt", data / "train.src", "--max-updates", 1
+    train(data, tmp_path / "back", *backwards, "--subwords", trained / "subwords.model")
+    assert "other direction" in refused("translate", trained, tmp_path / "back", stdin=b"vata\n")
 
 
 @pytest.mark.parametrize(
@@ -182,6 +185,7 @@ def test_options_that_would_be_ignored_are_refused(refused, trained):
     for options, message in {
         ("--top-k", 5): "go with --sample",
         ("--reverse-weight", 0): "go with --reverse-model",
+        ("--reverse-model", trained, "--beam", 1): "--beam 2 or more",
         ("--sample", "--temperature", 0): "temperature must be",
         ("--sample", "--top-p", "nan"): "top_p must be",
     }.items():
