@@ -21,17 +21,31 @@ def test_the_manuals_code_runs_as_printed(first, tmp_path, monkeypatch):
     assert script["embed"].weight.grad.isfinite().all()
 
 
-def test_the_readmes_snippet_trains_the_manuals_model_with_the_kl_term():
-    exec(blocks_of("docs/your-trainer.md")[-1], script := {})
-    model, output = script["model"], script["output"]
-    model.zero_grad()
+def test_the_readmes_snippet_runs_alone_and_trains_with_the_kl_term():
     [snippet] = blocks_of("README.md")
-    exec(snippet, script)
+    exec(snippet, script := {})
     passes = script["first"], script["second"]
-    expected = reference.two_pass_loss(*passes, output.weight, script["labels"], ignore_index=0)
+    expected = reference.two_pass_loss(*passes, script["embed"].weight, script["labels"])
     torch.testing.assert_close(script["losses"], expected)
     assert expected.divergence > 0
-    assert all(parameter.grad.any() for parameter in model.parameters())
+    assert all(parameter.grad.any() for parameter in script["model"].parameters())
+
+
+def test_every_link_of_the_manual_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    links = [
+        (page, *link.partition("#")[::2])
+        for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))
+        for link in re.findall(r'(?:\]\(|src=")([^)" ]+)', page.read_text())
+    ]
+    assert len(links) > 100
+    for page, name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), (page.name, name)
+        assert not anchor or anchor in anchors(target), (page.name, name, anchor)
 
 
 def test_the_losss_page_runs_as_printed():

@@ -56,7 +56,7 @@ def test_flags_override_set_and_that_a_file_and_that_a_recipe(eal, data, tmp_pat
     [
         ("--set gamma=1", "--set: unknown setting 'gamma'. Did you mean eal.gamma?"),
         ("--set eal.gama=1", "Did you mean eal.gamma?"),
-        ("--set train.patience=3", "'train.patience'. See `eal train --help`"),
+        ("--set train.stubborn=3", "'train.stubborn'. See `eal train --help`"),
         ("--set train.warm_up=3", "Did you mean train.warmup?"),
         ("--set eal.gamma", "--set takes KEY=VALUE"),
         ("--set eal.gamma=nan", "eal.gamma must be a number from 0 to 1, not nan"),
