@@ -26,6 +26,7 @@ ARMS: dict[str, dict[str, Any] | None] = {
     "r-drop": {"ratio": 0.0, "kl": method.KL},
     "paper": {"gamma": method.GAMMA, "kl": 0.0},
     "eal-train": {"gamma": method.TEACHING_GAMMA, "kl": method.KL},
+    "paper-kl": {"gamma": method.GAMMA, "kl": method.KL},
 }
 
 
