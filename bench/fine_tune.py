@@ -21,6 +21,7 @@ from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer
 from examples import fine_tune
 
 MODEL, PREFIX, PAIRS = "google-t5/t5-small", "translate English to German:", 2000
+SHARED = ("epochs", "learning_rate", "precision")
 ARMS: dict[str, dict[str, Any] | None] = {
     "stock": None,
     "r-drop": {"ratio": 0.0, "kl": method.KL},
@@ -39,7 +40,7 @@ class Validation(transformers.TrainerCallback):
         model, total, count = kwargs["model"].eval(), 0.0, 0
         collate = transformers.DataCollatorForSeq2Seq(self.tokenizer)
         rows = [self.tokenizer(source, text_target=target) for source, target in self.pairs]
-        with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16):
+        with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16, args.bf16):
             for start in range(0, len(rows), 32):
                 batch = collate(rows[start : start + 32]).to(model.device)
                 labels = int((batch["labels"] != -100).sum())
@@ -63,14 +64,15 @@ def train(arm: str, options: argparse.Namespace) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.Seq2SeqTrainingArguments(
             folder, num_train_epochs=options.epochs, per_device_train_batch_size=32,
-            learning_rate=options.learning_rate, lr_scheduler_type="constant", bf16=True,
+            learning_rate=options.learning_rate, lr_scheduler_type="constant",
+            bf16=options.precision == "bf16",
             train_sampling_strategy="group_by_length", use_cpu=not torch.cuda.is_available(),
             save_strategy="no", logging_strategy="epoch", disable_tqdm=True,
         )  # fmt: skip
         rows = [tokenizer(en, text_target=de) for en, de in random.Random(0).sample(pairs, PAIRS)]
         collator = transformers.DataCollatorForSeq2Seq(tokenizer, model)
         make(model, arguments, collator, rows, callbacks=[validation]).train()
-    used = {"epochs": options.epochs, "learning_rate": options.learning_rate, "eal": settings}
+    used = {name: getattr(options, name) for name in SHARED} | {"eal": settings}
     versions = {"torch": torch.__version__, "transformers": transformers.__version__}
     return used | versions | {"validations": validation.rows}
 
@@ -91,7 +93,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--epochs", type=int, default=6)
     parser.add_argument("--learning-rate", type=float, default=1e-3)
-    parser.add_argument("--results", type=Path, default=Path("bench/results/fine-tune"))
+    parser.add_argument("--precision", choices=("bf16", "fp32"), default="bf16")
+    parser.add_argument("--results", type=Path, default=Path("build/bench/fine-tune"))
     options = parser.parse_args(argv)
     options.results.mkdir(parents=True, exist_ok=True)
     results = {}
@@ -100,7 +103,7 @@ def main(argv: list[str] | None = None) -> None:
         if not path.exists():
             path.write_text(json.dumps(train(arm, options), indent=1) + "\n")
         results[arm] = found = json.loads(path.read_text())
-        if (found["epochs"], found["learning_rate"]) != (options.epochs, options.learning_rate):
+        if any(found[name] != getattr(options, name) for name in SHARED):
             parser.error(f"{path} is of other settings, so give another --results")
     print(table(results))
 

@@ -63,8 +63,10 @@ def has_words(text: str) -> bool:
 
 def items(text: str, glossary: Glossary | None = None) -> list[Item]:
     """Return them in their order. Nothing counts within a token, and no number within a term."""
-    found = [Item(*match.span(), match[0], "token") for match in _TOKEN.finditer(text)]
-    numbers = (Item(*match.span(), match[0], "number") for match in _NUMBER.finditer(text))
+    found, numbers = (
+        [Item(match.start(), match.end(), match[0], kind) for match in pattern.finditer(text)]
+        for pattern, kind in ((_TOKEN, "token"), (_NUMBER, "number"))
+    )
     taken = {place for item in found for place in range(item.start, item.end)}
     for item in (*(glossary.find(text) if glossary else ()), *numbers):
         if taken.isdisjoint(span := range(item.start, item.end)):
