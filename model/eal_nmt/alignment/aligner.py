@@ -14,7 +14,7 @@ from eal_nmt.system.errors import UserError
 from eal_nmt.system.threads import cores, in_threads
 
 MOST_WORDS = 4096
-_CHARACTERS_AT_ONCE = 2**17
+_CHARACTERS_AT_ONCE = 2**19
 
 Pairs = Iterable[tuple[str, str]]
 

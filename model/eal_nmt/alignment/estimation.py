@@ -1,7 +1,9 @@
 """The one EM loop of Model 1, the diagonal model and the HMM."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from threading import get_ident
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from eal_nmt.system.threads import cores, in_threads
 
 MOST_WORD_PAIRS = 2**22  # of different words, in one sentence pair. The table holds each
 _LINES_AT_ONCE = 1000
+_ENOUGH_PAIRS = 1_000_000  # over all iterations of Model 1
 _OWN_JUMPS = 100  # so many of each side's commonest words have jumps of their own
 _SHARED_JUMPS = 100.0  # the count with which those lean towards all words' jumps
 _EVEN_JUMPS = 0.1  # the share of each jump's weight that is uniform
@@ -45,7 +48,8 @@ def _train(sides: list[Lines], vocabulary: Vocabulary, method: Method, threads: 
     lines = np.flatnonzero(np.diff(sides[0].offsets))
     source, target = (_only(side, lines) for side in sides)
     spans = [(n, min(n + _LINES_AT_ONCE, len(lines))) for n in range(0, len(lines), _LINES_AT_ONCE)]
-    iterations = method.iterations + method.hmm_iterations
+    first = _first_iterations(method, len(lines))
+    iterations = first + method.hmm_iterations
 
     with Progress("training the aligner", len(lines) * iterations) as progress:
         table = _first_table(source, target, vocabulary.views(), threads)
@@ -53,22 +57,34 @@ def _train(sides: list[Lines], vocabulary: Vocabulary, method: Method, threads: 
         shape = len(table.entries), 1 if method.hmm_iterations else 2
         pair_counts = np.zeros(shape, np.int64)
 
-        def expect(step: em.Step, null: np.ndarray, span: tuple[int, int]) -> np.ndarray:
-            counts = Counts(pair_counts, null, np.zeros_like(jumps.weights))
+        # Each thread has its own, since all would fight over those of the commonest words.
+        nulls = defaultdict[int, np.ndarray](partial(np.zeros, table.null.shape, np.int64))
+
+        def expect(step: em.Step, span: tuple[int, int]) -> np.ndarray:
+            counts = Counts(pair_counts, nulls[get_ident()], np.zeros_like(jumps.weights))
             em.expect(table, jumps, step, counts, source, target, *span)
             return counts.jumps
 
         for iteration in range(iterations):
-            step = method.step(markov=iteration >= method.iterations)
-            null, taken = np.zeros(table.null.shape, np.int64), np.zeros_like(jumps.weights)
-            found = in_threads(partial(expect, step, null), spans, threads)
+            step = method.step(markov=iteration >= first)
+            taken = np.zeros_like(jumps.weights)
+            found = in_threads(partial(expect, step), spans, threads)
             for (start, stop), own in zip(spans, found, strict=True):
                 taken += own
                 progress.advance(stop - start)
+            null = sum(nulls.values(), np.zeros(table.null.shape, np.int64))
+            nulls.clear()
             _maximise(table, Counts(pair_counts, null, taken), method, threads)
             if step.markov and spans:
                 jumps.weights[:] = _jump_weights(taken)
     return Trained(method, Vocabulary(method.stems, [*vocabulary.numbers]), table, jumps)
+
+
+def _first_iterations(method: Method, pairs: int) -> int:
+    """Model 1 only gives the HMM its start, which on a large text takes fewer iterations."""
+    if not method.hmm_iterations:
+        return method.iterations
+    return min(method.iterations, max(2, _ENOUGH_PAIRS // max(pairs, 1)))
 
 
 def _worth_training(pairs: Pairs) -> Iterator[tuple[str, str]]:

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import regex
+from numba import njit
 
-from eal_nmt.alignment.table import Lines
+from eal_nmt.alignment.table import Lines, home
 from eal_nmt.data.words import bare
 
 _MOST_REMEMBERED = 2**19
+_SPACE = ord(" ")
 _ACCENTS = regex.compile(r"[\u0300-\u036f]")
 
 
@@ -54,13 +56,48 @@ class Encoder(dict[str, int]):
         if len(self) > _MOST_REMEMBERED:
             self.clear()
             del self._rows[:]
-        found: list[int] = []
-        offsets, row_of = [0], self.__getitem__
-        for line in lines:
-            found += map(row_of, filter(None, line.split(" ")))
-            offsets.append(len(found))
-        rows = np.frombuffer(self._rows, np.int32).reshape(-1, 1 + len(self._vocabulary.stems))
-        return Lines(rows.take(array("i", found), axis=0), np.array(offsets))
+        encoded = [*map(str.encode, lines)]
+        text = np.frombuffer(b" ".join([*encoded, b""]), np.uint8)
+        words, starts, spellings = _split(text)
+        found = array("i", map(self.__getitem__, spellings.tobytes().decode().split(" ")[:-1]))
+        shape = -1, 1 + len(self._vocabulary.stems)
+        # The view has no name, since `_rows` cannot grow while a kept frame holds one.
+        rows = np.frombuffer(self._rows, np.int32).reshape(shape).take(found, axis=0)
+        offsets = starts.searchsorted(np.cumsum([0, *(len(line) + 1 for line in encoded)]))
+        return Lines(rows.take(words, axis=0), offsets)
+
+
+@njit(cache=True, nogil=True)
+def _split(text: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cut bytes that end in a space, so that Python sees each spelling only once.
+
+    Return each word's number and first byte, and the numbered spellings with a space after each.
+    """
+    most = len(text) // 2
+    words, starts, spellings = np.empty(most, np.int32), np.empty(most, np.int64), text.copy()
+    places, slots = np.zeros(most + 1, np.int64), np.full(len(text), -1, np.int32)
+    count = known = start = code = 0
+    for end, byte in enumerate(text):
+        code = (code * 257 + byte) & 0x7FFFFFFF
+        if byte != _SPACE:
+            continue
+        if end > start:
+            slot, size = home(0, len(slots), code), end + 1 - start
+            while slots[slot] >= 0 and not _same(text, start, spellings, places[slots[slot]]):
+                slot = (slot + 1) % len(slots)
+            if slots[slot] < 0:
+                spellings[places[known] : places[known] + size] = text[start : end + 1]
+                slots[slot], places[known + 1], known = known, places[known] + size, known + 1
+            words[count], starts[count], count = slots[slot], start, count + 1
+        start, code = end + 1, 0
+    return words[:count], starts[:count], spellings[: places[known]]
+
+
+@njit(cache=True, inline="always")
+def _same(text: np.ndarray, at: int, other: np.ndarray, other_at: int) -> bool:
+    while text[at] == other[other_at] != _SPACE:
+        at, other_at = at + 1, other_at + 1
+    return text[at] == other[other_at]
 
 
 def joined(parts: Sequence[Lines]) -> Lines:

@@ -7,6 +7,7 @@ from pathlib import Path
 import eal_nmt
 from eal_nmt.api.aligning import JOINS, METHODS
 from eal_nmt.cli.arguments import add_corpus, add_reading, corpus, keywords, positive
+from eal_nmt.data.lines import in_chunks
 from eal_nmt.data.links import to_pharaoh
 
 
@@ -39,4 +40,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     found = eal_nmt.align(corpus(options.corpus), **keywords(options, "corpus"))
-    sys.stdout.writelines(f"{to_pharaoh(links)}\n" for links in found)
+    for lines in in_chunks(map(to_pharaoh, found), 2**13):
+        sys.stdout.write("\n".join([*lines, ""]))

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from functools import lru_cache
+from itertools import islice, starmap
 from unicodedata import normalize
 
 from eal_nmt.data.text import Text
@@ -86,7 +87,12 @@ def require_inside(links: Links, pair: Sequence[str], name: str, number: int) ->
 
 
 def to_pharaoh(links: Links) -> str:
-    return " ".join([f"{source}-{target}" for source, target in sorted(links)])
+    return " ".join(starmap(_spelt, sorted(links)))
+
+
+@lru_cache(2**14)
+def _spelt(source: int, target: int) -> str:
+    return f"{source}-{target}"
 
 
 def swapped(links: Links) -> Links:

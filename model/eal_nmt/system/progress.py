@@ -65,7 +65,7 @@ class Progress:
         self.label, self.total, self.done = printable(label), total, done
         self.note = ""
         self._done_at_start, self._tokens = done, 0
-        self._started = self._last_line = time.monotonic()
+        self._started = self._last_line = self._next_drawing = time.monotonic()
         self._bar: bars.Progress | None = None
 
     def __enter__(self) -> Self:
@@ -96,7 +96,9 @@ class Progress:
         self._tokens += tokens
         now = time.monotonic()
         if self._bar is not None:
-            self._bar.update(self._task, completed=self.done, status=self._status(now))
+            if now >= self._next_drawing or self.done == self.total:
+                self._next_drawing = now + 0.1
+                self._bar.update(self._task, completed=self.done, status=self._status(now))
         elif now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
             say(f"{self.label} {self._status(now)}")

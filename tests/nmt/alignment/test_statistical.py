@@ -1,5 +1,6 @@
 import itertools
 import json
+import random
 from collections import Counter
 
 import numpy as np
@@ -13,6 +14,7 @@ from eal_nmt.alignment.aer import rates
 from eal_nmt.alignment.aligner import METHODS, Method
 from eal_nmt.alignment.gold import Gold
 from eal_nmt.alignment.posteriors import BACK, JUMPS, LEFT, ON, RIGHT
+from eal_nmt.alignment.vocabulary import Encoder, Vocabulary
 from eal_nmt.data import synthetic
 from eal_nmt.data.links import parse
 from tests.nmt.support import pairs_of, write
@@ -141,6 +143,24 @@ def test_the_number_of_threads_changes_no_bit(eal, data, tmp_path, method, monke
     one, many = (eal(*command, "--threads", n, "--save", tmp_path / n).out for n in "15")
     assert one == many
     assert (tmp_path / "1").read_bytes() == (tmp_path / "5").read_bytes()
+
+
+@pytest.mark.parametrize(("name", "pairs", "expected"), [
+    ("hmm", 0, 5), ("hmm", 200_000, 5), ("hmm", 300_000, 3), ("hmm", 10**7, 2), ("ibm1", 10**7, 5),
+])  # fmt: skip
+def test_only_the_hmms_start_is_shorter_on_a_large_text(name, pairs, expected):
+    assert estimation._first_iterations(METHODS[name], pairs) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_encoder_numbers_the_words_between_spaces(seed):
+    draw, vocabulary = random.Random(seed), Vocabulary((2,))
+    encoder = Encoder(vocabulary)
+    for count in (0, 1, 3, 200):
+        lines = ["".join(draw.choices("ab é猫\t\n\0 ", k=draw.randrange(12))) for _ in range(count)]
+        words, offsets = encoder(lines)
+        expected = [[vocabulary.ids(word) for word in line.split(" ") if word] for line in lines]
+        assert [words[a:b].tolist() for a, b in itertools.pairwise(offsets)] == expected
 
 
 def test_the_score_tells_mismatched_pairs_and_no_line_shifts(eal, data, tmp_path):

@@ -281,13 +281,13 @@ def test_the_table_has_means_spreads_and_sacrebleus_own_p(data, tmp_path):
         return [line if n % every else "a dog" for n, line in enumerate(references)]
 
     def row(every, loss):
-        return Row(
-            Settings.from_values({}), "", 1, loss, 90.0, "", [], {set_key(held): system(every)}
-        )
+        curve, texts = [{"update": 250 * every}], {set_key(held): system(every)}
+        return Row(Settings.from_values({}), "", 1, loss, 90.0, "", curve, texts)
 
     rows = {"a": {1: row(4, 1.0), 2: row(3, 2.0)}, "b": {2: row(4, 1.0)}, "c": {2: row(4, 1.0)}}
     arms = [Arm("a", {}), Arm("b", {}), Arm("c", {}, control="b")]
     header, a, b, c = make_table("", arms, rows, held, "auto").cells
+    assert a[2] == "1,000"  # the longest run's, since each may stop early
     third, quarter = (bleu.bleu(system(every), references) for every in (3, 4))
     spread = f"{(third + quarter) / 2:.2f} ± {statistics.stdev([third, quarter]):.2f}"
     assert (header[3], a[3], a[5:]) == ("BLEU", spread, ["1.500 ± 0.707", "1.5", "", "", "", ""])

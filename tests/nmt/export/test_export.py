@@ -402,4 +402,5 @@ def test_the_benchmark_counts_the_lines_that_differ(runs, capsys, monkeypatch):
     files = runs.run("pre-tags"), runs.folder / "de", runs.folder / "fr"
     assert bench.main([*map(str, files), "--to", "fr"]) == 1
     rows = [row.split(" | ") for row in capsys.readouterr().out.splitlines()[2:]]
-    assert [row[1] for row in rows] == ["100.0%", "66.7%", "100.0%", "100.0%"]
+    # The last row is int8's, whose rounding depends on the CPU.
+    assert [row[1] for row in rows[:-1]] == ["100.0%", "66.7%", "100.0%"]
