@@ -5,6 +5,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # An environment is installed again when TORCH changes.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(TORCH) | cksum))
+# pip compiles no bytecode, since few modules are ever imported. Python must keep theirs.
+unexport PYTHONDONTWRITEBYTECODE
 # Tests run in parallel processes, so each keeps to one thread.
 ONE_THREAD := OMP_NUM_THREADS=1
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count(), 8))')
@@ -70,7 +72,7 @@ $(BIN)/python:
 
 $(INSTALLED)-%: pyproject.toml | $(BIN)/python
 	rm -f $(filter-out $(INSTALLED)-%,$(wildcard $(VENV)/installed-*))
-	$(BIN)/python -m pip install --quiet $(TORCH) --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile $(TORCH) --editable ".[$*]"
 	touch $@
 
 # The targets below install nothing. They run the checkout with $(PYTHON) as it is.
