@@ -11,9 +11,9 @@ from eal_nmt.alignment.attention import Aligner
 from eal_nmt.alignment.readings import choose_reading
 from eal_nmt.alignment.restoring import Restorer
 from eal_nmt.api import require
-from eal_nmt.data.corpus import AnyPath, as_files, reading
+from eal_nmt.data.corpus import AnyPath
 from eal_nmt.data.links import Links, split_words
-from eal_nmt.data.subwords import UNSAFE
+from eal_nmt.data.terms import read_terms
 from eal_nmt.decoding.rescoring import Channel
 from eal_nmt.decoding.sampling import Sampling
 from eal_nmt.decoding.translator import (
@@ -28,7 +28,6 @@ from eal_nmt.decoding.verbatim import Glossary
 from eal_nmt.settings import NOT_NEGATIVE, POSITIVE, number, whole
 from eal_nmt.system.devices import naming_exhaustion
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.progress import excerpt
 
 if TYPE_CHECKING:
     from eal_nmt.api.model import Model
@@ -104,7 +103,7 @@ class Pipeline:
         own, others = first.translator, [other.translator.model for other in models[1:]]
         self._translator = Translator(own.model, own.subwords, own.lengths, others)
         self._aligner = Aligner(own, self._language, choose_reading(first.record, first._update))
-        glossary = None if options.glossary is None else _glossary(options.glossary)
+        glossary = None if options.glossary is None else Glossary(read_terms(options.glossary))
         self._restorer = Restorer(own, self._aligner, self._language, glossary, options.restore)
         self._channel = None
         if options.reverse_model is not None:
@@ -186,20 +185,3 @@ def _first_words(line: str, sentences: list[str]) -> Iterator[int]:
         start = line.index(sentence, start)
         yield len(split_words(f"{line[:start]}.")) - 1
         start += len(sentence)
-
-
-def _glossary(given: AnyPath | Mapping[str, str]) -> Glossary:
-    if isinstance(given, Mapping):
-        name, rows = "the glossary", list(given.items())
-    else:
-        with reading() as reader:
-            text = reader.corpus(as_files(given))
-            name, rows = text.name, list(text.pairs())
-    terms: dict[str, str] = {}
-    for row in rows:
-        source, target = (" ".join(normalize("NFC", cell).split()) for cell in row)
-        if bool(source) != bool(target) or UNSAFE.search(target):
-            raise UserError(f"{name}: {excerpt(source or target)} needs a term on both sides.")
-        if source and terms.setdefault(source.lower(), target) != target:
-            raise UserError(f"{name} has two translations of {excerpt(source)}. Keep one.")
-    return Glossary(terms)

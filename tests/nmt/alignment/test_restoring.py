@@ -8,6 +8,7 @@ import eal_nmt
 from eal_nmt.alignment import restoring
 from eal_nmt.alignment.placing import Placing, words_of
 from eal_nmt.alignment.readings import Reading
+from eal_nmt.data.terms import read_terms
 from eal_nmt.decoding import verbatim
 from eal_nmt.decoding.translator import Candidate, Sentence
 from eal_nmt.decoding.verbatim import Glossary
@@ -67,6 +68,17 @@ def test_a_glossarys_terms_are_used(eal, refused, model, trained, data, tmp_path
     assert "is an input" in refused(
         *command[:-1], write(command[-1], ["a b\tc"]), "--output", command[-1]
     )
+
+
+@pytest.mark.parametrize("header", ["es\ten", "pt-BR\tEN", "English\tGerman", "source\ttarget"])
+def test_a_glossarys_header_never_becomes_a_term(tmp_path, header):
+    file = write(tmp_path / "terms.tsv", [header, "Perro\tdog", "gato\tcat"])
+    with pytest.raises(eal_nmt.UserError, match="may be a header"):
+        read_terms(file)
+    terms = {"perro": "dog", "gato": "cat"}
+    assert read_terms(f"{file}:{header.replace(chr(9), ',')}") == terms
+    assert len(read_terms(f"{file}:1,2")) == 3
+    assert read_terms(write(file, ["Perro\tdog", "gato\tcat"])) == terms
 
 
 @pytest.mark.parametrize(
