@@ -65,7 +65,7 @@ class Progress:
         self.label, self.total, self.done = printable(label), total, done
         self.note = ""
         self._done_at_start, self._tokens = done, 0
-        self._started = self._last_line = self._next_drawing = time.monotonic()
+        self._started = self._last_shown = time.monotonic()
         self._bar: bars.Progress | None = None
 
     def __enter__(self) -> Self:
@@ -96,11 +96,11 @@ class Progress:
         self._tokens += tokens
         now = time.monotonic()
         if self._bar is not None:
-            if now >= self._next_drawing or self.done == self.total:
-                self._next_drawing = now + 0.1
+            if now - self._last_shown >= 0.1 or self.done == self.total:
+                self._last_shown = now
                 self._bar.update(self._task, completed=self.done, status=self._status(now))
-        elif now - self._last_line >= SECONDS_BETWEEN_LINES:
-            self._last_line = now
+        elif now - self._last_shown >= SECONDS_BETWEEN_LINES:
+            self._last_shown = now
             say(f"{self.label} {self._status(now)}")
 
     def _status(self, now: float) -> str:

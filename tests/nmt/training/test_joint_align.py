@@ -89,7 +89,8 @@ def test_bad_links_are_refused(refused, data, tmp_path, first, others, cause):
 def test_each_corpus_needs_its_links(refused, data, tmp_path):
     corpus = "--train", data / "train.src", data / "train.tgt"
     given = *corpus, *corpus, "--links", data / "train.links"
-    assert "--links once for each" in refused(*train_arguments(data, tmp_path / "run", *given))
+    message = refused(*train_arguments(data, tmp_path / "run", *given))
+    assert "--links once for each training corpus" in message
 
 
 def test_the_link_loss_shares_a_label_among_its_links_and_skips_unlinked_ones():
