@@ -133,3 +133,11 @@ def compare_arguments(data, out, *extra, **values):
     """Arguments that compare very small models: 6 updates, of which 2 are EAL's warm-up."""
     values = {"train__max_updates": 6, "eal__warmup": 2, "train__valid_every": 3} | values
     return ["compare", *train_arguments(data, out, *extra, **values)[1:]]
+
+
+def cells(text):
+    """The cells of a comparison's table, by arm and column."""
+    header, _, *lines = (
+        [c.strip() for c in x.split("|")[1:-1]] for x in text.splitlines() if x[:1] == "|"
+    )
+    return {line[0]: dict(zip(header, line, strict=True)) for line in lines}

@@ -23,17 +23,18 @@ from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.rows import Row, read_row, set_key
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.training.updater import Updater
-from tests.nmt.support import ROOT, compare_arguments, launch, results, train_arguments, write
+from tests.nmt.support import (
+    ROOT,
+    cells,
+    compare_arguments,
+    launch,
+    results,
+    train_arguments,
+    write,
+)
 
 ONE_ARM = "--arm", "plain", "--seeds", 1
 AS_BY_DEFAULT = {"eal.warmup": 625, "train.valid_every": 250}
-
-
-def cells(text):
-    header, _, *lines = (
-        [c.strip() for c in x.split("|")[1:-1]] for x in text.splitlines() if x[:1] == "|"
-    )
-    return {line[0]: dict(zip(header, line, strict=True)) for line in lines}
 
 
 @pytest.fixture

@@ -1,20 +1,37 @@
 """What earlier releases stored opens, translates and resumes as it did under them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
+from eal_nmt.runs import migrations
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.settings import DECLARED
-from tests.nmt.support import rows, train_arguments
+from tests.nmt.support import cells, rows, train_arguments
 
 GIVEN = "--train", "text.tsv", "--config", "settings.toml", "--device", "cpu"
 
 
+def dropout_until_0_7(residual, branch, rate):
+    """The draws behind the losses in `expected`. Another release need not draw alike."""
+    if rate > 0:
+        generator = np.random.SFC64(int(torch.randint(2**62, ())))
+        draws = generator.random_raw(branch.numel()).view(np.uint16)[: branch.numel()]
+        dropped = round(rate * 2**16)
+        keep = torch.from_numpy(draws >= dropped).view(branch.shape)
+        branch = branch * keep / (1 - dropped / 2**16)
+    return branch if residual is None else residual + branch
+
+
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
+    monkeypatch.setattr("eal_nmt.transformer.add_dropped", dropout_until_0_7)
+
     def enter(release):
         original = Path(__file__).with_name(f"stored-by-{release}")
         monkeypatch.chdir(shutil.copytree(original, tmp_path / "stored"))
@@ -44,17 +61,22 @@ def test_a_run_of_the_first_release_translates_and_resumes(eal, stored):
     assert rows(run.path)[-1]["loss"] < log[-1]["loss"] + 0.1
 
 
-def test_a_run_of_0_4_translates_and_reports_as_it_did(eal, stored):
-    stored("0.4.0")
+@pytest.mark.parametrize("release", ["0.4.0", "0.7.0"])
+def test_a_stored_run_translates_as_it_did(eal, stored, release):
+    stored(release)
     texts = (
         eal("translate", "run", "--input", "test.tsv", "--n-best", 2).out,
         Path("expected/n-best.tsv").read_text(),
     )
-    found, expected = ([line.split("\t") for line in text.splitlines()] for text in texts)
-    assert [row[::2] for row in found] == [row[::2] for row in expected]
-    assert [float(row[1]) for row in found] == pytest.approx(
+    given, expected = ([line.split("\t") for line in text.splitlines()] for text in texts)
+    assert [row[::2] for row in given] == [row[::2] for row in expected]
+    assert [float(row[1]) for row in given] == pytest.approx(
         [float(row[1]) for row in expected], abs=1e-3
     )
+
+
+def test_a_run_of_0_4_reports_as_it_did(eal, stored):
+    stored("0.4.0")
     eal("report", "run")
     page = Path("run/report.html").read_text()
     assert json.loads(Path("run/sample.json").read_text())["sources"][0] in page
@@ -75,7 +97,7 @@ def test_a_run_of_0_4_resumes_with_the_same_losses_whatever_the_defaults(eal, st
     assert run.last_checkpoint()[1].best_update == run.weights_update() == 50
     eal("train", *GIVEN, "--test", "test.tsv", "--max-updates", 100, "--out", "run")
     assert_same_losses(run.path, "longer.jsonl")
-    assert json.loads(run.record_path.read_text())["format"] == 4
+    assert json.loads(run.record_path.read_text())["format"] == migrations.RUN
     assert {n: Path("run", n.replace("test", "test-2")).read_bytes() for n in before} == before
     assert json.loads(Path("run/test.json").read_text())["update"] == run.weights_update()
 
@@ -111,6 +133,35 @@ def test_a_run_of_0_6_resumes_with_the_same_losses_and_is_never_out_of_patience(
     assert run.record().settings.train.patience == 0
 
 
+def test_a_run_of_0_7_aligns_as_it_did_and_resumes_with_the_same_losses(eal, stored):
+    run = stored("0.7.0")
+    links = eal("align", "test.tsv", "--model", "run").out
+    assert links == Path("expected/test.links").read_text()
+    before = json.loads(run.record_path.read_text())["settings"] | {"train.max_updates": 100}
+    log = eal("train", *GIVEN, "--max-updates", 100, "--out", "run").err
+    assert "resuming at update 60" in log
+    assert_same_losses(run.path, "longer.jsonl")
+    assert before.items() <= run.record().settings.values().items()
+
+
+def test_a_comparison_of_0_7_keeps_its_rows_and_goes_on_from_its_arm_and_its_warm_up(eal, stored):
+    stored("0.7.0")
+    finished = {path: path.read_bytes() for path in Path("comparison/results").iterdir()}
+    before = cells(Path("comparison/table.md").read_text())
+    eal("report", "comparison")
+    given = *GIVEN, "--test", "test.tsv", "--gold", "test.tsv", "test.links", "--seeds", 1
+    arms = [word for arm in before for word in ("--arm", arm)]
+    outcome = eal("compare", *given, *arms, "--max-updates", 24, "--out", "comparison")
+    assert re.findall(r"resuming at update (\d+)", outcome.err) == ["15", "6", "6"]
+    assert {path: path.read_bytes() for path in finished} == finished
+    table = cells(outcome.out)
+    assert [row["Updates"] for row in table.values()] == ["24", "42", "24", "24"]
+    for arm in ("plain", "plain-equal-passes"):
+        assert before[arm].items() <= table[arm].items()
+    for arm in ("eal-kl", "r-drop"):
+        assert_same_losses(Path(f"comparison/runs/{arm}.seed-1"), f"{arm}.jsonl")
+
+
 @pytest.mark.parametrize(("command", "out"), [("train", "run"), ("compare", "comparison")])
 def test_what_0_4_began_goes_on_under_a_preset_that_has_changed_since(eal, stored, command, out):
     stored("0.4.0")
@@ -129,4 +180,5 @@ def test_a_newer_format_is_refused(refused, data, trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
     (run / "run.json").write_text(json.dumps({"format": 99}))
     for command in (["translate", run], train_arguments(data, run)):
-        assert "has format 99, and this eal-kernels reads up to format 4" in refused(*command)
+        cause = f"has format 99, and this eal-kernels reads up to format {migrations.RUN}"
+        assert cause in refused(*command)
