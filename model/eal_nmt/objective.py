@@ -11,6 +11,7 @@ from eal_nmt.settings import Settings
 from eal_nmt.transformer import Decoded, Transformer
 
 TERMS = ("loss", "eal_loss", "kl_loss", "link_loss")
+_PAIRED = ("eal_loss", "kl_loss")
 
 
 class Losses(NamedTuple):
@@ -18,6 +19,7 @@ class Losses(NamedTuple):
 
     total: Tensor
     terms: dict[str, Tensor]  # those of `TERMS` that are in use, weighted, for the log
+    tokens: dict[str, Tensor]  # how many labels each term covers
 
 
 def link_loss(query: Tensor, key: Tensor, source_mask: Tensor, links: Tensor) -> Tensor:
@@ -37,44 +39,58 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.eal, self.joint = model, settings.eal, settings.joint
         self.label_smoothing, self.first_text_id = settings.train.label_smoothing, first_text_id
+        # A whole number, with which the compiler can follow any batch size.
+        self._paired_percent = round(100 * self.eal.share)
 
     def forward(self, batch: Batch, with_eal: bool) -> Losses:
         """Translate from the source, then from the source mixed with its aligned target."""
         source, target = self.model.embed(batch.source), self.model.embed(batch.target)
         inputs, source_mask = target[:, :-1], batch.source != PAD
         first = self.model(source, inputs, source_mask)
-        if with_eal:
+        # The first rows get the second pass. A batch's rows come in a random order.
+        paired = (len(source) * self._paired_percent + 99) // 100 if with_eal else 0
+        total, terms, real = source.new_zeros(()), {}, batch.labels != PAD
+        if paired:
+            rows = slice(paired)
             # A position's query belongs to the token that it predicts, not the one that it reads.
-            mixed = self._mix(first, source, target[:, 1:], batch)
-            second = self.model(mixed, inputs, source_mask)
-            losses = two_pass_loss(first.states, second.states, kl=self.eal.kl, **self._head(batch))
+            mixed = self._mix(first, source[rows], target[rows, 1:], batch, rows)
+            second = self.model(mixed, inputs[rows], source_mask[rows])
+            losses = two_pass_loss(
+                first.states[rows], second.states, kl=self.eal.kl, **self._head(batch.labels[rows])
+            )
             total, terms = losses.total, {"loss": losses.first, "eal_loss": losses.second}
             if self.eal.kl:
                 terms["kl_loss"] = self.eal.kl * losses.divergence
-        else:
-            total = linear_cross_entropy(first.states, **self._head(batch))
-            terms = {"loss": total}
+        if paired < len(source):
+            plain = linear_cross_entropy(first.states[paired:], **self._head(batch.labels[paired:]))
+            total, terms["loss"] = total + plain, plain + terms.get("loss", 0.0)
         if batch.links is not None:
             query, key = self._guided_layer(first, inputs, batch)
             guided = link_loss(query[:, :, 0], key[:, :, 0], source_mask, batch.links)
             terms["link_loss"] = self.joint.weight * guided
             total = total + terms["link_loss"]
-        return Losses(total, {name: term.detach() for name, term in terms.items()})
+        tokens = {name: (real[:paired] if name in _PAIRED else real).sum() for name in terms}
+        return Losses(total, {name: term.detach() for name, term in terms.items()}, tokens)
 
-    def _head(self, batch: Batch) -> dict[str, Any]:
+    def _head(self, labels: Tensor) -> dict[str, Any]:
         """Return what the fused losses take besides the states."""
         return {
             "weight": self.model.embedding.weight,
-            "labels": batch.labels,
+            "labels": labels,
             "label_smoothing": self.label_smoothing if self.training else 0.0,
             "ignore_index": PAD,
             "backend": self.eal.backend,
         }
 
-    def _mix(self, first: Decoded, source: Tensor, labels: Tensor, batch: Batch) -> Tensor:
-        eal = self.eal
+    def _mix(
+        self, first: Decoded, source: Tensor, labels: Tensor, batch: Batch, rows: slice
+    ) -> Tensor:
+        eal, real = self.eal, batch.labels[rows] != PAD
         # Padding, the end mark and language tags are never mixed.
-        words, ratio = batch.source >= self.first_text_id, eal.ratio
+        words, ratio = batch.source[rows] >= self.first_text_id, eal.ratio
+        if eal.word == "random":
+            places = torch.rand(real.shape, device=real.device) * real.sum(1, keepdim=True)
+            labels = labels.take_along_dim(places.long()[:, :, None], dim=1)
         if isinstance(eal.layer, int):
             layers = [first.cross_attention[eal.layer - 1]]
         else:
@@ -83,8 +99,7 @@ class Objective(nn.Module):
             words, ratio = words & (torch.rand(words.shape, device=words.device) < ratio), 1.0
         mixed = [
             align_mixup(
-                query, key, source, labels,
-                source_mask=words, target_mask=batch.labels != PAD,
+                query[rows], key[rows], source, labels, source_mask=words, target_mask=real,
                 ratio=ratio, gamma=eal.gamma, pooling=eal.pooling, backend=eal.backend,
             )
             for query, key in layers

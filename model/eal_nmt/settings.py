@@ -66,6 +66,11 @@ class ModelSettings:
     ffn_width: int = setting(512, whole(1), "inner width of the feed-forward blocks")
     heads: int = setting(4, whole(1), "attention heads")
     norm: str = setting("pre", one_of("pre", "post"), "layer norm before or after each block")
+    positions: str = setting(
+        "rotary",
+        one_of("rotary", "sinusoidal"),
+        "rotate the self-attentions' queries and keys, or add sinusoids to the embeddings",
+    )
     dropout: float = setting(0.05, BELOW_ONE, "dropout on embeddings and on each block's output")
 
     def __post_init__(self) -> None:
@@ -73,6 +78,11 @@ class ModelSettings:
             raise UserError(
                 f"model.width ({self.width}) must be even and a multiple of "
                 f"model.heads ({self.heads})."
+            )
+        if self.positions == "rotary" and self.width // self.heads % 2:
+            raise UserError(
+                f"rotary positions need heads of an even width, not {self.width // self.heads}. "
+                "Change model.width or model.heads, or set model.positions=sinusoidal."
             )
 
 
@@ -153,6 +163,14 @@ class EalSettings:
     layer: int | str = setting(
         None, LAYER, "decoder layer from 1, or average; by default two thirds of the way up"
     )
+    share: float = setting(
+        1.0,
+        number("from 0.01 to 1", lambda v: 0.01 <= v <= 1),
+        "share of each batch's pairs that get the second pass",
+    )
+    word: str = setting(
+        "aligned", one_of("aligned", "random"), "the target word to mix in; random is a control"
+    )
     ratio: float = setting(method.RATIO, SHARE, "probability that a source position is mixed")
     gamma: float = setting(
         method.TEACHING_GAMMA, SHARE, "the aligned target's share of a mixed position"
@@ -214,6 +232,12 @@ class Settings:
         """How many of the run's updates come before EAL."""
         updates = self.train.max_updates
         return min(self.eal.warmup, updates) if self.eal.enabled else updates
+
+    @property
+    def passes(self) -> float:
+        """What the run costs, in plain updates."""
+        updates = self.train.max_updates
+        return updates + self.eal.share * (updates - self.plain_updates)
 
     def values(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,5 @@
 """The Transformer, with one embedding for source, target and output."""
 
-import math
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from eal_nmt import positions
 from eal_nmt.settings import ModelSettings
 from eal_nmt.system.primitives import Linear, add_dropped, attend, linear
 
@@ -34,13 +34,6 @@ class LayerCache:
         self.past, view = past, past.permute(2, 1, 3, 0, 4)
         view[:, :, :, steps:] = key_value
         return view
-
-
-def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
-    """Return positions [length, width] as a sine half and then a cosine half."""
-    rates = torch.exp(torch.arange(0, width, 2, device=device) * (-math.log(10_000.0) / width))
-    angles = torch.arange(length, device=device)[:, None] * rates
-    return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
 class Block(nn.Module):
@@ -72,10 +65,17 @@ class SelfAttention(Block):
         self.output = Linear(settings.width, settings.width)
 
     def forward(
-        self, states: Tensor, mask: Tensor | None, cache: LayerCache | None = None
+        self,
+        states: Tensor,
+        rotation: Tensor | None,
+        mask: Tensor | None,
+        cache: LayerCache | None = None,
     ) -> Tensor:
         """Attend where `mask` [B, 1, 1, L] allows or, with no mask, to the past."""
-        parts = self.split_heads(self.query_key_value(self.enter(states)))
+        projected = self.query_key_value(self.enter(states))
+        if rotation is not None:
+            projected = positions.rotate(projected, rotation)
+        parts = self.split_heads(projected)
         query, key, value = parts
         if cache is not None:
             key, value = cache.extend(parts[1:])
@@ -121,8 +121,8 @@ class EncoderLayer(nn.Module):
         self.attention = SelfAttention(settings)
         self.feed_forward = FeedForward(settings)
 
-    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        return self.feed_forward(self.attention(states, mask))
+    def forward(self, states: Tensor, rotation: Tensor | None, mask: Tensor) -> Tensor:
+        return self.feed_forward(self.attention(states, rotation, mask))
 
 
 class DecoderLayer(nn.Module):
@@ -135,14 +135,15 @@ class DecoderLayer(nn.Module):
     def forward(
         self,
         states: Tensor,
+        rotation: Tensor | None,
         memory: Tensor | LayerCache,
         mask: Tensor,
         target_mask: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         if isinstance(memory, LayerCache):
-            states, source = self.attention(states, None, memory), memory.source
+            states, source = self.attention(states, rotation, None, memory), memory.source
         else:
-            states = self.attention(states, target_mask)
+            states = self.attention(states, rotation, target_mask)
             source = self.cross_attention.project(memory)
         states, query, key = self.cross_attention(states, source, mask)
         return self.feed_forward(states), query, key
@@ -173,10 +174,11 @@ class Transformer(nn.Module):
 
     def forward(self, source: Tensor, target: Tensor, source_mask: Tensor) -> Decoded:
         """Decode `target` [B, N, E] given `source` [B, M, E], whose real tokens the mask marks."""
-        memory, states = self.encode(source, source_mask), self._place(target)
+        memory = self.encode(source, source_mask)
+        states, rotation = self._place(target)
         cross_attention = []
         for layer in self.decoder:
-            states, query, key = layer(states, memory, source_mask[:, None, None])
+            states, query, key = layer(states, rotation, memory, source_mask[:, None, None])
             cross_attention.append((query, key))
         return Decoded(self.decoder_norm(states), cross_attention, memory)
 
@@ -184,18 +186,16 @@ class Transformer(nn.Module):
         self, memory: Tensor, target: Tensor, source_mask: Tensor, target_mask: Tensor, layer: int
     ) -> tuple[Tensor, Tensor]:
         """Return a layer's query and key from a decoder that sees all of `target_mask` [B, N]."""
-        states, masks = (
-            self._place(target),
-            (source_mask[:, None, None], target_mask[:, None, None]),
-        )
+        states, rotation = self._place(target)
+        masks = source_mask[:, None, None], target_mask[:, None, None]
         for module in islice(self.decoder, layer):
-            states, query, key = module(states, memory, *masks)
+            states, query, key = module(states, rotation, memory, *masks)
         return query, key
 
     def encode(self, source: Tensor, source_mask: Tensor) -> Tensor:
-        states = self._place(source)
+        states, rotation = self._place(source)
         for layer in self.encoder:
-            states = layer(states, source_mask[:, None, None])
+            states = layer(states, rotation, source_mask[:, None, None])
         return self.encoder_norm(states)
 
     def start_search(self, ids: Tensor, source_mask: Tensor) -> list[LayerCache]:
@@ -212,12 +212,19 @@ class Transformer(nn.Module):
 
     def step(self, ids: Tensor, caches: list[LayerCache], source_mask: Tensor) -> Tensor:
         """Map each beam's latest token [B * beam] to the logits [B * beam, V] of its next one."""
-        states = self._place(self.embed(ids[:, None]), start=len(caches[0].past))
+        states, rotation = self._place(self.embed(ids[:, None]), start=len(caches[0].past))
         for layer, cache in zip(self.decoder, caches, strict=True):
-            states, _, _ = layer(states, cache, source_mask[:, None, None])
+            states, _, _ = layer(states, rotation, cache, source_mask[:, None, None])
         return linear(self.decoder_norm(states[:, 0]), self.embedding.weight)
 
-    def _place(self, embedded: Tensor, start: int = 0) -> Tensor:
+    def _place(self, embedded: Tensor, start: int = 0) -> tuple[Tensor, Tensor | None]:
+        """Return the first layer's input, and with rotary positions the rotation for all layers."""
         _, length, width = embedded.shape
-        placed = embedded + sinusoids(start + length, width, embedded.device)[start:]
-        return add_dropped(None, placed, self.settings.dropout if self.training else 0.0)
+        settings, device, rotation = self.settings, embedded.device, None
+        if settings.positions == "rotary":
+            rotation = positions.rows(
+                positions.rotations, start, length, width, settings.heads, device
+            )
+        else:
+            embedded = embedded + positions.rows(positions.sinusoids, start, length, width, device)
+        return add_dropped(None, embedded, settings.dropout if self.training else 0.0), rotation

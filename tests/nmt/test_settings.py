@@ -31,7 +31,10 @@ def test_the_default_is_the_measured_arm_and_the_papers_method_has_a_name():
     def measured(arm):
         return read_row(ROOT / f"bench/results/{arm}.seed-1.json").settings
 
-    default, longer = Settings.from_values({}), {"max_updates": 4000, "valid_every": 250}
+    default, longer = (
+        Settings.from_values({"model.positions": "sinusoidal"}),
+        {"max_updates": 4000, "valid_every": 250},
+    )
     default = replace(default, train=replace(default.train, **longer))
     assert default.decisive_values() == measured("multi30k/eal-kl").decisive_values()
     paper = Settings.from_values(recipes.read_recipe("paper-eal") | {"train.max_updates": 6000})

@@ -7,8 +7,9 @@ from typing import Self
 import torch
 
 from eal_nmt.data.subwords import Subwords
+from eal_nmt.positions import sinusoids
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.transformer import Transformer, sinusoids
+from eal_nmt.transformer import Transformer
 
 _CPU = torch.device("cpu")
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.system.errors import UserError
 
-RUN, ROW, COMPARISON = 4, 5, 1
+RUN, ROW, COMPARISON = 5, 6, 1
 # The values under which runs of format 2 and rows of format 3 trained, which lack these settings.
 _ADAM_ONE_WAY = {
     "train.optimizer": "adam",
@@ -22,6 +22,8 @@ _ADAM_ONE_WAY = {
     "train.both_ways": 0,
 }
 _TO_THE_END = {"train.patience": 0}  # and those for runs of format 3 and rows of format 4
+# And those for runs of format 4 and rows of format 5.
+_SINUSOIDS_WHOLE_BATCH = {"model.positions": "sinusoidal", "eal.share": 1.0, "eal.word": "aligned"}
 
 Content = dict[str, Any]
 
@@ -50,6 +52,8 @@ def run(content: Content, path: Path) -> Content:
         content["settings"] = _TO_THE_END | content["settings"]
         for corpus in (*content["data"]["train"], *content["data"]["valid"]):
             corpus |= {"weight": 1.0, "back_translated": False}
+    if version < 5:
+        content["settings"] = _SINUSOIDS_WHOLE_BATCH | content["settings"]
     return content | {"settings": _stored_settings(content["settings"], path)}
 
 
@@ -89,6 +93,8 @@ def row(content: Content, path: Path) -> Content:
         content["settings"] = _ADAM_ONE_WAY | content["settings"]
     if version < 5:
         content["settings"] = _TO_THE_END | content["settings"]
+    if version < 6:
+        content["settings"] = _SINUSOIDS_WHOLE_BATCH | content["settings"]
     return content | {"settings": _stored_settings(content["settings"], path)}
 
 
@@ -99,7 +105,7 @@ def comparison(content: Content, path: Path) -> Content:
 
 def warm_up_name(values: Content) -> Content:
     """Return the settings whose hash names a comparison's shared updates, as it always did."""
-    added = (_ADAM_ONE_WAY | _TO_THE_END).items()
+    added = (_ADAM_ONE_WAY | _TO_THE_END | _SINUSOIDS_WHOLE_BATCH).items()
     return {key: value for key, value in values.items() if (key, value) not in added}
 
 

@@ -5,6 +5,8 @@ import signal
 import time
 from contextlib import suppress
 
+import numpy as np
+
 from eal_nmt.data.batches import Batches, Stream
 from eal_nmt.decoding.translator import Translator
 from eal_nmt.runs.checkpoints import State, write_tensors
@@ -108,6 +110,9 @@ class Loop:
         # Every rank plans all ranks' batches, and so knows the global token count with no talk.
         planned = [next(self.stream) for _ in range(self.settings.accumulate * self.ranks.count)]
         tokens = sum(map(batches.target_tokens, planned))
+        if self.eal.share < 1:  # rows are sorted by length, and the first ones get the second pass
+            shuffle = np.random.default_rng([self.settings.seed, number]).permutation
+            planned = [shuffle(pairs) for pairs in planned]
         own = [batches.collate(pairs) for pairs in planned[self.ranks.rank :: self.ranks.count]]
         self.updater.update(number, own, tokens, self.eal.enabled and number > self.eal.warmup)
         self.state.update = number

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from eal_nmt.batch import PAD, Batch
+from eal_nmt.batch import Batch
 from eal_nmt.objective import TERMS, Objective
 from eal_nmt.settings import TrainSettings
 from eal_nmt.system.devices import DTYPES, choose_precision, first_line
@@ -156,9 +156,8 @@ class Updater:
         with self.autocast():
             losses = self.objective(batch, with_eal)
         (losses.total * self._loss_weight).backward()
-        tokens = (batch.labels != PAD).sum(dtype=torch.float32)
         for name, term in losses.terms.items():
-            self._terms[TERMS.index(name)].add_(torch.stack([term, tokens]))
+            self._terms[TERMS.index(name)].add_(torch.stack([term, losses.tokens[name]]))
 
     def _scale(self) -> Tensor | float:
         return self.loss_scale if self.precision == "fp16" else 1.0

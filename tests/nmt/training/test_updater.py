@@ -36,7 +36,7 @@ def test_updates_are_plain_adam_on_the_loss_per_token(clip):
         updater.forget_losses()
         updater.update(number, [BATCH], TOKENS, True)
         adam.zero_grad()
-        total, terms = objective(BATCH, True)
+        total, terms, _ = objective(BATCH, True)
         (total / TOKENS).backward()
         torch.nn.utils.clip_grad_norm_(objective.parameters(), clip or torch.inf)
         adam.param_groups[0]["lr"] = 3e-4 * number
