@@ -66,7 +66,7 @@ class Op:
         self._key = work.batches[0].to(device)
         self._pass: Pass = lambda batch, with_eal: self._forward_backward()
         if device.type == "cuda" and work.settings.train.cuda_graphs:
-            self._pass = partial(GraphedPass(), self._pass)
+            self._pass = partial(GraphedPass(device), self._pass)
 
     def _record(self, *tensors: Tensor, **options: Any) -> Tensor:
         leaves = [tensor.detach().requires_grad_() for tensor in tensors]

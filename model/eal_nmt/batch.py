@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from eal_nmt.system.devices import to_device
+
 PAD, UNKNOWN, START, END = range(4)
 REVERSE = START  # as a source's tag, it asks for the corpus's other direction
 BACK_TRANSLATED = UNKNOWN  # as a source's tag, it says that a model wrote it. No text has this id
@@ -27,10 +29,7 @@ class Batch(NamedTuple):
         return [tensor for tensor in self if tensor is not None]
 
     def to(self, device: torch.device) -> "Batch":
-        if device.type == "cuda":
-            # A copy from pageable memory would make the host wait for the GPU.
-            return Batch(*(t.pin_memory().to(device, non_blocking=True) for t in self.tensors()))
-        return Batch(*(tensor.to(device) for tensor in self.tensors()))
+        return Batch(*(to_device(tensor, device) for tensor in self.tensors()))
 
 
 class Example(NamedTuple):

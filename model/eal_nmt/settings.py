@@ -179,7 +179,7 @@ class EalSettings:
         method.POOLING, one_of(*method.POOLINGS), "how the heads' logits are pooled"
     )
     kl: float = setting(method.KL, NOT_NEGATIVE, "weight of the KL term between the two passes")
-    backend: str = setting("auto", one_of(*method.BACKENDS), "runs the op and the loss")
+    backend: str = setting("auto", one_of(*method.BACKENDS), "runs the op and the loss", free=True)
 
 
 @dataclass(frozen=True)

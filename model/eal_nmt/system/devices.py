@@ -92,9 +92,13 @@ def first_line(error: Exception) -> str:
     return line.rstrip(". ") or type(error).__name__
 
 
+def pinned(tensor: Tensor, device: torch.device) -> Tensor:
+    """Prepare a copy from the host: one from pageable memory would wait for the GPU."""
+    return tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor
+
+
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """Copy from the host with no wait for the device, which pageable memory would cost."""
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return pinned(tensor, device).to(device, non_blocking=device.type == "cuda")
 
 
 def to_host(*tensors: Tensor) -> list[Tensor]:

@@ -1,12 +1,14 @@
-"""CUDA graphs of a forward and backward pass, one for each batch shape."""
+"""CUDA graphs of a forward and backward pass, one for each batch shape, and of the step."""
 
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 
 from eal_nmt.batch import Batch
+from eal_nmt.system.devices import pinned
 from eal_nmt.system.progress import counted, say
 
 MOST_GRAPHS = 256
@@ -41,8 +43,10 @@ class GraphedPass:
     the same `run`, which is not kept, so that its owner is freed when it is dropped.
     """
 
-    def __init__(self) -> None:
-        self._stream = torch.cuda.Stream()
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._stream = device, torch.cuda.Stream()
+        self._step: torch.cuda.CUDAGraph | None = None
+        self._has_stepped = False
         self._with_eal: bool | None = None
         self._graphs: dict[Shape, tuple[torch.cuda.CUDAGraph, Batch]] = {}
 
@@ -58,7 +62,8 @@ class GraphedPass:
     def drop(self) -> None:
         """Free all graphs. One may never go alone: it takes their cuBLAS workspace with it."""
         torch.cuda.synchronize()
-        self._with_eal = None
+        self._with_eal = self._step = None
+        self._has_stepped = False
         self._graphs.clear()
         gc.collect()  # a failed pass leaves its tensors in the cycles of its traceback
         torch.cuda.empty_cache()
@@ -72,19 +77,35 @@ class GraphedPass:
             self._full = False
         key = (batch.source.shape, batch.target.shape)
         if key in self._seen and key not in self._graphs and self._has_room():
-            self._graphs[key] = self._capture(run, batch, with_eal)
+            inputs = Batch(*(t.to(self._device, copy=True) for t in batch.tensors()))
+            self._graphs[key] = self._capture(partial(run, inputs, with_eal)), inputs
         if key in self._graphs:
             graph, inputs = self._graphs[key]
             for kept, new in zip(inputs.tensors(), batch.tensors(), strict=True):
-                kept.copy_(new)
+                kept.copy_(pinned(new, self._device), non_blocking=True)
             graph.replay()
         else:
-            # Kernels compile and libraries set up their workspaces now, on the capturing stream.
             self._seen.add(key)
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                run(batch, with_eal)
-            torch.cuda.current_stream().wait_stream(self._stream)
+            self._warm_up(partial(run, batch, with_eal))
+
+    def capture_step(self, step: Callable[[], None]) -> None:
+        """Capture the optimiser's step once it has run. A failure here has changed no weight."""
+        if self._step is None and self._has_stepped and self._graphs:
+            self._step = self._capture(step)
+
+    def step(self, step: Callable[[], None]) -> None:
+        if self._step is None:
+            self._warm_up(step)
+            self._has_stepped = True
+        else:
+            self._step.replay()
+
+    def _warm_up(self, run: Callable[[], None]) -> None:
+        """Run eagerly on the capturing stream, where kernels compile and workspaces are set up."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            run()
+        torch.cuda.current_stream().wait_stream(self._stream)
 
     def _has_room(self) -> bool:
         """Whether an eager pass will still fit beside one more graph.
@@ -101,15 +122,13 @@ class GraphedPass:
         self._full = torch.cuda.mem_get_info()[0] < passes * self._pass_bytes + SPARE_BYTES
         if self._full:
             say(
-                f"note: the card has memory for {counted(len(self._graphs), 'CUDA graph')} "
+                f"note: the GPU has memory for {counted(len(self._graphs), 'CUDA graph')} "
                 f"{'with' if self._with_eal else 'without'} EAL. Other batch shapes run eagerly."
             )
         return not self._full
 
-    def _capture(
-        self, run: Pass, batch: Batch, with_eal: bool
-    ) -> tuple[torch.cuda.CUDAGraph, Batch]:
-        graph, inputs = torch.cuda.CUDAGraph(), Batch(*(t.clone() for t in batch.tensors()))
+    def _capture(self, run: Callable[[], None]) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
         with (
             _no_garbage_collection(),
             # A capture that fails at its end does not switch back from its stream.
@@ -117,5 +136,5 @@ class GraphedPass:
             # In the default mode, a query by NCCL's watchdog thread would spoil the capture.
             torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
         ):
-            run(inputs, with_eal)
-        return graph, inputs
+            run()
+        return graph

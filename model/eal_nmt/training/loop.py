@@ -16,6 +16,7 @@ from eal_nmt.runs.record import Record
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import Progress, counted, say
 from eal_nmt.system.stopping import Stopped, StopRequest
+from eal_nmt.training import self_check
 from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.updater import MOST_SKIPPED_IN_A_ROW, Updater, learning_rate
 
@@ -55,6 +56,7 @@ class Loop:
         self.stop = StopRequest()
         self.progress = Progress("update", self.settings.max_updates, self.state.update)
         self._saved_at = time.monotonic()
+        self._checked_with_eal: bool | None = None
 
     def train(self, to_be_continued: bool) -> None:
         """Train to the last update, or save and raise `Stopped` on a signal.
@@ -114,7 +116,11 @@ class Loop:
             shuffle = np.random.default_rng([self.settings.seed, number]).permutation
             planned = [shuffle(pairs) for pairs in planned]
         own = [batches.collate(pairs) for pairs in planned[self.ranks.rank :: self.ranks.count]]
-        self.updater.update(number, own, tokens, self.eal.enabled and number > self.eal.warmup)
+        with_eal = self.eal.enabled and number > self.eal.warmup
+        if self.ranks.device.type == "cuda" and with_eal != self._checked_with_eal:
+            self_check.check(self.updater, own[0], with_eal)
+            self._checked_with_eal = with_eal
+        self.updater.update(number, own, tokens, with_eal)
         self.state.update = number
         self.state.precisions = sorted({*self.state.precisions, self.updater.precision})
         if number % REPORT_EVERY == 0 or number == self.settings.max_updates:

@@ -1,12 +1,10 @@
-"""Adam and Muon. The device alone decides whether a step is skipped, so the host never waits."""
+"""Adam and Muon. The rate and whether to skip a step are tensors, so a CUDA graph can hold it."""
 
 from collections import defaultdict
 
 import torch
-
-# Adam would import it, which leaves its callers' frames and all their tensors in a reference cycle.
-import torch._dynamo
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 Parameters = dict[str, nn.Parameter]
 
@@ -17,30 +15,35 @@ _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al. (2024)
 class Adam:
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
-        self._fused = torch.optim.Adam(parameters.values(), betas=(0.9, 0.98), eps=1e-8, fused=True)
-        # It would make its state at its first step, too late for the rehearsal.
-        for parameter in parameters.values():
-            self._fused.state[parameter] = {
-                "step": torch.zeros((), device=parameter.device),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
+        weights = list(parameters.values())
+        self._moments = {
+            "step": [weight.new_zeros(()) for weight in weights],
+            "exp_avg": [torch.zeros_like(weight) for weight in weights],
+            "exp_avg_sq": [torch.zeros_like(weight) for weight in weights],
+        }
 
-    def step(self, rate: float, scale: Tensor | float, finite: Tensor) -> None:
+    @torch.no_grad()
+    def step(self, rate: Tensor, scale: Tensor | float, finite: Tensor) -> None:
         """Follow the gradients divided by `scale`, or do nothing unless they are `finite`."""
-        # These two attributes are GradScaler's way in.
-        vars(self._fused).update(
-            grad_scale=scale if isinstance(scale, Tensor) else None, found_inf=(~finite).float()
-        )
-        self._fused.param_groups[0]["lr"] = rate
-        self._fused.step()
+        weights: list[Tensor] = list(self.parameters.values())
+        steps, means, squares = self._moments.values()
+        adam(
+            weights, _gradients(weights), means, squares, [], steps, fused=True,
+            grad_scale=scale if isinstance(scale, Tensor) else None, found_inf=(~finite).float(),
+            lr=rate, beta1=0.9, beta2=0.98, eps=1e-8, weight_decay=0.0, amsgrad=False,
+            maximize=False,
+        )  # fmt: skip
 
     def state(self) -> dict[str, Tensor]:
         return {
             f"adam.{kind}.{name}": moment
-            for name, parameter in self.parameters.items()
-            for kind, moment in self._fused.state[parameter].items()
+            for kind, moments in self._moments.items()
+            for name, moment in zip(self.parameters, moments, strict=True)
         }
+
+
+def _gradients(weights: list[Tensor]) -> list[Tensor]:
+    return [weight.grad for weight in weights if weight.grad is not None]
 
 
 def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
@@ -72,11 +75,11 @@ class Muon:
         ]
 
     @torch.no_grad()
-    def step(self, rate: float, scale: Tensor | float, finite: Tensor) -> None:
+    def step(self, rate: Tensor, scale: Tensor | float, finite: Tensor) -> None:
         taken = finite.float()
         for names, momentum in self._groups:
             weights: list[Tensor] = [self.parameters[name] for name in names]
-            gradient = torch.stack([w.grad for w in weights if w.grad is not None])
+            gradient = torch.stack(_gradients(weights))
             gradient.div_(scale).nan_to_num_(0.0, 0.0, 0.0)
             momentum.lerp_(gradient, (1 - MOMENTUM) * taken)
             direction = orthogonalize(gradient.lerp_(momentum, MOMENTUM), self._dtype)

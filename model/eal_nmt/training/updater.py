@@ -13,7 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from eal_nmt.batch import Batch
 from eal_nmt.objective import TERMS, Objective
 from eal_nmt.settings import TrainSettings
-from eal_nmt.system.devices import DTYPES, choose_precision, first_line
+from eal_nmt.system.devices import DTYPES, choose_precision, first_line, pinned
+from eal_nmt.system.errors import UserError
 from eal_nmt.training.graphs import GraphedPass, Pass, has_graphs
 from eal_nmt.training.optimizers import Adam, Muon
 from eal_nmt.training.ranks import Ranks
@@ -64,10 +65,12 @@ class Updater:
         )
         # Each term's sum and its tokens since the last report, over all ranks.
         self._window = torch.zeros(len(TERMS), 2, dtype=torch.float64, device=device)
-        self._loss_weight = torch.ones((), device=device)
+        # All that the host tells an update besides its batches, so that it takes one copy.
+        self._numbers = torch.ones(3, device=device)
+        self._per_token, self._rate, self._average_share = self._numbers
 
         graphed = settings.cuda_graphs and has_graphs(device)
-        self.graphs = GraphedPass() if graphed else None
+        self.graphs = GraphedPass(device) if graphed else None
         self._largest: Batch | None = None
         # A graph adds into the very tensors that it was captured with, and ranks add up one tensor.
         self._flat = graphed or ranks.patient is not None
@@ -92,7 +95,7 @@ class Updater:
 
         Otherwise it would show only when EAL starts, which may be hours into the run.
         """
-        self._largest = largest.to(self.ranks.device) if self.graphs else None
+        self._largest = largest
         self.compute_gradients(0, [largest], 1, with_eal)
 
     def drop_graphs(self) -> None:
@@ -104,44 +107,63 @@ class Updater:
     def update(self, number: int, batches: Sequence[Batch], tokens: int, with_eal: bool) -> None:
         """Take one step. `batches` are this rank's; `tokens` counts the labels of all ranks."""
         self.compute_gradients(number, batches, tokens, with_eal)
-        gradients = [p.grad for p in self.parameters.values() if p.grad is not None]
-        scale = self._scale()
-        norm = nn.utils.get_total_norm(gradients, foreach=True) / scale
-        finite = norm.isfinite() & self._terms.sum().isfinite()
-        if self.settings.clip_norm:
-            scale = scale * (norm / self.settings.clip_norm).clamp(min=1.0)
-        for optimizer in self.optimizers:
-            optimizer.step(learning_rate(self.settings, number), scale, finite)
-        if self.settings.average:
-            share = min(1.0, 1 / (self.settings.average * (number + 1)))
-            with torch.no_grad():
-                torch._foreach_lerp_([*self.kept.parameters()], [*self.parameters.values()], share)
-        self._count(finite)
+        if self.graphs:
+            self.graphs.step(self._step)
+        else:
+            self._step()
 
     def compute_gradients(
         self, number: int, batches: Sequence[Batch], tokens: int, with_eal: bool
     ) -> None:
         """Leave in each parameter the gradient of the loss per token, times the loss scale."""
-        self.objective.train()
-        self._loss_weight.fill_(1 / tokens).mul_(self._scale())
-        if self.graphs and not self._add_graphed(self.graphs, number, batches, with_eal):
-            self.drop_graphs()
-        if not self.graphs:
-            self._add_passes(self._forward_backward, number, batches, with_eal)
+        self.add_gradients(number, batches, tokens, with_eal)
         self.ranks.add_up(self._sums)
+
+    def add_gradients(
+        self,
+        number: int,
+        batches: Sequence[Batch],
+        tokens: int,
+        with_eal: bool,
+        eager: bool = False,
+    ) -> None:
+        """The same for this rank's batches alone."""
+        self.objective.train()
+        share = 1 / max(1.0, self.settings.average * (number + 1))
+        numbers = torch.tensor([1 / tokens, learning_rate(self.settings, max(1, number)), share])
+        self._numbers.copy_(pinned(numbers, self.ranks.device), non_blocking=True)
+        if eager or not self.graphs:
+            self._add_passes(self._forward_backward, number, batches, with_eal)
+        elif failure := self._add_graphed(self.graphs, number, batches, with_eal):
+            self._go_on_eagerly(failure, number, batches, with_eal)
 
     def _add_graphed(
         self, graphs: GraphedPass, number: int, batches: Sequence[Batch], with_eal: bool
-    ) -> bool:
-        """Say whether it worked. A fault that is not the graphs' own comes again without them."""
+    ) -> str | None:
+        """Return why it failed, if it did."""
         try:
             if self._largest is not None:
                 graphs.begin(self._forward_backward, self._largest, with_eal)
             self._add_passes(partial(graphs, self._forward_backward), number, batches, with_eal)
+            graphs.capture_step(self._step)
         except RuntimeError as error:
-            self.ranks.note(f"going on without CUDA graphs ({first_line(error)})")
-            return False
-        return True
+            return first_line(error)
+        return None
+
+    def _go_on_eagerly(
+        self, failure: str, number: int, batches: Sequence[Batch], with_eal: bool
+    ) -> None:
+        self.ranks.note(f"going on without CUDA graphs ({failure})")
+        try:
+            self.drop_graphs()
+            self._add_passes(self._forward_backward, number, batches, with_eal)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:  # a broken capture can leave torch unable to go on
+            raise UserError(
+                f"a CUDA graph failed ({failure}), and then the pass without it "
+                f"({first_line(error)}). Run again with --set train.cuda_graphs=false."
+            ) from error
 
     def _add_passes(self, run: Pass, number: int, batches: Sequence[Batch], with_eal: bool) -> None:
         if not self._flat:
@@ -150,14 +172,32 @@ class Updater:
         for index, batch in enumerate(batches):
             place = index * self.ranks.count + self.ranks.rank
             seed_torch(self.ranks.device, self.settings.seed, number, place)
-            run(batch.to(self.ranks.device), with_eal)
+            run(batch, with_eal)
 
     def _forward_backward(self, batch: Batch, with_eal: bool) -> None:
         with self.autocast():
-            losses = self.objective(batch, with_eal)
-        (losses.total * self._loss_weight).backward()
+            losses = self.objective(batch.to(self.ranks.device), with_eal)
+        (losses.total * self._per_token * self._scale()).backward()
         for name, term in losses.terms.items():
             self._terms[TERMS.index(name)].add_(torch.stack([term, losses.tokens[name]]))
+
+    @torch.no_grad()
+    def _step(self) -> None:
+        weights: list[Tensor] = list(self.parameters.values())
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        scale = self._scale()
+        norm = nn.utils.get_total_norm(gradients, foreach=True) / scale
+        finite = norm.isfinite() & self._terms.sum().isfinite()
+        if self.settings.clip_norm:
+            scale = scale * (norm / self.settings.clip_norm).clamp(min=1.0)
+        for optimizer in self.optimizers:
+            optimizer.step(self._rate, scale, finite)
+        if self.settings.average:
+            averages: list[Tensor] = list(self.kept.parameters())
+            moves = torch._foreach_sub(weights, averages)
+            torch._foreach_mul_(moves, self._average_share)
+            torch._foreach_add_(averages, moves)
+        self._count(finite)
 
     def _scale(self) -> Tensor | float:
         return self.loss_scale if self.precision == "fp16" else 1.0

@@ -23,7 +23,7 @@ class Tape(TorchDispatchMode):
 
     def __init__(self, card):
         super().__init__()
-        self.card, self.calls = card, []
+        self.card, self.calls, self.is_step = card, [], False
 
     def __torch_dispatch__(self, op, _types, arguments=(), options=None):
         result = op(*arguments, **options or {})
@@ -33,7 +33,9 @@ class Tape(TorchDispatchMode):
     @torch.no_grad()
     def replay(self):
         assert self.workspace == self.card.workspace, "another graph took the cuBLAS workspace"
-        self.card.replays += 1
+        self.card.replays += not self.is_step
+        self.card.replayed_steps += self.is_step
+        self.card.replaying = True
         fresh = {}
         for op, arguments, options, result in self.calls:
             given = tree_map_only(torch.Tensor, lambda t: fresh.get(id(t), t), (arguments, options))
@@ -41,6 +43,7 @@ class Tape(TorchDispatchMode):
                 tree_leaves(result), tree_leaves(op(*given[0], **given[1])), strict=True
             ):
                 fresh[id(old)] = new
+        self.card.replaying = False
 
     def __del__(self):
         self.card.workspace += 1
@@ -52,6 +55,7 @@ class Card:
     def __init__(self, patch, size=2**50):
         self.size, self.cached, self.replays, self.workspace = size, 0, 0, 0
         self.graphs, self.captured, self.tape = weakref.WeakSet(), [], None
+        self.replayed_steps, self.replaying = 0, False
         stand_ins = {
             "CUDAGraph": lambda: Tape(self),
             "graph": self.capture,
@@ -67,6 +71,8 @@ class Card:
         patch.setattr("eal_kernels.backends.torch_backend.rows._DENSE_SHARE", -1.0)
         run = Updater._forward_backward
         patch.setattr(Updater, "_forward_backward", lambda *given: self.charge(run, *given))
+        step = Updater._step
+        patch.setattr(Updater, "_step", lambda updater: self.step(step, updater))
 
     @property
     def pool(self):
@@ -100,6 +106,15 @@ class Card:
         tape.workspace = self.workspace
         self.graphs.add(tape)
         self.captured.append((with_eal, needed, self.pool))
+
+    def step(self, step, updater):
+        if self.tape is None:
+            return step(updater)
+        before = {name: tensor.clone() for name, tensor in updater.state().items()}
+        with self.tape:
+            step(updater)
+        updater.restore(before)
+        self.tape.workspace, self.tape.is_step = self.workspace, True
 
     def require(self, size):
         if size > self.free:

@@ -1,14 +1,17 @@
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from eal_nmt.batch import PAD
 from eal_nmt.data import synthetic
+from eal_nmt.system.errors import UserError
 from eal_nmt.training.graphs import SPARE_BYTES
 from eal_nmt.training.ranks import Ranks
 from eal_nmt.training.updater import Updater
 from tests.nmt.support import (
     course,
     label_count,
+    launch,
     random_batch,
     rows,
     small_updater,
@@ -56,6 +59,33 @@ def test_replays_read_new_batches_and_add_to_the_live_gradients(monkeypatch, gui
     expected = curve(small_updater(eal__ratio=1.0, train__cuda_graphs=False), guided)
     assert curve(small_updater(eal__ratio=1.0), guided) == pytest.approx(expected, abs=1e-6)
     assert card.replays == 16 - 2 * len(SHAPES)  # each shape runs eagerly once in each phase
+    assert card.replayed_steps == 8 - 2  # and so does the step
+
+
+def test_an_update_launches_at_most_10_times_outside_its_graphs(monkeypatch):
+    class Launches(TorchDispatchMode):
+        def __torch_dispatch__(self, op, _types, arguments=(), options=None):
+            if not card.replaying and not op.is_view:
+                launches.append(op)
+            return op(*arguments, **options or {})
+
+    card, launches, updater = Card(monkeypatch), [], rehearsed()
+    for number in (1, 2):
+        updater.update(number, [LARGEST], 24, True)
+    with Launches():
+        updater.update(3, [LARGEST], 24, True)
+    assert card.replayed_steps == 2
+    assert 0 < len(launches) <= 10 - 4  # torch may fill in a seed and an offset for each graph
+
+
+def test_a_failure_that_outlasts_the_graphs_names_the_setting(monkeypatch):
+    def broken(*_):
+        raise RuntimeError("Offset increment outside graph capture encountered unexpectedly.")
+
+    Card(monkeypatch)
+    monkeypatch.setattr(Updater, "_forward_backward", broken)
+    with pytest.raises(UserError, match=r"Offset increment.*train\.cuda_graphs=false"):
+        rehearsed()
 
 
 @pytest.mark.parametrize(
@@ -197,3 +227,21 @@ def test_a_capture_that_runs_out_of_memory_leaves_the_card_usable(monkeypatch, c
     graphed.rehearse(LARGEST, True)
     assert "going on without CUDA graphs" in capsys.readouterr().err
     assert curve(graphed) == pytest.approx(curve(eager), abs=1e-3)
+
+
+@needs_gpu
+def test_a_spoilt_capture_costs_the_graphs_or_names_the_setting(data, tmp_path):
+    script = """
+import sys, torch
+from eal_nmt.cli import main
+from eal_nmt.training.updater import Updater
+run = Updater._forward_backward
+Updater._forward_backward = lambda updater, *given: (run(updater, *given), updater.skipped.item())
+sys.exit(main(sys.argv[1:]))
+"""
+    arguments = train_arguments(data, tmp_path, "--device", "cuda", "--max-updates", 4)
+    process = launch(*arguments, python=("-c", script))
+    _, log = process.communicate()
+    assert "going on without CUDA graphs" in log
+    assert "Traceback" not in log
+    assert process.returncode == 0 or "train.cuda_graphs=false" in log.splitlines()[-1]

@@ -60,7 +60,7 @@ def test_muon_takes_torchs_steps():
         for name, weight in theirs.items():
             weight.grad = torch.randn_like(weight)
             ours[name].grad = 64 * weight.grad
-        muon.step(0.1, torch.tensor(64.0), torch.tensor(True))
+        muon.step(torch.tensor(0.1), torch.tensor(64.0), torch.tensor(True))
         torchs.step()
     for name, weight in theirs.items():
         momentum = muon.state()[f"muon.momentum.{name}"]
