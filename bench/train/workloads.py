@@ -15,7 +15,7 @@ from eal_nmt.data.cache import Encoded
 from eal_nmt.data.encoding import EncodedCorpus
 from eal_nmt.data.lines import read_lines
 from eal_nmt.data.subwords import Subwords, learn
-from eal_nmt.decoding.translator import SearchSettings
+from eal_nmt.decoding.batching import CPU_BATCH_TOKENS
 from eal_nmt.recipes import with_preset
 from eal_nmt.settings import Settings
 
@@ -111,7 +111,7 @@ def multi30k_sentences(settings: Settings, folder: Path) -> list[Sentence]:
 def decoding(settings: Settings, sentences: list[Sentence], *, even: bool) -> Decoding:
     """Batch like `eal translate`. With `even`, each translation has its batch's mean length."""
     batches = []
-    for group in by_length([len(ids) + 1 for ids, _ in sentences], SearchSettings.batch_tokens):
+    for group in by_length([len(ids) + 1 for ids, _ in sentences], CPU_BATCH_TOKENS):
         taken = [sentences[index] for index in group]
         lengths = torch.tensor([length for _, length in taken])
         if even:

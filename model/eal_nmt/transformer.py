@@ -29,7 +29,9 @@ class LayerCache:
     def extend(self, key_value: Tensor) -> Tensor:
         """Add a step [2, B * beam, H, 1, Dh], and return all steps in that layout."""
         steps = len(self.past)
-        past = key_value.new_empty(steps + 1, len(self.parents), *self.past.shape[2:])
+        # A GPU's allocator keeps each freed block, which a cache one step longer could never reuse.
+        room = steps + 1 if key_value.is_cpu else 1 << steps.bit_length()
+        past = key_value.new_empty(room, len(self.parents), *self.past.shape[2:])[: steps + 1]
         torch.index_select(self.past, 1, self.parents, out=past[:steps])
         self.past, view = past, past.permute(2, 1, 3, 0, 4)
         view[:, :, :, steps:] = key_value
@@ -210,11 +212,14 @@ class Transformer(nn.Module):
         parents = torch.arange(len(ids), device=ids.device)
         return [LayerCache(source, no_steps, parents) for source in sources]
 
-    def step(self, ids: Tensor, caches: list[LayerCache], source_mask: Tensor) -> Tensor:
-        """Map each beam's latest token [B * beam] to the logits [B * beam, V] of its next one."""
+    def step(self, ids: Tensor, caches: list[LayerCache], mask: Tensor) -> Tensor:
+        """Map each beam's latest token [B * beam] to the logits [B * beam, V] of its next one.
+
+        `mask` [B, 1, 1, M] is the source's, in a form that `attend` takes.
+        """
         states, rotation = self._place(self.embed(ids[:, None]), start=len(caches[0].past))
         for layer, cache in zip(self.decoder, caches, strict=True):
-            states, _, _ = layer(states, rotation, cache, source_mask[:, None, None])
+            states, _, _ = layer(states, rotation, cache, mask)
         return linear(self.decoder_norm(states[:, 0]), self.embedding.weight)
 
     def _place(self, embedded: Tensor, start: int = 0) -> tuple[Tensor, Tensor | None]:
@@ -226,5 +231,6 @@ class Transformer(nn.Module):
                 positions.rotations, start, length, width, settings.heads, device
             )
         else:
-            embedded = embedded + positions.rows(positions.sinusoids, start, length, width, device)
+            sinusoids = positions.rows(positions.sinusoids, start, length, width, device)
+            embedded = embedded + sinusoids.to(embedded.dtype)
         return add_dropped(None, embedded, settings.dropout if self.training else 0.0), rotation

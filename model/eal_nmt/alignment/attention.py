@@ -11,14 +11,13 @@ from eal_kernels import alignment_weights
 from eal_nmt.alignment.picks import Aligned, Weighed, join
 from eal_nmt.alignment.readings import Reading
 from eal_nmt.batch import PAD, REVERSE, Batch, Example, collate
-from eal_nmt.data.batches import by_length
 from eal_nmt.data.links import Links, split_words
 from eal_nmt.data.subwords import MOST_SUBWORDS
+from eal_nmt.decoding.batching import forward_batches
 from eal_nmt.decoding.translator import Translator
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import name_lines, say
 
-_BATCH_TOKENS = 2048
 _PAIRS_AT_ONCE = 5000
 _SHARPNESS = 10  # the combined reading's factor on a cosine
 
@@ -110,7 +109,7 @@ class Aligner:
         there = [np.zeros((len(x), len(y)), np.float32) for x, y in pairs]
         back = [weights.T for weights in there]
         whole = [index for index, pair in enumerate(pairs) if all(pair)]
-        for group in by_length([max(map(_size, pairs[i])) + 1 for i in whole], _BATCH_TOKENS):
+        for group in forward_batches(self.model, [max(map(_size, pairs[i])) + 1 for i in whole]):
             indices = [whole[place] for place in group]
             own = [pairs[index] for index in indices]
             factors = self._likeness(own) if how == "combined" else [np.float32(1)] * len(own)

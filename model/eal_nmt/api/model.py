@@ -1,5 +1,6 @@
 """Calls on a trained run's weights."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from eal_nmt.decoding import rescoring
 from eal_nmt.decoding.rescoring import Rescored
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.scores import Tested
-from eal_nmt.system.devices import choose_device, naming_exhaustion
+from eal_nmt.system.devices import DTYPES, choose_device, choose_precision, naming_exhaustion
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import Progress
+from eal_nmt.transformer import Transformer
 
 
 class Model:
@@ -30,6 +32,7 @@ class Model:
         self.translator = RunFolder(self.path).translator(choose_device(device))
         self._update = RunFolder(self.path).weights_update() or 0
         self.tests: dict[str, Tested] = {}  # by name, if it comes from `train`
+        self._by_precision = {"fp32": self.translator.model}
 
     def translate(self, lines: Sequence[str], **options: Any) -> list[str]:
         """Return one translation for each line. The `options` are the fields of `Options`."""
@@ -67,6 +70,18 @@ class Model:
     ) -> Iterator[Aligned]:
         """Like `align`, but yield pair by pair, and with the weights behind the links."""
         return (join(*views, None) for views in self._weighed(sources, targets, to, reading, layer))
+
+    def _cast(self, precision: str) -> Transformer:
+        """Return the weights in a precision. Under autocast, each step would cast them anew."""
+        device = self.translator.device
+        lacks_bf16 = device.type == "cuda" and choose_precision("auto", device) != "bf16"
+        if precision == "bf16" and lacks_bf16:
+            raise UserError("--precision bf16 needs a GPU of sm_80 or newer. Use fp16.")
+        if precision not in self._by_precision:
+            with naming_exhaustion("Use --precision fp32, which needs no copy of the weights."):
+                weights = copy.deepcopy(self.translator.model).to(DTYPES[precision])
+            self._by_precision[precision] = weights
+        return self._by_precision[precision]
 
     def _weighed(
         self,

@@ -20,13 +20,12 @@ from eal_nmt.decoding.translator import (
     SearchSettings,
     Sentence,
     Translation,
-    Translator,
     join,
     name_doubtful_lines,
 )
 from eal_nmt.decoding.verbatim import Glossary
-from eal_nmt.settings import NOT_NEGATIVE, POSITIVE, number, whole
-from eal_nmt.system.devices import naming_exhaustion
+from eal_nmt.settings import NOT_NEGATIVE, POSITIVE, number, one_of, whole
+from eal_nmt.system.devices import DTYPES, naming_exhaustion
 from eal_nmt.system.errors import UserError
 
 if TYPE_CHECKING:
@@ -43,7 +42,8 @@ class Options:
     to: str | None = None
     beam: int = SearchSettings.beam
     length_penalty: float = SearchSettings.length_penalty
-    batch_tokens: int = SearchSettings.batch_tokens
+    batch_tokens: int | None = SearchSettings.batch_tokens
+    precision: str = "fp32"
     whole_lines: bool = False
     restore: bool = True
     glossary: AnyPath | Mapping[str, str] | None = None
@@ -57,7 +57,10 @@ class Options:
     source_language: str | None = None
 
     def search(self, n_best: int) -> SearchSettings:
-        require(whole(1), n_best=n_best, beam=self.beam, batch_tokens=self.batch_tokens)
+        require(whole(1), n_best=n_best, beam=self.beam)
+        if self.batch_tokens is not None:
+            require(whole(1), batch_tokens=self.batch_tokens)
+        require(one_of(*DTYPES), precision=self.precision)
         require(NOT_NEGATIVE, length_penalty=self.length_penalty)
         given = {key: v for key in Sampling._fields if (v := getattr(self, key)) is not None}
         sampling = Sampling(**given)
@@ -100,8 +103,8 @@ class Pipeline:
                     "by it, give it as --reverse-model."
                 )
             self._language = other.record.language(options.to)
-        own, others = first.translator, [other.translator.model for other in models[1:]]
-        self._translator = Translator(own.model, own.subwords, own.lengths, others)
+        own, weights = first.translator, [model._cast(options.precision) for model in models]
+        self._translator = own.searching_with(weights)
         self._aligner = Aligner(own, self._language, choose_reading(first.record, first._update))
         glossary = None if options.glossary is None else Glossary(read_terms(options.glossary))
         self._restorer = Restorer(own, self._aligner, self._language, glossary, options.restore)

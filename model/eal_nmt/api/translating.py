@@ -24,7 +24,7 @@ from eal_nmt.system.files import replacing
 from eal_nmt.system.progress import Progress
 
 # Enough lines to fill batches of like lengths. More would only take memory.
-_CHARACTERS_AT_ONCE = 2**17
+_CHARACTERS_AT_ONCE, _CHARACTERS_ON_A_GPU = 2**17, 2**20
 
 
 def translate(
@@ -51,7 +51,9 @@ def translate(
     with reading() as reader, opened as file, packing(file, path) as packed:
         text = reader.stream(source, SOURCE) if streams else reader.side(source, SOURCE)
         count = text.lines if isinstance(text, Text) else None
-        chunks = in_chunks(text, _CHARACTERS_AT_ONCE) if isinstance(text, Text) else text
+        on_gpu = models[0].translator.device.type == "cuda"
+        size = _CHARACTERS_ON_A_GPU if on_gpu else _CHARACTERS_AT_ONCE
+        chunks = in_chunks(text, size) if isinstance(text, Text) else text
         done = 0
         with Progress("translating", count, bar=count is not None) as progress:
             for chunk in chunks:

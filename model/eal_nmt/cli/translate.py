@@ -24,8 +24,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="write the N best of each line instead, as: line number, tab, score, tab, text",
     )  # fmt: skip
     add(
-        "--batch-tokens", type=positive, default=2048, metavar="N",
-        help="source tokens that are searched at once (default: 2048)",
+        "--batch-tokens", type=positive, metavar="N",
+        help="source tokens that are searched at once (default: 2048, or on a GPU what fits)",
+    )  # fmt: skip
+    add(
+        "--precision", choices=("fp32", "bf16", "fp16"), default="fp32",
+        help="of the search. Half precision is for large models on a GPU (default: fp32)",
     )  # fmt: skip
     add("--whole-lines", action="store_true", help="do not cut a line into its sentences")
     add("--links", action="store_true", help="add a tab and the word links to each translation")

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from eal_nmt.batch import PAD, Example, collate
-from eal_nmt.data.batches import by_length
+from eal_nmt.decoding.batching import forward_batches
 from eal_nmt.decoding.translator import Sentence, Translator
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.primitives import linear
 
-_BATCH_TOKENS = 2048
 _PAIRS_TO_CHECK = 50
 
 
@@ -33,7 +32,7 @@ def rescore(
     sides = zip(subwords.encode(sources), subwords.encode(targets), strict=True)
     examples = [Example(subwords.tag(language), *pair) for pair in sides]
     sizes = [max(len(example.source), len(example.target)) + 1 for example in examples]
-    for group in by_length(sizes, _BATCH_TOKENS):
+    for group in forward_batches(model, sizes, with_logits=True):
         batch = collate([examples[index] for index in group]).to(translator.device)
         embedded = map(model.embed, (batch.source, batch.target[:, :-1]))
         states = model(*embedded, batch.source != PAD).states

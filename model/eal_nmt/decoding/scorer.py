@@ -7,9 +7,12 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from eal_nmt.batch import PAD
 from eal_nmt.transformer import Transformer
+
+_MASK_ALIGNMENT = 16
 
 
 class Scorer(Protocol):
@@ -27,16 +30,24 @@ class ModelScorer:
 
     @torch.inference_mode()
     def __init__(self, model: Transformer, source: Tensor) -> None:
-        self._model, self._source_mask = model, source != PAD
-        self._caches = model.start_search(source, self._source_mask)
+        self._model, self._length, real = model, source.shape[1], source != PAD
+        self._caches = model.start_search(source, real)
+        self._mask = real[:, None, None]
+        if not source.is_cpu:
+            # The attention kernel takes an additive mask with aligned rows. Given any other, each
+            # layer would convert and pad it at each step.
+            padded = functional.pad(self._mask, (0, -self._length % _MASK_ALIGNMENT))
+            self._mask = torch.where(padded, 0.0, -torch.inf).to(self._caches[0].source.dtype)
 
     def log_probabilities(self, tokens: Tensor) -> Tensor:
-        logits = self._model.step(tokens, self._caches, self._source_mask)
-        return torch.log_softmax(logits, 1, out=logits if logits.is_cpu else None)
+        logits = self._model.step(tokens, self._caches, self._mask[..., : self._length])
+        if logits.is_cpu and logits.dtype == torch.float32:
+            return torch.log_softmax(logits, 1, out=logits)
+        return torch.log_softmax(logits, 1, torch.float32)
 
     def select(self, parents: Tensor, sentences: Tensor | None) -> None:
         if sentences is not None:
-            self._source_mask = self._source_mask[sentences]
+            self._mask = self._mask.index_select(0, sentences)
         for cache in self._caches:
             cache.parents = parents
             if sentences is not None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,77 +32,83 @@ def beam_search(
     on the scorer's device. Each sentence starts and stops on its own, so its batch has no say.
 
     The device finds each step's candidates and the host keeps the beams, so a step waits for the
-    device once.
+    device once. The host works in numpy, whose calls cost a fraction of torch's.
     """
-    device, limits = banned.device, limits.cpu()
-    finished: list[list[Hypothesis]] = [[] for _ in limits]
+    device, most = banned.device, limits.cpu().numpy()
+    finished: list[list[Hypothesis]] = [[] for _ in most]
     # Per sentence still in the search: its number, and the score that a translation must beat.
-    sentences = torch.arange(len(limits))
-    to_beat = torch.full((len(limits),), -torch.inf)
-    tokens = torch.full((len(limits), 1), START)  # [B * beams, length]
-    scores = torch.zeros(len(limits), 1)  # [B, beams]; one beam at first
+    sentences = np.arange(len(most))
+    to_beat = np.full(len(most), -np.inf, np.float32)
+    tokens = np.full((len(most), 1), START)  # [B * beams, length]
+    scores = np.zeros((len(most), 1), np.float32)  # [B, beams]; one beam at first
 
-    while len(sentences):
+    def send(array: np.ndarray) -> Tensor:
+        return to_device(torch.from_numpy(np.ascontiguousarray(array)), device)
+
+    while True:
         length = tokens.shape[1]
-        latest = to_device(tokens[:, -1].contiguous(), device)
-        log_probs = scorer.log_probabilities(latest).view(*scores.shape, -1)
+        log_probs = scorer.log_probabilities(send(tokens[:, -1])).view(*scores.shape, -1)
         end_log_probs = log_probs[:, :, END].clone()
         log_probs.index_fill_(2, banned, -torch.inf)
         if length == 1:
             log_probs[:, :, END].fill_(-torch.inf)
-        at_limit = (limits < length)[:, None]
-        open_scores = to_device(scores.masked_fill(at_limit, -torch.inf), device)
+        at_limit = (most < length)[:, None]
+        open_scores = send(np.where(at_limit, np.float32(-np.inf), scores))
         # At most `beam` candidates end, so twice as many always leave a full beam.
-        candidates = _best_candidates(open_scores, log_probs, 2 * beam)
-        best, parents, words, end_log_probs = to_host(*candidates, end_log_probs)
-        parents += torch.arange(len(scores))[:, None] * scores.shape[1]
+        best, parents, words, ending = _best_candidates(
+            open_scores, log_probs, 2 * beam, end_log_probs
+        )
+        rows = np.arange(len(scores))[:, None]
+        parents += rows * scores.shape[1]
 
-        ends = torch.zeros_like(best, dtype=torch.bool)
-        ends[:, :beam] = (words[:, :beam] == END) & best[:, :beam].isfinite()
-        closing = torch.zeros(scores.numel(), dtype=torch.bool)
-        closing[parents[ends]] = True
-        closing = closing.view_as(scores) | at_limit
-        rows = closing.nonzero()[:, 0]
+        ends = (words[:, :beam] == END) & np.isfinite(best[:, :beam])
+        closing = np.zeros(scores.size, bool)
+        closing[parents[:, :beam][ends]] = True
+        closing = closing.reshape(scores.shape) | at_limit
+        closed = closing.nonzero()[0]
         for row, sentence, score, ids in zip(
-            rows.tolist(),
-            sentences[rows].tolist(),
-            ((scores + end_log_probs)[closing] / length**length_penalty).tolist(),
-            tokens[closing.flatten(), 1:].tolist(),
+            closed.tolist(),
+            sentences[closed].tolist(),
+            ((scores + ending)[closing] / length**length_penalty).tolist(),
+            tokens[closing.ravel(), 1:].tolist(),
             strict=True,
         ):
-            if score > -torch.inf:
+            if score > -np.inf:
                 kept = sorted([*finished[sentence], Hypothesis(score, ids)], reverse=True)[:beam]
                 finished[sentence] = kept
                 if len(kept) == beam:
                     to_beat[row] = kept[-1].score
 
-        scores, chosen = best.masked_fill(words == END, -torch.inf).topk(min(beam, best.shape[1]))
-        parents, words = parents.gather(1, chosen), words.gather(1, chosen)
-        going = scores[:, 0] / length**length_penalty > to_beat
-        left = None
-        if not going.all():
-            left = going.nonzero()[:, 0]
-            sentences, to_beat, limits, scores, parents, words = (
-                tensor[left] for tensor in (sentences, to_beat, limits, scores, parents, words)
+        best[words == END] = -np.inf
+        chosen = torch.from_numpy(best).topk(min(beam, best.shape[1])).indices.numpy()
+        scores, parents, words = (array[rows, chosen] for array in (best, parents, words))
+        [left] = (scores[:, 0] / length**length_penalty > to_beat).nonzero()
+        if not len(left):
+            return finished
+        if len(left) < len(rows):
+            sentences, to_beat, most, scores, parents, words = (
+                array[left] for array in (sentences, to_beat, most, scores, parents, words)
             )
-            left = to_device(left, device)
-        tokens = torch.cat([tokens[parents.flatten()], words.reshape(-1, 1)], dim=1)
-        scorer.select(to_device(parents.flatten(), device), left)
-    return finished
+        scorer.select(send(parents.ravel()), send(left) if len(left) < len(rows) else None)
+        tokens = np.concatenate([tokens[parents.ravel()], words.reshape(-1, 1)], axis=1)
 
 
 def _best_candidates(
-    scores: Tensor, log_probs: Tensor, count: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the total score, the beam and the word [B, count] of the best continuations."""
+    scores: Tensor, log_probs: Tensor, count: int, beside: Tensor
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the total score, the beam and the word [B, count] of the best continuations.
+
+    `beside` comes to the host in the same wait, and is returned last.
+    """
     sentences, _, vocabulary = log_probs.shape
     # `topk` is slow on long rows. The best words lie in the blocks with the best maxima.
     size = next(size for size in range(_BLOCK, 0, -1) if vocabulary % size == 0)
     blocks, for_each_beam = log_probs.view(sentences, -1, size), vocabulary // size
     maxima = (blocks.amax(2).view(*scores.shape, -1) + scores[:, :, None]).flatten(1)
     chosen = maxima.topk(min(count, maxima.shape[1])).indices
-    totals = blocks[torch.arange(sentences, device=scores.device)[:, None], chosen]
+    totals = blocks.gather(1, chosen[:, :, None].expand(-1, -1, size))
     totals = (totals + scores.gather(1, chosen // for_each_beam)[:, :, None]).flatten(1)
-    best, places = totals.topk(min(count, totals.shape[1]))
-    places = chosen.gather(1, places // size) * size + places % size
-    return best, places // vocabulary, places % vocabulary
+    on_device = *totals.topk(min(count, totals.shape[1])), chosen, beside
+    best, places, starts, other = (tensor.numpy() for tensor in to_host(*on_device))
+    places = starts[np.arange(sentences)[:, None], places // size] * size + places % size
+    return best, places // vocabulary, places % vocabulary, other

@@ -1,9 +1,10 @@
 """Lines in, lines out: sentences, subwords, batching and the search."""
 
+import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from unicodedata import normalize
 
 import numpy as np
@@ -14,11 +15,12 @@ from eal_nmt.data.batches import by_length
 from eal_nmt.data.links import Links
 from eal_nmt.data.subwords import UNSAFE, WORD_START, Subwords
 from eal_nmt.decoding import verbatim
+from eal_nmt.decoding.batching import halving, search_batches
 from eal_nmt.decoding.sampling import Sampling, sample
 from eal_nmt.decoding.scorer import Ensemble, ModelScorer, Scorer
 from eal_nmt.decoding.search import Hypothesis, beam_search
 from eal_nmt.decoding.sentences import join_sentences, split_sentences
-from eal_nmt.system.devices import to_device
+from eal_nmt.system.devices import no_cudnn_attention, to_device
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import name_lines, say
 from eal_nmt.transformer import Transformer
@@ -36,7 +38,9 @@ _DOUBTS = {
 class SearchSettings:
     beam: int = 4
     length_penalty: float = 0.6
-    batch_tokens: int = 2048  # source tokens that are searched at once
+    batch_tokens: int | None = (
+        None  # source tokens that are searched at once; None suits the device
+    )
     whole_lines: bool = False  # do not cut a line into its sentences
     sampling: Sampling | None = None  # draw `beam` translations, and do not search
 
@@ -95,17 +99,18 @@ def name_doubtful_lines(translations: Sequence[Translation], first: int = 1) -> 
 
 
 class Translator:
-    def __init__(
-        self,
-        model: Transformer,
-        subwords: Subwords,
-        lengths: Lengths,
-        others: Sequence[Transformer] = (),  # the rest of an ensemble
-    ) -> None:
-        self.model, self.subwords, self.lengths, self._others = model, subwords, lengths, others
+    def __init__(self, model: Transformer, subwords: Subwords, lengths: Lengths) -> None:
+        self.model, self.subwords, self.lengths = model, subwords, lengths
+        self._searching: Sequence[Transformer] = [model]
         self.device = model.embedding.weight.device
         self._banned = torch.tensor(subwords.unsafe_ids(), device=self.device)
         self._pieces = set(subwords.pieces)
+
+    def searching_with(self, models: Sequence[Transformer]) -> Self:
+        """Return a translator whose search runs these: an ensemble, or a copy in half precision."""
+        other = copy.copy(self)
+        other._searching = models
+        return other
 
     def translate(
         self,
@@ -147,15 +152,28 @@ class Translator:
         ]
         found: dict[int, list[Hypothesis]] = {}
         reported = 0
-        for batch in by_length([len(part) + 1 for part in parts], settings.batch_tokens):
-            own = [parts[index] for index in batch], [seeds[index] for index in batch]
-            found.update(zip(batch, self._search(*own, language, settings), strict=True))
+
+        def search(batch: list[int]) -> list[list[Hypothesis]]:
+            taken = [parts[index] for index in batch], [seeds[index] for index in batch]
+            with no_cudnn_attention():
+                return self._search(*taken, language, settings)
+
+        for batch in self._batches(parts, settings):
+            results = search(batch) if settings.batch_tokens else halving(search, batch)
+            found.update(zip(batch, results, strict=True))
             done = steps * len(found) // len(parts)
             advance(done - reported)
             reported = done
         in_order = (found[index] for index in range(len(parts)))
         for sentence, own_parts in zip(sentences, cut, strict=True):
             self._finish(sentence, own_parts, [next(in_order) for _ in own_parts])
+
+    def _batches(self, parts: list[list[int]], settings: SearchSettings) -> Iterator[list[int]]:
+        lengths = [len(part) + 1 for part in parts]
+        if settings.batch_tokens:
+            return by_length(lengths, settings.batch_tokens)
+        limits, sampling = list(map(self._limit, parts)), settings.sampling is not None
+        return search_batches(self._searching, lengths, limits, settings.beam, sampling)
 
     def _search(
         self,
@@ -168,8 +186,8 @@ class Translator:
         source, limits = to_device(source, self.device), torch.tensor(list(map(self._limit, parts)))
 
         def scorer() -> Scorer:
-            each = [ModelScorer(model, source) for model in (self.model, *self._others)]
-            return Ensemble(each) if self._others else each[0]
+            each = [ModelScorer(model, source) for model in self._searching]
+            return Ensemble(each) if each[1:] else each[0]
 
         penalty, how = settings.length_penalty, settings.sampling
         if how is None:
@@ -185,6 +203,8 @@ class Translator:
                 for own, hypothesis in zip(results, drawn, strict=True):
                     own += [hypothesis] * math.isfinite(hypothesis.score)
         if not all(results):
+            if self._searching[0].embedding.weight.dtype == torch.float16:
+                raise UserError("the model's scores overflow in fp16. Use --precision fp32.")
             raise UserError("the model's scores are not finite: its training has diverged.")
         return results
 

@@ -16,6 +16,9 @@ _MAIL = rf"(?<!{_NAME}){_NAME}{{1,64}}@[\-{_LETTER}]+\.{_NAME}*{_LETTER}"
 _BRACES = r"\{\{[^{}]{0,60}\}\}|\$?\{[^{}]{0,60}\}"
 _PRINTF = rf"%(?:\(\w+\)|\d+\$)?[-+#]?\d*(?:\.\d+)?l{{0,2}}[sdifgxu@](?!{_LETTER})"
 _TOKEN = regex.compile(rf"(?V1){_ADDRESS}|{_MAIL}|(?:{_BRACES}|{_PRINTF})+")
+# Every token has one of these. Most sentences have none, and this search is far quicker.
+_SIGN_OF_TOKEN = re.compile(r"[@{%]|://|www\.")
+_DIGIT = regex.compile(r"\d")
 _GROUPS = r"[.,'\s](?=\d{3}(?!\d))"
 # A telephone number; or a code, an amount, a date, a time or a range, with the marks that cling.
 _NUMBER = regex.compile(
@@ -58,11 +61,13 @@ class Glossary:
 
 def has_words(text: str) -> bool:
     """Whether there is anything to translate."""
-    return any(map(str.isalpha, _TOKEN.sub("", text)))
+    return any(map(str.isalpha, _TOKEN.sub("", text) if _SIGN_OF_TOKEN.search(text) else text))
 
 
 def items(text: str, glossary: Glossary | None = None) -> list[Item]:
     """Return them in their order. Nothing counts within a token, and no number within a term."""
+    if not (glossary or _SIGN_OF_TOKEN.search(text) or _DIGIT.search(text)):
+        return []
     found, numbers = (
         [Item(match.start(), match.end(), match[0], kind) for match in pattern.finditer(text)]
         for pattern, kind in ((_TOKEN, "token"), (_NUMBER, "number"))

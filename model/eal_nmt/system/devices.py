@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
@@ -84,6 +85,12 @@ def borrowing(device: torch.device) -> Iterator[None]:
     cards = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(cards), torch.cuda.device(device) if cards else nullcontext():
         yield
+
+
+def no_cudnn_attention() -> AbstractContextManager[object]:
+    """cuDNN would build a plan for each shape: of some 200 batches, or of each step of a search."""
+    backends = SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH
+    return sdpa_kernel(list(backends))
 
 
 def first_line(error: Exception) -> str:

@@ -8,12 +8,11 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from eal_nmt.batch import Batch
 from eal_nmt.objective import TERMS, Objective
 from eal_nmt.settings import TrainSettings
-from eal_nmt.system.devices import DTYPES, choose_precision, first_line, pinned
+from eal_nmt.system.devices import DTYPES, choose_precision, first_line, no_cudnn_attention, pinned
 from eal_nmt.system.errors import UserError
 from eal_nmt.training.graphs import GraphedPass, Pass, has_graphs
 from eal_nmt.training.optimizers import Adam, Muon
@@ -22,8 +21,6 @@ from eal_nmt.training.ranks import Ranks
 MOST_SKIPPED_IN_A_ROW = 20
 _FIRST_LOSS_SCALE = 2.0**15
 _UPDATES_TO_DOUBLE_SCALE = 2000
-# Not cuDNN's, which would build a plan for each of some 200 batch shapes.
-_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def learning_rate(settings: TrainSettings, update: int) -> float:
@@ -87,7 +84,7 @@ class Updater:
     @contextmanager
     def autocast(self) -> Iterator[None]:
         kind, dtype = self.ranks.device.type, DTYPES[self.precision]
-        with torch.autocast(kind, dtype, dtype != torch.float32), sdpa_kernel(_ATTENTION_KERNELS):
+        with torch.autocast(kind, dtype, dtype != torch.float32), no_cudnn_attention():
             yield
 
     def rehearse(self, largest: Batch, with_eal: bool) -> None:

@@ -107,6 +107,17 @@ def test_a_translation_does_not_depend_on_its_batch(model, beam):
             )
 
 
+@pytest.mark.parametrize("positions", ["rotary", "sinusoidal"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_scores_its_translations_as_fp32_does(positions, dtype):
+    full, half = (small_objective(model__positions=positions).model.eval() for _ in range(2))
+    source = random_batch([(2, 1), (9, 1)]).source
+    results = beam_search(half.to(dtype), source, torch.tensor([3, 6]), MARKS)
+    for row, [best, *_] in zip(source, results, strict=True):
+        expected = score(full, row, best.ids)
+        assert best.score == pytest.approx(expected, rel=4 * torch.finfo(dtype).eps)
+
+
 def waits_by_step(model, device, beam, count):
     """Return the translations, and by how much `count` has grown after each step."""
     source = random_batch([(m, 1) for m in (2, 20, 7, 1, 13)]).source.to(device)

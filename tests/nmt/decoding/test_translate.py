@@ -6,6 +6,7 @@ import threading
 import pytest
 import torch
 
+import eal_nmt
 from eal_nmt.batch import END, PAD
 from eal_nmt.decoding import translator as translator_module
 from eal_nmt.decoding import verbatim
@@ -126,6 +127,29 @@ def test_the_best_of_five_is_the_one_best(eal, trained, data):
     assert scores == sorted(scores, reverse=True)
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_changes_the_scores_only_by_roundings(eal, trained, data, precision):
+    command = "translate", trained, "--input", data / "test.src", "--n-best", 1, "--links"
+    full, half = (
+        [row.split("\t") for row in eal(*command, *extra).out.splitlines()]
+        for extra in ([], ["--precision", precision])
+    )
+    # A rounding may also send the beam another way.
+    gaps = [abs(float(a[1]) - float(b[1])) for a, b in zip(full, half, strict=True) if a[2] == b[2]]
+    assert len(gaps) >= len(full) / 2
+    assert 0 < max(gaps) < 0.1
+
+
+def test_half_precision_leaves_the_model_in_fp32_and_names_its_faults(trained):
+    model = eal_nmt.load(trained, device="cpu")
+    model.translator.model.decoder[0].feed_forward.output.weight.detach().mul_(1e7)
+    with pytest.raises(eal_nmt.UserError, match=r"overflow in fp16\. Use --precision fp32"):
+        model.translate(["vata"], precision="fp16")
+    assert model.translate(["vata"]) != [""]
+    with pytest.raises(eal_nmt.UserError, match="precision must be one of fp32, bf16, fp16"):
+        model.translate(["vata"], precision="half")
+
+
 def test_files_and_pipes_get_what_stdout_gets(eal, trained, data, tmp_path):
     command = "translate", trained, "--input", data / "test.src"
     expected = eal(*command).out
@@ -172,7 +196,7 @@ def test_bad_requests_are_named(refused, trained, tmp_path):
     assert "standard input is empty" in refused("translate", trained)
 
 
-def test_a_reader_that_leaves_causes_no_traceback(trained, data):
-    process = launch("translate", trained, "--input", data / "test.src")
+def test_a_reader_that_leaves_causes_no_traceback(trained, tmp_path):
+    process = launch("translate", trained, "--input", write(tmp_path / "copied", ["2048"]))
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == ("", 141)
