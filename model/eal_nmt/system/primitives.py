@@ -1,5 +1,7 @@
 """Projections, attention and dropout: torch's own on a GPU, faster forms on the CPU."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -17,13 +19,33 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if (
         _ONEDNN
         and eager_on_cpu(inputs)
-        and torch.is_inference_mode_enabled()
         and not torch.is_autocast_enabled("cpu")
         and inputs.dtype == torch.float32
     ):
-        # In fp32 torch calls MKL, which on AMD's processors runs at half of oneDNN's speed.
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        # In fp32 torch calls MKL, which leaves AVX-512 unused on AMD's processors.
+        product = _OneDnnLinear.apply if torch.is_grad_enabled() else _onednn_linear
+        return product(inputs, weight, bias)
     return functional.linear(inputs, weight, bias)
+
+
+def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return _onednn_linear(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        inputs, weight = ctx.saved_tensors
+        rows = grad.flatten(0, -2)
+        # The weight's gradient stays with MKL, since oneDNN would first copy a transpose.
+        grad_weight = rows.T @ inputs.flatten(0, -2)
+        grad_bias = rows.sum(0) if ctx.needs_input_grad[2] else None
+        return _onednn_linear(grad, weight.T, None), grad_weight, grad_bias
 
 
 class Linear(nn.Linear):
@@ -60,12 +82,12 @@ def attend(
 def add_dropped(residual: Tensor | None, branch: Tensor, rate: float) -> Tensor:
     """Return `residual + dropout(branch)`."""
     if rate > 0 and eager_on_cpu(branch):
-        # 16 bits for each element cost a small part of `bernoulli_`. Torch's seed still decides.
+        # A byte for each element costs a small part of `bernoulli_`. Torch's seed still decides.
         stream = np.random.SFC64(int(torch.randint(2**62, ())))
-        bits = stream.random_raw(-(-branch.numel() // 4)).view(np.uint16)[: branch.numel()]
-        threshold = min(round(rate * 2**16), 2**16 - 1)
+        bits = stream.random_raw(-(-branch.numel() // 8)).view(np.uint8)[: branch.numel()]
+        threshold = min(max(1, round(rate * 256)), 255)
         keep = torch.from_numpy((bits >= threshold).view(np.uint8)).view(branch.shape)
-        kept, scale = branch * keep.to(branch.dtype), 2**16 / (2**16 - threshold)
+        kept, scale = branch * keep.to(branch.dtype), 256 / (256 - threshold)
         return kept * scale if residual is None else torch.add(residual, kept, alpha=scale)
     dropped = functional.dropout(branch, rate) if rate > 0 else branch
     return dropped if residual is None else residual + dropped

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from eal_nmt.system.primitives import add_dropped, attend
+from eal_nmt.system.primitives import add_dropped, attend, linear
 
 
 def assert_same_with_gradients(ours, theirs, inputs, **tolerance):
@@ -37,3 +37,12 @@ def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed(chance):
     )
     torch.manual_seed(0)
     assert torch.equal(add_dropped(None, ones, chance), first)
+
+
+@pytest.mark.parametrize("shape", [(5, 24), (3, 7, 24), (1, 1, 24)])
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_a_projection_and_its_gradients_are_torchs(shape, with_bias):
+    torch.manual_seed(0)
+    sizes = [shape, (40, 24), (40,)][: 2 + with_bias]
+    inputs = [torch.randn(size, requires_grad=True) for size in sizes]
+    assert_same_with_gradients(linear(*inputs), functional.linear(*inputs), inputs)
