@@ -39,7 +39,7 @@ def or_auto(rule: Rule) -> Rule:
 
 
 AUTO = "auto"
-_SCHEDULES = {"muon": (8e-3, 200), "adam": (3e-3, 400)}  # the peak rate and its warm-up, for `tiny`
+SCHEDULES = {"muon": (8e-3, 200), "adam": (3e-3, 400)}  # the peak rate and its warm-up, for `tiny`
 # Those whose defaults follow from other settings.
 DERIVED = frozenset(
     {"train.learning_rate", "train.warmup", "eal.warmup", "eal.layer", "joint.layer"}
@@ -209,7 +209,7 @@ class Settings:
         full |= values
         layers = full["model.decoder_layers"]
         optimizer = full["train.optimizer"]
-        schedule = zip(("train.learning_rate", "train.warmup"), _SCHEDULES[optimizer], strict=True)
+        schedule = zip(("train.learning_rate", "train.warmup"), SCHEDULES[optimizer], strict=True)
         full |= {key: value for key, value in schedule if full[key] == AUTO}
         if full["eal.warmup"] is None:
             early = optimizer == "adam" and full["eal.kl"] > 0  # where that measured better
@@ -236,8 +236,10 @@ class Settings:
     @property
     def passes(self) -> float:
         """What the run costs, in plain updates."""
-        updates = self.train.max_updates
-        return updates + self.eal.share * (updates - self.plain_updates)
+        return self.passes_until(self.train.max_updates)
+
+    def passes_until(self, update: int) -> float:
+        return update + self.eal.share * max(0, update - self.plain_updates)
 
     def values(self) -> dict[str, Any]:
         return {

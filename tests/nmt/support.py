@@ -50,6 +50,8 @@ def train_arguments(data, out, *extra, **values):
     """Arguments that train a very small model on `data`. `a__b=1` sets `a.b`."""
     values = SMALL | {key.replace("__", "."): value for key, value in values.items()}
     arguments = ["train", "--out", out, "--device", "cpu", *extra]
+    if not {"--preset", "--recipe", "--init-from", "--config"} & set(map(str, extra)):
+        arguments += ["--preset", "tiny"]
     for flag, name in (("--train", "train"), ("--valid", "valid")):
         if flag not in extra:
             arguments += [flag, data / f"{name}.src", data / f"{name}.tgt"]

@@ -41,7 +41,11 @@ def add_corpora(parser: ArgumentParser) -> None:
 
 
 def add_settings(parser: ArgumentParser, *shorthands: str) -> None:
-    parser.add_argument("--preset", choices=recipes.PRESETS, help="model size (default: tiny)")
+    parser.add_argument(
+        "--preset",
+        choices=recipes.PRESETS,
+        help="model size and schedule (default: auto, from the corpus and the device)",
+    )
     parser.add_argument("--recipe", metavar="NAME", help=f"one of: {', '.join(recipes.RECIPES)}")
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings from a file")
     parser.add_argument(

@@ -22,7 +22,7 @@ from filelock import FileLock
 from eal_nmt.data.corpus import Bitext
 from eal_nmt.data.lines import in_chunks
 from eal_nmt.data.overlap import Keys, key_of
-from eal_nmt.data.subwords import Subwords, learn
+from eal_nmt.data.subwords import Subwords, count_characters, learn
 from eal_nmt.data.text import Text
 from eal_nmt.settings import DataSettings
 from eal_nmt.system.errors import UserError
@@ -64,26 +64,41 @@ def learned_subwords(
     texts: Sequence[Text], weights: Sequence[float], settings: DataSettings, languages: list[str]
 ) -> Subwords:
     """Learn from a sample of the texts in which each has a share by its size times its weight."""
-    budget = SAMPLE_BYTES / sum(text.size * w for text, w in zip(texts, weights, strict=True))
-    shares = [min(1.0, weight * budget) for weight in weights]
-    digests = [text.digest for text in texts]
+    digests, shares = [text.digest for text in texts], _shares(texts, weights)
     with _entry(
         digests, shares, settings.subwords, settings.character_coverage, languages
     ) as entry:
         path = entry / "subwords.model"
         if not _is_sealed(entry, path):
-            # A seed of its own: runs that differ only in theirs share one vocabulary.
-            draw = random.Random(0).random
-            sample = [
-                line
-                for text, share in zip(texts, shares, strict=True)
-                for line in text
-                if draw() < share
-            ]
+            sample = _sample(texts, shares)
             say(f"learning subwords from {len(sample):,} of {sum(t.lines for t in texts):,} lines")
             write_whole(path, learn(sample, settings, languages))
             _seal(entry, path)
         return Subwords(path.read_bytes())
+
+
+def characters(texts: Sequence[Text], weights: Sequence[float], coverage: float) -> int:
+    """Count the characters that `learned_subwords` will give a subword of their own."""
+    shares = _shares(texts, weights)
+    with _entry([text.digest for text in texts], shares, coverage, "characters") as entry:
+        path = entry / "count"
+        if not _is_sealed(entry, path):
+            write_whole(path, str(count_characters(_sample(texts, shares), coverage)).encode())
+            _seal(entry, path)
+        return int(path.read_bytes())
+
+
+def _shares(texts: Sequence[Text], weights: Sequence[float]) -> list[float]:
+    budget = SAMPLE_BYTES / sum(text.size * w for text, w in zip(texts, weights, strict=True))
+    return [min(1.0, weight * budget) for weight in weights]
+
+
+def _sample(texts: Sequence[Text], shares: Sequence[float]) -> list[str]:
+    # A seed of its own: runs that differ only in theirs share one vocabulary.
+    draw = random.Random(0).random
+    return [
+        line for text, share in zip(texts, shares, strict=True) for line in text if draw() < share
+    ]
 
 
 def encoded(text: Text, subwords: Subwords) -> Encoded:

@@ -105,9 +105,20 @@ class Subwords:
         ]
 
 
+def _learned_part(lines: Iterable[str]) -> list[str]:
+    return [text for line in lines if (text := _normalise(line)[:_LEARNED_CHARACTERS])]
+
+
+def count_characters(lines: Sequence[str], coverage: float) -> int:
+    """Return how many of the most frequent characters make up this share of the text."""
+    code_points = np.frombuffer("".join(_learned_part(lines)).encode("utf-32-le"), "<u4")
+    covered = np.cumsum(np.sort(np.unique(code_points, return_counts=True)[1])[::-1])
+    return int(np.searchsorted(covered, coverage * len(code_points))) + 1
+
+
 def learn(lines: Sequence[str], settings: DataSettings, languages: Sequence[str]) -> bytes:
     """Learn a model of `settings.subwords` pieces, or of fewer if the text has no more."""
-    texts = [text for line in lines if (text := _normalise(line)[:_LEARNED_CHARACTERS])]
+    texts = _learned_part(lines)
     if not texts:
         raise UserError("the training files hold only blank lines.")
     model = io.BytesIO()
@@ -132,8 +143,8 @@ def learn(lines: Sequence[str], settings: DataSettings, languages: Sequence[str]
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
             raise UserError(
                 f"data.subwords is {settings.subwords}, but the characters of the training text "
-                f"need {needed[1]} with the marks and bytes. Use --set data.subwords={needed[1]} "
-                "or more."
+                f"need {needed[1]} with the special tokens and bytes. Words need some thousands "
+                "more. With --preset auto and no data.subwords, the size follows from the text."
             ) from error
         raise UserError(f"cannot learn subwords from the training text: {error}") from error
     return model.getvalue()

@@ -10,7 +10,7 @@ from eal_nmt.data.lines import read_lines
 from eal_nmt.system.errors import UserError
 
 _FOLDER = Path(__file__).parent
-PRESETS = ("tiny", "small", "base", "big")
+PRESETS = (settings.AUTO, "tiny", "small", "base", "big")
 RECIPES = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
 
 
@@ -25,12 +25,20 @@ class Asked(NamedTuple):
         return [*self.recipes, *filter(None, [self.preset])]
 
     def expanded(self) -> dict[str, Any]:
+        return with_preset(self._named()) | {**self.values}
+
+    @property
+    def is_auto(self) -> bool:
+        """Whether what is left open follows from the corpus and the device."""
+        return bool(self._named().get("preset", settings.AUTO) == settings.AUTO)
+
+    def _named(self) -> dict[str, Any]:
         named: dict[str, Any] = {}
         for name in self.recipes:
             named |= read_recipe(name)
         if self.preset is not None:
             named["preset"] = self.preset
-        return with_preset(named) | {**self.values}
+        return named
 
 
 def gather(
@@ -66,13 +74,13 @@ def dotted(tables: dict[str, Any]) -> dict[str, Any]:
 
 def with_preset(values: dict[str, Any]) -> dict[str, Any]:
     """Put the settings of the preset that `values` name underneath them."""
-    if "preset" not in values:
-        return values
-    name = values["preset"]
+    name = values.get("preset", settings.AUTO)
     if name not in PRESETS:
         raise UserError(f"unknown preset {name!r}. Choose from {', '.join(PRESETS)}.")
-    own = {key: value for key, value in values.items() if key != "preset"}
-    return dotted(read_toml(_FOLDER / "presets" / f"{name}.toml")) | own
+    given = {key: value for key, value in values.items() if key != "preset"}
+    if name == settings.AUTO:  # its values wait for the corpus
+        return given
+    return dotted(read_toml(_FOLDER / "presets" / f"{name}.toml")) | given
 
 
 def read_recipe(name: str) -> dict[str, Any]:

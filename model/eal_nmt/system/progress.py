@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Self
 
@@ -59,9 +59,19 @@ def name_lines(numbers: Sequence[int], most: int | None = 10) -> str:
 class Progress:
     """Shows how far a job is, its speed and the time left. Use it as a context manager."""
 
-    def __init__(self, label: str, total: int | None, done: int = 0, bar: bool = True) -> None:
-        """Without a `bar` there are only plain lines, which do not draw over what is typed."""
-        self._with_bar = bar
+    def __init__(
+        self,
+        label: str,
+        total: int | None,
+        done: int = 0,
+        bar: bool = True,
+        cost: Callable[[int], float] = float,
+    ) -> None:
+        """Without a `bar` there are only plain lines, which do not draw over what is typed.
+
+        `cost` gives the work of the first so many steps, where they are not all alike.
+        """
+        self._with_bar, self._cost = bar, cost
         self.label, self.total, self.done = printable(label), total, done
         self.note = ""
         self._done_at_start, self._tokens = done, 0
@@ -109,6 +119,7 @@ class Progress:
         if self._tokens:
             parts.append(f"{self._tokens / seconds:,.0f} tokens/s")
         if self.total and self.done > self._done_at_start:
-            left = seconds * (self.total - self.done) / (self.done - self._done_at_start)
+            start, done, total = map(self._cost, (self._done_at_start, self.done, self.total))
+            left = seconds * (total - done) / (done - start)
             parts.append(f"{timedelta(seconds=round(left))} left")
         return "  ".join(part for part in parts if part)

@@ -18,6 +18,7 @@ from eal_nmt.system.progress import Progress, counted, say
 from eal_nmt.system.stopping import Stopped, StopRequest
 from eal_nmt.training import self_check
 from eal_nmt.training.evaluation import Validation
+from eal_nmt.training.forecast import Forecast
 from eal_nmt.training.updater import MOST_SKIPPED_IN_A_ROW, Updater, learning_rate
 
 REPORT_EVERY = 25
@@ -54,7 +55,13 @@ class Loop:
             batches = batches.both_ways()
         self.stream = Stream(batches, self.settings.seed, self.state.epoch, self.state.offset)
         self.stop = StopRequest()
-        self.progress = Progress("update", self.settings.max_updates, self.state.update)
+        self.progress = Progress(
+            "update",
+            self.settings.max_updates,
+            self.state.update,
+            cost=record.settings.passes_until,
+        )
+        self.forecast = Forecast(record.settings)
         self._saved_at = time.monotonic()
         self._checked_with_eal: bool | None = None
 
@@ -125,6 +132,7 @@ class Loop:
         self.state.precisions = sorted({*self.state.precisions, self.updater.precision})
         if number % REPORT_EVERY == 0 or number == self.settings.max_updates:
             self._require_finite()
+            self.forecast.note(number)
         self.state.seconds += time.monotonic() - started
         self.progress.advance(1, tokens)
 

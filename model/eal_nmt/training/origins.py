@@ -14,11 +14,13 @@ from eal_nmt.training.request import Request
 from eal_nmt.training.updater import learning_rate
 
 
-def new_settings(request: Request, ranks: int) -> tuple[Settings, dict[str, Any] | None]:
+def new_settings(
+    request: Request, ranks: int, planned: dict[str, Any]
+) -> tuple[Settings, dict[str, Any] | None]:
     """Return a new run's settings, and what it takes over from the run that it starts from."""
     asked = request.asked.expanded()
     if request.init_from is None:
-        return for_ranks({}, asked, ranks), None
+        return for_ranks(planned, asked, ranks), None
     parent = _inherit(request.init_from, asked)
     settings = for_ranks(parent["settings"], asked, ranks)
     for key, value in settings.values().items():

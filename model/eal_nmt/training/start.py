@@ -7,21 +7,20 @@ import numpy as np
 
 from eal_nmt.data import cache, holdout
 from eal_nmt.data.corpus import Bitext, Reader
-from eal_nmt.data.encoding import EncodedCorpus, encode, sampling_shares
+from eal_nmt.data.encoding import EncodedCorpus, encode
 from eal_nmt.data.lines import as_bytes
 from eal_nmt.data.subwords import Subwords, adopt
 from eal_nmt.decoding.translator import Lengths
 from eal_nmt.runs import corpora
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.record import Record
-from eal_nmt.settings import Settings
-from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import write_whole
 from eal_nmt.system.progress import counted, say
 from eal_nmt.system.tables import tsv_row
-from eal_nmt.training import origins
+from eal_nmt.training import origins, plan
 from eal_nmt.training.ranks import Ranks
 from eal_nmt.training.request import Request, Texts
+from eal_nmt.training.vocabulary import new_subwords
 
 
 class Started(NamedTuple):
@@ -46,8 +45,14 @@ def start(request: Request, texts: Texts, reader: Reader, ranks: Ranks) -> Start
             origins.refuse_changes(run, [f"its subwords are not those of {request.subwords}"])
         subwords, held_out = run.subwords(stored), stored.held_out
     else:
-        settings, parent = origins.new_settings(request, ranks.count)
-        subwords = _new_subwords(request, settings, texts.train)
+        planned = plan.choose(request, texts.train, ranks.device, ranks.count)
+        settings, parent = origins.new_settings(request, ranks.count, planned)
+        subwords = new_subwords(request, settings.data, texts.train)
+        if len(subwords) < settings.data.subwords and not (request.init_from or request.subwords):
+            say(
+                f"the training text gives only {len(subwords):,} subwords, so the vocabulary "
+                f"shrinks from {settings.data.subwords:,} to that"
+            )
         held_out = None if texts.valid else _choose_held_out(request, texts.train, reader)
 
     withheld: list[np.ndarray] | list[None] = [None] * len(texts.train)
@@ -112,34 +117,6 @@ def _choose_held_out(request: Request, train: list[Bitext], reader: Reader) -> d
         seen = corpora.trained_sentences(RunFolder(request.init_from), train, reader)
     lines = [holdout.choose_from(corpus, cache.keys(corpus), seen) for corpus in train]
     return {"by": request.held_out_by, "lines": lines}
-
-
-def _new_subwords(request: Request, settings: Settings, train: list[Bitext]) -> Subwords:
-    languages = request.languages()
-    if request.init_from is not None:
-        parent = RunFolder(request.init_from)
-        subwords = parent.subwords(parent.record())
-        if not set(languages) <= set(subwords.languages) or (subwords.languages and not languages):
-            raise UserError(
-                f"the corpora's language tags ({', '.join(languages) or 'none'}) must be among "
-                f"those of {parent.path} ({', '.join(subwords.languages) or 'none'})."
-            )
-        return subwords
-    if request.subwords is not None:
-        return Subwords(adopt(request.subwords, languages))
-    sizes = [bitext.source.lines for bitext in train]
-    shares = sampling_shares(
-        sizes, [bitext.files.weight for bitext in train], settings.data.temperature
-    )
-    weights = [share / size for share, size in zip(shares, sizes, strict=True) for _ in range(2)]
-    texts = [text for bitext in train for text in (bitext.source, bitext.target)]
-    subwords = cache.learned_subwords(texts, weights, settings.data, languages)
-    if len(subwords) < settings.data.subwords:
-        say(
-            f"the training text gives only {len(subwords):,} subwords, so the vocabulary shrinks "
-            f"from {settings.data.subwords:,} to that"
-        )
-    return subwords
 
 
 def _measure(train: list[EncodedCorpus], parent: Path | None) -> Lengths:

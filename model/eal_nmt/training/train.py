@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from eal_kernels import backends
@@ -99,6 +100,20 @@ def _require_backend(settings: Settings, device: torch.device) -> None:
         raise UserError(f"eal.backend: {error}") from error
 
 
+def _describe(settings: Settings, batches: Batches, ranks: int) -> str:
+    model, train = settings.model, settings.train
+    update_tokens = train.batch_tokens * train.accumulate * ranks
+    tokens = np.maximum(batches.source_lengths, batches.target_lengths).sum(dtype=np.int64)
+    with_eal = settings.plain_updates < train.max_updates
+    return (
+        f"plan: {model.encoder_layers} + {model.decoder_layers} layers of width {model.width}, "
+        f"dropout {model.dropout:g}, {'up to ' if train.patience else ''}"
+        f"{counted(train.max_updates, 'update')} of {update_tokens:,} tokens "
+        f"(about {train.max_updates * update_tokens / tokens:.1f} epochs), "
+        + (f"EAL after {settings.plain_updates:,} of them" if with_eal else "no EAL")
+    )
+
+
 def _train(request: Request, started: Started, validation: Validation, ranks: Ranks) -> None:
     run, settings, subwords = RunFolder(request.out), started.record.settings, started.subwords
     seed_torch(ranks.device, settings.train.seed)
@@ -120,6 +135,7 @@ def _train(request: Request, started: Started, validation: Validation, ranks: Ra
         f"{parameters:,} parameters, {len(subwords):,} subwords, {updater.precision} on "
         f"{ranks.device}, {counted(ranks.count, 'rank')}"
     )
+    say(_describe(settings, batches, ranks.count))
     if settings.eal.enabled and settings.eal.warmup >= settings.train.max_updates:
         say(f"note: the run ends within eal.warmup ({settings.eal.warmup}), before EAL starts")
     translator = Translator(updater.kept.model, subwords, started.record.lengths)

@@ -50,5 +50,5 @@ def test_a_vocabulary_too_small_is_refused_with_a_size_that_works():
     lines = ["".join(chr(0x4E00 + index) for index in range(300))]
     with pytest.raises(UserError, match="subwords is 100") as refusal:
         learn(lines, DataSettings(subwords=100), [])
-    needed = int(re.search(r"data\.subwords=(\d+)", str(refusal.value))[1])
+    needed = int(re.search(r"need (\d+)", str(refusal.value))[1])
     assert len(Subwords(learn(lines, DataSettings(subwords=needed), []))) == needed

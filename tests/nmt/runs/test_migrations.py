@@ -110,7 +110,8 @@ def test_a_comparison_of_0_4_keeps_its_rows_and_goes_on_from_its_warm_up(eal, st
     arms = "--arm", "plain", "--arm", "eal-kl", "--seeds", 1, "--max-updates", 20
     log = eal("compare", *GIVEN, *arms, "--out", "comparison").err
     assert "resuming at update 10" in log
-    assert "it began with: eal.gamma=0.1, model.dropout=0.1, train.average=0.0" in log
+    assert "it began with: eal.gamma=0.1, model.dropout=0.1, model.positions=sinusoidal" in log
+    assert "sinusoidal, train.average=0.0" in log
     assert (row.read_bytes(), table.read_text().splitlines()[4]) == before
     assert_same_losses(Path("comparison/runs/eal-kl.seed-1"), "eal-kl.jsonl")
     assert json.loads(row.with_name("eal-kl.seed-1.json").read_text())["whole_lines"]
