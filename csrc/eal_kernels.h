@@ -70,12 +70,14 @@ typedef struct {
 typedef struct {
   int64_t tokens, passes, pitch, entries; /* the pitch is a multiple of 8 */
   int64_t dtype;
-  int64_t known, first_entry; /* if known, `summary` is read, and the logits start at this entry */
+  int64_t ignore_index;
+  int64_t factor_strides[2];
   double on_label, on_each, half_kl;
+  double softcap;        /* 0 for none */
   void* logits;          /* [tokens, passes, pitch] */
-  const int64_t* labels; /* [tokens]; negative where ignored */
-  float* summary;        /* [tokens, passes, 4] */
-  const float* scale;    /* of the gradient; NULL leaves the logits as they are */
+  const int64_t* labels; /* [tokens] */
+  float* terms;          /* [tokens, 1] for one pass, and [tokens, 3] for two */
+  const float* factors;  /* in the terms' shape; NULL leaves the logits as they are */
 } eal_loss_call;
 
 /* `size` is that of the caller's struct, so that a stale library is refused and not misread. */

@@ -6,23 +6,34 @@ namespace {
 
 constexpr int kLossThreads = 512, kLossWarps = kLossThreads / kWarpSize;
 constexpr float kLowest = -3.0e38f;  // not -inf, since a thread that has seen no entry subtracts it
+constexpr int kStray = -1;           // any label outside the vocabulary
+
+template <int kPasses> constexpr int kTerms = 2 * kPasses - 1;
 
 struct Loss {
   void* logits;
   const int64_t* labels;
-  float* summary;
-  const float* scale;
-  int64_t pitch, first_entry;
+  float* terms;
+  const float* factors;
+  int64_t pitch, ignore_index, token_stride, term_stride;
   int entries;
-  bool known;
-  float on_label, on_each, half_kl;
+  float on_label, on_each, half_kl, softcap, inverse_softcap;
 };
 
 template <class T> using Values = FloatsOf<kVector<T>>;
 
-template <class T> EAL_INLINE Values<T> load_vector(T* from) {
+EAL_INLINE float capped(const Loss& l, float logit) {
+  return l.softcap * tanhf(logit * l.inverse_softcap);
+}
+
+template <class T> EAL_INLINE Values<T> load_logits(const Loss& l, T* from) {
   const Vector<T> vector = pack_at<T, kVector<T>>(from);
-  return decode(vector);
+  Values<T> values = decode(vector);
+  if (l.softcap > 0.0f) {
+#pragma unroll
+    for (int i = 0; i < kVector<T>; ++i) values.at[i] = capped(l, values.at[i]);
+  }
+  return values;
 }
 
 template <class T> EAL_INLINE void store_vector(T* to, const Values<T>& values) {
@@ -31,6 +42,12 @@ template <class T> EAL_INLINE void store_vector(T* to, const Values<T>& values) 
 
 // expf takes twice the instructions, which would outlast a V100's memory.
 EAL_INLINE float fast_exp(float value) { return exp2f(value * 1.4426950408889634f); }
+
+// A word that a logit of -inf bans has no probability, and must not make a sum NaN.
+EAL_INLINE float gap_between(float logit, float other) {
+  const float gap = logit - other;
+  return fabsf(gap) < INFINITY ? gap : 0.0f;
+}
 
 // What a thread, a warp or a block has seen of one pass.
 struct Sums {
@@ -60,7 +77,7 @@ EAL_INLINE void add_vector(Sums& sums, const Values<T>& own, const Values<T>& ot
     const float weight = fast_exp(own.at[i] - top);
     sums.total += weight;
     sums.logits += own.at[i];
-    if (kPaired) sums.gaps += weight * (own.at[i] - other.at[i]);
+    if (kPaired) sums.gaps += weight * gap_between(own.at[i], other.at[i]);
   }
 }
 
@@ -81,7 +98,7 @@ EAL_INLINE Sums over_warp(Sums sums) {
   return sums;
 }
 
-// A token's part of `summary`, for one pass.
+// What the first sweep finds of one pass.
 struct Summary {
   float top, total, mean_gap, loss;
 };
@@ -89,11 +106,11 @@ struct Summary {
 __shared__ Sums warp_sums[2][kLossWarps];
 __shared__ Summary summaries[2];
 __shared__ int64_t block_label;
-__shared__ float block_scale;
+__shared__ float block_factors[kTerms<2>];
 
 // Warp 0 leaves the result in `summaries`.
 template <class T, int kPasses>
-EAL_INLINE void sweep(const Loss& l, T* rows, int64_t label) {
+EAL_INLINE void sweep(const Loss& l, T* rows, int label) {
   Sums sums[kPasses];
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) sums[pass] = {kLowest, 0.0f, 0.0f, 0.0f};
@@ -101,7 +118,7 @@ EAL_INLINE void sweep(const Loss& l, T* rows, int64_t label) {
     Values<T> values[kPasses];
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      values[pass] = load_vector(rows + pass * l.pitch + column);
+      values[pass] = load_logits(l, rows + pass * l.pitch + column);
     }
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -128,35 +145,37 @@ EAL_INLINE void sweep(const Loss& l, T* rows, int64_t label) {
     if (lane_index() < kLossWarps) mine = warp_sums[pass][lane_index()];
     const Sums all = over_warp(mine);
     if (lane_index() > 0) continue;
-    const float right = label < l.entries ? float(rows[pass * l.pitch + label]) : NAN;
+    float right = label == kStray ? 0.0f : float(rows[pass * l.pitch + label]);
+    if (l.softcap > 0.0f) right = capped(l, right);
     // With no smoothing, a logit of -inf must not give NaN.
     const float expected = l.on_label * right + (l.on_each > 0.0f ? l.on_each * all.logits : 0.0f);
-    summaries[pass] = {all.top, all.total, all.gaps / all.total,
-                       logf(all.total) + (all.top - expected)};
+    const float total = label == kStray ? NAN : all.total;  // which reaches every result
+    summaries[pass] = {all.top, total, all.gaps / total, logf(total) + (all.top - expected)};
   }
 }
 
 template <class T, int kPasses>
-EAL_INLINE void write_gradient(const Loss& l, T* rows, int64_t label) {
-  float top[kPasses], inverse[kPasses], mean_gap[kPasses];
+EAL_INLINE void write_gradient(const Loss& l, T* rows, int label) {
+  float top[kPasses], inverse[kPasses], mean_gap[kPasses], factor[kPasses];
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
     top[pass] = summaries[pass].top;
     inverse[pass] = 1.0f / summaries[pass].total;
     mean_gap[pass] = summaries[pass].mean_gap;
+    factor[pass] = block_factors[pass];
   }
-  const float scale = block_scale;
-  const int place = int(label - l.first_entry);
-  for (int column = threadIdx.x * kVector<T>; column < l.entries;
-       column += kLossThreads * kVector<T>) {
+  const float pull = l.half_kl * block_factors[kTerms<kPasses> - 1];
+  // From the row's end, since what the first sweep read last is likeliest to be in the cache.
+  const int last = (l.entries - 1) / kVector<T> - int(threadIdx.x);
+  for (int column = last * kVector<T>; column >= 0; column -= kLossThreads * kVector<T>) {
     Values<T> logits[kPasses], gradients[kPasses];
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      logits[pass] = load_vector(rows + pass * l.pitch + column);
+      logits[pass] = load_logits(l, rows + pass * l.pitch + column);
     }
 #pragma unroll
     for (int i = 0; i < kVector<T>; ++i) {
-      const float wanted = column + i == place ? l.on_label + l.on_each : l.on_each;
+      const float wanted = column + i == label ? l.on_label + l.on_each : l.on_each;
       float p[kPasses];
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
@@ -165,12 +184,16 @@ EAL_INLINE void write_gradient(const Loss& l, T* rows, int64_t label) {
 #pragma unroll
       for (int own = 0; own < kPasses; ++own) {
         const int other = kPasses - 1 - own;
-        float gradient = p[own] - wanted;
+        float gradient = factor[own] * (p[own] - wanted);
         if (kPasses == 2) {
-          const float gap = logits[own].at[i] - logits[other].at[i];
-          gradient += l.half_kl * ((p[own] - p[other]) + p[own] * (gap - mean_gap[own]));
+          const float gap = gap_between(logits[own].at[i], logits[other].at[i]);
+          gradient += pull * ((p[own] - p[other]) + p[own] * (gap - mean_gap[own]));
         }
-        gradients[own].at[i] = gradient * scale;
+        if (l.softcap > 0.0f) {
+          const float tanh = logits[own].at[i] * l.inverse_softcap;
+          gradient *= 1.0f - tanh * tanh;
+        }
+        gradients[own].at[i] = gradient;
       }
     }
 #pragma unroll
@@ -183,21 +206,24 @@ EAL_INLINE void write_gradient(const Loss& l, T* rows, int64_t label) {
 template <class T, int kPasses>
 __global__ void __launch_bounds__(kLossThreads, 2) loss_kernel(const Loss l) {
   T* rows = static_cast<T*>(l.logits) + int64_t(blockIdx.x) * kPasses * l.pitch;
-  Summary* stored = reinterpret_cast<Summary*>(l.summary) + int64_t(blockIdx.x) * kPasses;
-  if (threadIdx.x == 0) {
-    block_label = l.labels[blockIdx.x];
-    if (l.scale) block_scale = *l.scale;
+  if (threadIdx.x == 0) block_label = l.labels[blockIdx.x];
+  if (threadIdx.x < kPasses) summaries[threadIdx.x] = {};
+  if (threadIdx.x < kTerms<kPasses> && l.factors) {
+    const float* factors = l.factors + blockIdx.x * l.token_stride;
+    block_factors[threadIdx.x] = factors[threadIdx.x * l.term_stride];
   }
-  if (threadIdx.x < kPasses) summaries[threadIdx.x] = l.known ? stored[threadIdx.x] : Summary{};
   __syncthreads();
-  const int64_t label = block_label;
-  if (!l.known) {
-    if (label >= 0) sweep<T, kPasses>(l, rows, label);
-    __syncthreads();  // which also keeps the label's logit until it has been read
-    if (threadIdx.x < kPasses) stored[threadIdx.x] = summaries[threadIdx.x];
+  const bool real = block_label != l.ignore_index;
+  const int label = block_label >= 0 && block_label < l.entries ? int(block_label) : kStray;
+  if (real) sweep<T, kPasses>(l, rows, label);
+  __syncthreads();  // which also keeps the label's logit until it has been read
+  float* terms = l.terms + int64_t(blockIdx.x) * kTerms<kPasses>;
+  if (threadIdx.x < kPasses) terms[threadIdx.x] = summaries[threadIdx.x].loss;
+  if (kPasses == 2 && threadIdx.x == 2) {
+    terms[2] = (summaries[0].mean_gap + summaries[1].mean_gap) / 2.0f;
   }
-  if (!l.scale) return;
-  if (label >= 0) return write_gradient<T, kPasses>(l, rows, label);
+  if (!l.factors) return;
+  if (real) return write_gradient<T, kPasses>(l, rows, label);
   for (int column = threadIdx.x * kVector<T>; column < l.entries;
        column += kLossThreads * kVector<T>) {
 #pragma unroll
@@ -217,8 +243,10 @@ const char* eal_loss_rows(const eal_loss_call* call, int64_t size, void* stream)
   if (reinterpret_cast<uintptr_t>(c.logits) % 16 || c.pitch % 8 || c.pitch < c.entries) {
     return "each row of logits must have whole vectors, and start on 16 bytes";
   }
-  Loss l = {c.logits, c.labels, c.summary, c.scale, c.pitch, c.first_entry, int(c.entries),
-            c.known != 0, float(c.on_label), float(c.on_each), float(c.half_kl)};
+  Loss l = {c.logits, c.labels, c.terms, c.factors,
+            c.pitch, c.ignore_index, c.factor_strides[0], c.factor_strides[1], int(c.entries),
+            float(c.on_label), float(c.on_each), float(c.half_kl),
+            float(c.softcap), c.softcap > 0.0 ? float(1.0 / c.softcap) : 0.0f};
   const auto run = [&](auto type) {
     using T = decltype(type);
     void (*kernel)(Loss) = c.passes == 1 ? loss_kernel<T, 1> : loss_kernel<T, 2>;

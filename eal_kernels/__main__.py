@@ -6,7 +6,7 @@ import importlib.metadata
 import platform
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
@@ -80,11 +80,12 @@ def _report(device: torch.device) -> int:
         print(f"\n{device}: {torch.cuda.get_device_name(device)}, sm_{major}{minor}")
     else:
         print(f"\n{device}")
-    choices: dict[tuple[str, str], list[str]] = {}
-    for dtype in _DTYPES:
-        choices.setdefault(backends.automatic(device, dtype), []).append(_short(dtype))
-    for (name, reason), dtypes in choices.items():
-        print(f"  auto takes {name} for {', '.join(dtypes)}: {reason}")
+    for op in get_args(backends.Op):
+        choices: dict[tuple[str, str], list[str]] = {}
+        for dtype in _DTYPES:
+            choices.setdefault(backends.automatic(device, dtype, op), []).append(_short(dtype))
+        for (name, reason), dtypes in choices.items():
+            print(f"  auto takes {name} for the {op} in {', '.join(dtypes)}: {reason}")
     return sum(_report_backend(name, device) for name in backends.NAMES)
 
 

@@ -58,12 +58,15 @@ def errors(
 def loss_results(
     op: Callable[..., Any],
     tensors: Sequence[Tensor | None],
-    grad: float = 1.0,
+    grad: float | Tensor | dict[str, float] = 1.0,
     frozen: Sequence[str] = (),
     autocast: torch.dtype | None = None,
     **options: Any,
 ) -> dict[str, Tensor]:
-    """Run a loss forward and backward on each pass's states, the weight and the bias."""
+    """Run a loss forward and backward on each pass's states, the weight and the bias.
+
+    `grad` is the total's incoming gradient, or those of a `TwoPassLoss`'s fields by name.
+    """
     names = LOSS_GRADIENTS[len(tensors) - 2]
     leaves = {
         name: tensor.detach().requires_grad_(name not in frozen)
@@ -75,7 +78,10 @@ def loss_results(
         loss = op(*states, weight, bias=leaves.get("grad_bias"), **options)
     found = {"total": loss} if isinstance(loss, Tensor) else loss._asdict()
     wanted = {name: leaf for name, leaf in leaves.items() if leaf.requires_grad}
-    gradients = torch.autograd.grad(found["total"] * grad, list(wanted.values())) if wanted else ()
+    grads = grad if isinstance(grad, dict) else {"total": grad}
+    objective = torch.stack([(found[name] * grads[name]).sum() for name in grads]).sum()
+    inputs = list(wanted.values())
+    gradients = torch.autograd.grad(objective, inputs, materialize_grads=True) if wanted else ()
     values = {name: value.detach() for name, value in found.items()}
     return values | dict(zip(wanted, gradients, strict=True))
 

@@ -91,12 +91,19 @@ def mask(
 
 
 def projection(
-    passes: dict[str, Tensor], weight: Tensor, bias: Tensor | None, labels: Tensor
+    passes: dict[str, Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    labels: Tensor,
+    token_weights: Tensor | None,
 ) -> torch.dtype:
     """Check a loss's tensors, and return the dtype of its products. `passes` names the states."""
     (name, states), *others = passes.items()
     parameters = {"weight": weight} if bias is None else {"weight": weight, "bias": bias}
-    for key, tensor in {**passes, **parameters, "labels": labels}.items():
+    per_token = {"labels": labels}
+    if token_weights is not None:
+        per_token["token_weights"] = token_weights
+    for key, tensor in (passes | parameters | per_token).items():
         _check_tensor(key, tensor)
         _check_device(key, tensor, states.device, name)
     if states.ndim == 0 or states.shape[-1] == 0:
@@ -117,10 +124,13 @@ def projection(
         )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(f"bias must be [V] = [{weight.shape[0]}], not {list(bias.shape)}")
-    if labels.shape != states.shape[:-1]:
-        raise ValueError(
-            f"labels must be {list(states.shape[:-1])} to match {name}, not {list(labels.shape)}"
-        )
+    for key, tensor in per_token.items():
+        if tensor.shape != states.shape[:-1]:
+            raise ValueError(
+                f"{key} must be {list(states.shape[:-1])} to match {name}, not {list(tensor.shape)}"
+            )
+    if token_weights is not None and token_weights.is_complex():
+        raise TypeError(f"token_weights must be real numbers or bools, not {token_weights.dtype}")
     if labels.dtype not in _INTEGERS:
         raise TypeError(f"labels must be integers, not {labels.dtype}")
 
@@ -159,6 +169,13 @@ def not_negative(name: str, value: float) -> float:
     value = _as_float(name, value)
     if not 0.0 <= value <= _LARGEST:
         raise ValueError(f"{name} must be finite and 0 or more, not {value}")
+    return value
+
+
+def softcap(value: float) -> float:
+    value = _as_float("softcap", value)
+    if not 1e-30 <= value <= 1e30:  # the kernels hold it and its inverse in fp32
+        raise ValueError(f"softcap must be positive, from 1e-30 to 1e30, or None, not {value}")
     return value
 
 

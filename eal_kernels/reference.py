@@ -72,12 +72,17 @@ def linear_cross_entropy(
     labels: Tensor,
     *,
     bias: Tensor | None = None,
+    token_weights: Tensor | None = None,
+    softcap: float | None = None,
     label_smoothing: float = 0.0,
     ignore_index: int = -100,
+    reduction: str = "sum",
 ) -> Tensor:
     """Sum the cross-entropy of states [..., E] projected by weight [V, E], over the real labels."""
-    log_p = _log_probabilities(states, weight, bias)
-    return _cross_entropy(log_p, labels, label_smoothing, ignore_index)
+    real = labels != ignore_index
+    log_p = _log_probabilities(states, weight, bias, softcap)
+    losses = _weighted(_cross_entropy(log_p, labels, real, label_smoothing), real, token_weights)
+    return losses if reduction == "none" else losses.sum()
 
 
 def two_pass_loss(
@@ -88,30 +93,48 @@ def two_pass_loss(
     *,
     kl: float = method.KL,
     bias: Tensor | None = None,
+    token_weights: Tensor | None = None,
+    softcap: float | None = None,
     label_smoothing: float = 0.0,
     ignore_index: int = -100,
 ) -> TwoPassLoss:
     """Add two passes' cross-entropies and `kl` times (KL(p ‖ q) + KL(q ‖ p)) / 2."""
-    log_p, log_q = (_log_probabilities(states, weight, bias) for states in (first, second))
-    from_p = (log_p.exp() * (log_p - log_q)).sum(dim=-1)
-    from_q = (log_q.exp() * (log_q - log_p)).sum(dim=-1)
-    divergence = torch.where(labels != ignore_index, (from_p + from_q) / 2, 0.0).sum()
-    one, two = (
-        _cross_entropy(log, labels, label_smoothing, ignore_index) for log in (log_p, log_q)
+    real = labels != ignore_index
+    log_p, log_q = (_log_probabilities(side, weight, bias, softcap) for side in (first, second))
+    terms = (
+        _cross_entropy(log_p, labels, real, label_smoothing),
+        _cross_entropy(log_q, labels, real, label_smoothing),
+        (_kl_divergence(log_p, log_q) + _kl_divergence(log_q, log_p)) / 2,
     )
+    one, two, divergence = (_weighted(term, real, token_weights).sum() for term in terms)
     return TwoPassLoss(one + two + kl * divergence, one, two, divergence)
 
 
-def _log_probabilities(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _log_probabilities(
+    states: Tensor, weight: Tensor, bias: Tensor | None, softcap: float | None
+) -> Tensor:
     logits = functional.linear(
         states, weight.to(states.dtype), None if bias is None else bias.to(states.dtype)
     )
-    return logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(dim=-1)
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    if softcap is not None:
+        logits = softcap * torch.tanh(logits / softcap)
+    return logits.log_softmax(dim=-1)
 
 
-def _cross_entropy(log_p: Tensor, labels: Tensor, smoothing: float, ignore_index: int) -> Tensor:
-    real = labels != ignore_index
+def _cross_entropy(log_p: Tensor, labels: Tensor, real: Tensor, smoothing: float) -> Tensor:
     losses = -log_p.gather(-1, labels.long().where(real, 0).unsqueeze(-1)).squeeze(-1)
     if smoothing:
         losses = (1 - smoothing) * losses - smoothing * log_p.mean(dim=-1)
-    return losses.where(real, 0.0).sum()
+    return losses
+
+
+def _kl_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
+    p = log_p.exp()
+    return (p * (log_p - log_q).where(p != 0, 0.0)).sum(dim=-1)  # 0 log 0 is 0
+
+
+def _weighted(losses: Tensor, real: Tensor, token_weights: Tensor | None) -> Tensor:
+    if token_weights is not None:
+        losses = losses * token_weights.to(losses.dtype).where(real, 0.0)
+    return losses.where(real, 0.0)

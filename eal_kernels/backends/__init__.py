@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from typing import cast
+from typing import Literal, cast
 
 import torch
 
@@ -10,6 +10,8 @@ from eal_kernels import method
 from eal_kernels.backends.interface import Backend
 
 NAMES = tuple(name for name in method.BACKENDS if name != "auto")
+
+Op = Literal["mixup", "loss"]
 
 
 @functools.cache
@@ -30,26 +32,30 @@ def refusal(name: str, device: torch.device, dtype: torch.dtype) -> str | None:
     return backend.refusal(device, dtype)
 
 
-def automatic(device: torch.device, dtype: torch.dtype) -> tuple[str, str]:
-    """Return the backend that `auto` takes, and the reason."""
+def automatic(device: torch.device, dtype: torch.dtype, op: Op = "mixup") -> tuple[str, str]:
+    """Return the backend that `auto` takes for an op, and the reason."""
     if device.type != "cuda":
         return "torch", "the tensors are not on a CUDA device"
-    # Below sm_80 Triton still compiles, but unsupported and with no tensor cores.
-    modern = torch.cuda.get_device_capability(device) >= (8, 0)
-    reasons = [] if modern else ["triton: it needs sm_80 or newer"]
-    for name in ("triton", "cuda") if modern else ("cuda",):
+    # Below sm_80 Triton has no tensor cores. The mixup needs them; the loss's products are torch's.
+    if torch.cuda.get_device_capability(device) >= (8, 0):
+        names, reasons = ["triton", "cuda"], ["the GPU is sm_80 or newer"]
+    elif op == "loss":
+        names, reasons = ["cuda", "triton"], ["the GPU is older than sm_80"]
+    else:
+        names, reasons = ["cuda"], ["triton: it needs sm_80 or newer"]
+    for name in names:
         why_not = refusal(name, device, dtype)
         if why_not is None:
-            return name, "; ".join(reasons) or "the card is sm_80 or newer"
+            return name, "; ".join(reasons)
         reasons.append(f"{name}: {why_not}")
     return "torch", "; ".join(reasons)
 
 
 @functools.cache
-def choose(name: str, device: torch.device, dtype: torch.dtype) -> Backend:
+def choose(name: str, device: torch.device, dtype: torch.dtype, op: Op = "mixup") -> Backend:
     """Return the backend for a `backend=` argument. A named one that cannot run raises."""
     if name == "auto":
-        return load(automatic(device, dtype)[0])
+        return load(automatic(device, dtype, op)[0])
     why_not = refusal(name, device, dtype)
     if why_not is not None:
         raise RuntimeError(f"backend={name!r} cannot run: {why_not}")

@@ -1,12 +1,13 @@
 """The loss's matrix products, a chunk of tokens at a time, around any backend's row step.
 
-Here `states` is [R, P, E]: each of R tokens in each of P passes. The gradients are those of the
-total times `scale`, in fp32, so that the backward pass has only to multiply them.
+Here `states` is [R, P, E]: each of R tokens in each of P passes. The gradients are in fp32 and
+carry a factor, `scale`, so that the backward pass has only to multiply them.
 """
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,19 +15,40 @@ from torch import Tensor
 
 from eal_kernels.backends.interface import PITCH, Backend, LossOptions
 
-CHUNK_BYTES = 320 * 2**20
-# Rows of logits in a chunk, if they fit. Fewer would spend their time on the weight's gradient.
-CPU_ROWS, GPU_ROWS = 1024, 2048
 CPU_STEP = 32  # tokens are taken in such steps, since oneDNN makes a plan for each shape
-# A weight of more elements than this gets no whole copy in another dtype.
-LARGE_WEIGHT = 2**26
 BLOCK = 2**23  # elements of a temporary, where a product needs one
+_FP16_ROOM = 2.0**15  # half of fp16's range, which leaves a margin for the bound's own rounding
+_EXPONENT_BITS = 0x7F800000  # of an fp32
+
+
+class Limits(NamedTuple):
+    """What a device may spend on speed."""
+
+    rows: int  # of logits in a chunk
+    chunk_bytes: int
+    largest_cast: float  # a weight of more elements is cast a block at a time, for each product
+
+
+LEAN = Limits(rows=1024, chunk_bytes=320 * 2**20, largest_cast=2**26)
+
+
+def gpu_limits(memory: int) -> Limits:
+    """Each chunk reads and writes the weight's whole gradient, which only a long chunk hides."""
+    return Limits(rows=8192, chunk_bytes=min(2**30, memory // 32), largest_cast=math.inf)
+
+
+@functools.cache
+def limits_of(device: torch.device) -> Limits:
+    # Not the free memory: other chunks would round otherwise, and results must repeat.
+    if device.type == "cuda":
+        return gpu_limits(torch.cuda.get_device_properties(device).total_memory)
+    return LEAN
 
 
 class Results(NamedTuple):
     """A gradient that was not asked for is empty."""
 
-    summary: Tensor  # [R, P, 4], as `Backend.loss_rows` describes
+    terms: Tensor  # [R, 2 * P - 1], as `Backend.loss_rows` describes
     scale: Tensor
     grad_states: Tensor
     grad_weight: Tensor
@@ -34,18 +56,11 @@ class Results(NamedTuple):
 
 
 def allocate(states: Tensor, weight: Tensor, needs: Sequence[bool]) -> Results:
+    tokens, passes, _ = states.shape
     wide = torch.promote_types(states.dtype, torch.float32)
-    shapes = zip((states.shape, weight.shape, weight.shape[:1]), needs, strict=True)
-    return Results(
-        states.new_empty((*states.shape[:2], 4), dtype=wide),
-        states.new_ones((), dtype=wide),
-        *(states.new_zeros(shape if needed else (0,), dtype=wide) for shape, needed in shapes),
-    )
-
-
-def is_late(weight: Tensor) -> bool:
-    """Whether the weight's gradient waits for `late_gradient`, since its fp32 sum is too large."""
-    return weight.dtype.itemsize == 2 and weight.numel() > LARGE_WEIGHT
+    gradients = zip((states.shape, weight.shape, weight.shape[:1]), needs, strict=True)
+    shapes = (tokens, 2 * passes - 1), (), *(shape if needed else 0 for shape, needed in gradients)
+    return Results(*(states.new_empty(shape, dtype=wide) for shape in shapes))
 
 
 class Chunks:
@@ -58,137 +73,133 @@ class Chunks:
         labels: Tensor,
         dtype: torch.dtype,
         options: LossOptions,
-        ignore_index: int,
     ) -> None:
         """The products run in `dtype`."""
-        self.given, self.kept = len(labels), _worth_computing(labels, ignore_index)
-        if self.kept is not None:
-            states, labels = states.index_select(0, self.kept), labels[self.kept]
-        (tokens, passes, width), entries = states.shape, len(weight)
         self.rows, self.options = backend.loss_rows, options
-        ignored = labels == ignore_index
-        stray = ((labels < 0) | (labels >= entries)) & ~ignored
-        if labels.is_cpu and stray.any():
-            raise ValueError(
-                f"labels must be from 0 to {entries - 1} or ignore_index ({ignore_index}), "
-                f"not {int(labels[stray][0])}"
-            )
-        self.labels = labels.clamp(0, entries - 1).masked_fill_(ignored, -1).contiguous()
-        # Raising would make the host wait for any other device, so there the results are NaN.
+        self.given, self.kept = len(labels), None
+        ignored = labels == options.ignore_index
+        if labels.is_cpu:  # any other device would make the host wait
+            _check_labels(labels[~ignored], len(weight), options.ignore_index)
+            self.kept = _worth_computing(ignored)
+        states, ignored = self._take(states), self._take(ignored)
+        self.labels = self._take(labels).contiguous()
         self.states = states.new_empty(states.shape, dtype=dtype).copy_(states)
-        self.states.masked_fill_(ignored[:, None, None], 0.0)
-        self.states.masked_fill_(stray[:, None, None], torch.nan)
-        self.weight = weight if weight.numel() > LARGE_WEIGHT else weight.to(dtype)
-        self.bias = None if bias is None else bias.to(dtype, copy=True)  # cuBLASLt needs it aligned
-        self.late = is_late(weight)
+        self.states.masked_fill_(ignored.view(-1, 1, 1), 0.0)
 
-        pitch = _round_up(entries, PITCH)
-        most = min(CPU_ROWS if states.is_cpu else GPU_ROWS, CHUNK_BYTES // dtype.itemsize // pitch)
-        self.chunks = _cut(tokens, max(1, most // passes))
+        (tokens, passes, width), entries, device = states.shape, len(weight), states.device
+        limits = limits_of(device)
+        self.weight = weight if weight.numel() > limits.largest_cast else weight.to(dtype)
+        self.bias = None if bias is None else bias.to(dtype, copy=True)  # cuBLASLt needs it aligned
+        self.pitch = _round_up(entries, PITCH)
+        rows = min(limits.rows, limits.chunk_bytes // dtype.itemsize // self.pitch)
+        self.chunks = _cut(tokens, max(1, rows // passes))
         self.tokens = self.chunks[0].stop if self.chunks else 0
-        direct = _sums_in_place(states.device, dtype) and self.weight.dtype == dtype
+        direct = _sums_in_place(device, dtype) and self.weight.dtype == dtype
         most = BLOCK // max(width, passes * self.tokens)
-        self.blocks = _cut(entries, entries if direct and not self.late else max(PITCH, most))
-        if _has_cublas(states.device) and entries % PITCH and self.blocks[-1].start < pitch - PITCH:
+        self.blocks = _cut(entries, entries if direct else max(PITCH, most))
+        edge = self.pitch - PITCH
+        if _has_cublas(device) and entries % PITCH and self.blocks[-1].start < edge:
             # cuBLAS's fastest kernels need multiples of 8, so a ragged end goes on its own.
-            edge = pitch - PITCH
             self.blocks[-1:] = slice(self.blocks[-1].start, edge), slice(edge, entries)
 
-    def forward(self, needs: Sequence[bool]) -> Results:
-        needs_states, needs_weight, needs_bias = needs
-        results = allocate(self.states, self.weight, needs)
-        if any(needs) and self.states.dtype == torch.float16:
-            results.scale.copy_(self._fp16_scale())
-        scale, entries = results.scale if any(needs) else None, len(self.weight)
-        for chunk, states, logits in self._each_chunk(entries):
-            flat = logits.flatten(0, 1)
-            for block in self.blocks:
-                self._project(states, block, flat[:, block])
-            summary = results.summary[chunk]
-            self.rows(logits, self.labels[chunk], summary, scale, self.options, entries)
-            for block in self.blocks:
-                gradient = flat[:, block]
-                if needs_states:
-                    total = results.grad_states[chunk].flatten(0, 1)
-                    _add_product(total, gradient, self.weight[block].to(states.dtype))
-                if needs_weight:
-                    _add_product(results.grad_weight[block], gradient.T, states)
-                if needs_bias:
-                    results.grad_bias[block] += gradient.sum(0, dtype=results.grad_bias.dtype)
-        summary, grad_states = self._spread(results.summary), results.grad_states
-        grad_states = self._spread(grad_states) if needs_states else grad_states
-        return results._replace(summary=summary, grad_states=grad_states)
+    def run(self, factors: Tensor | None, needs: Sequence[bool]) -> Results:
+        """Return each token's terms, and the gradients of their sum.
 
-    def late_gradient(self, summary: Tensor, grad: Tensor) -> Tensor:
-        """Return `grad` times the weight's gradient, making the logits again block by block.
-
-        The products have the forward pass's shapes, so that their results round as those did.
+        `factors` is [R, 1] or has the terms' shape, and is 0 at ignored tokens. It multiplies the
+        terms of that sum, as `kl` does the divergence.
         """
-        result = self.weight.new_empty(self.weight.shape)
-        summary = summary if self.kept is None else summary[self.kept]
-        scale = self._fp16_scale() if self.states.dtype == torch.float16 else grad.new_ones(())
-        for block in self.blocks:
-            total = grad.new_zeros(result[block].shape)
-            for chunk, states, logits in self._each_chunk(len(total)):
-                flat = logits.flatten(0, 1)[:, : len(total)]
-                self._project(states, block, flat)
-                known = self.labels[chunk], summary[chunk], scale, self.options
-                self.rows(logits, *known, len(total), block.start)
-                _add_product(total, flat.T, states)
-            result[block] = total.mul_(grad / scale)
-        return result
+        results = allocate(self.states, self.weight, needs)
+        terms, scale, grad_states, grad_weight, grad_bias = results
+        needs_states, needs_weight, needs_bias = needs
+        if self.states.dtype == torch.float16 and any(needs) and self.chunks:
+            self._fill_fp16_scale(scale, factors)
+        else:
+            scale.fill_(1.0)
+        if not self.chunks:
+            grad_weight.zero_()
+            grad_bias.zero_()
+        factors = (scale if factors is None else self._take(factors) * scale).expand_as(terms)
+
+        passes, entries = self.states.shape[1], len(self.weight)
+        room = self.states.new_empty(self.tokens, passes, self.pitch)
+        for chunk in self.chunks:
+            states, logits = self.states[chunk].flatten(0, 1), room[: chunk.stop - chunk.start]
+            parts = [(block, logits.flatten(0, 1)[:, block]) for block in self.blocks]
+            for block, part in parts:
+                self._project(states, block, part)
+            wanted = factors[chunk] if any(needs) else None
+            self.rows(logits, self.labels[chunk], terms[chunk], wanted, self.options, entries)
+            for block, gradient in parts:
+                if needs_states:
+                    total, weight = grad_states[chunk].flatten(0, 1), self._cast(block)
+                    _product(total, gradient, weight, add=block.start > 0)
+                if needs_weight:
+                    _product(grad_weight[block], gradient.T, states, add=chunk.start > 0)
+                if needs_bias:
+                    _put(grad_bias[block], gradient.sum(0, dtype=scale.dtype), add=chunk.start > 0)
+        grad_states = self._spread(grad_states) if needs_states else grad_states
+        return Results(self._spread(terms), scale, grad_states, grad_weight, grad_bias)
+
+    def _take(self, rows: Tensor) -> Tensor:
+        return rows if self.kept is None else rows.index_select(0, self.kept)
 
     def _spread(self, rows: Tensor) -> Tensor:
         if self.kept is None:
             return rows
         return rows.new_zeros(self.given, *rows.shape[1:]).index_copy_(0, self.kept, rows)
 
-    def _each_chunk(self, entries: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Yield a chunk's tokens, its states as a matrix, and room for its logits."""
-        passes = self.states.shape[1]
-        room = self.states.new_empty(self.tokens, passes, _round_up(entries, PITCH))
-        for chunk in self.chunks:
-            yield chunk, self.states[chunk].flatten(0, 1), room[: chunk.stop - chunk.start]
+    def _cast(self, block: slice) -> Tensor:
+        return self.weight[block].to(self.states.dtype)
 
     def _project(self, states: Tensor, block: slice, out: Tensor) -> None:
-        weight = self.weight[block].to(states.dtype).T
         if self.bias is None:
-            torch.mm(states, weight, out=out)
-        elif self.late:
-            # cuBLASLt, which rounds otherwise, would serve only one of the two passes' layouts.
-            out.copy_(self.bias[block]).addmm_(states, weight)
+            torch.mm(states, self._cast(block).T, out=out)
         else:
-            torch.addmm(self.bias[block], states, weight, out=out)
+            torch.addmm(self.bias[block], states, self._cast(block).T, out=out)
 
-    def _fp16_scale(self) -> Tensor:
-        """Return the largest power of two by which no logit's gradient can overflow.
+    def _fill_fp16_scale(self, scale: Tensor, factors: Tensor | None) -> None:
+        """Take the largest power of two by which no logit's gradient can overflow.
 
         The caller's loss scale is not known yet, and with none a rare word's gradient would be
-        subnormal. A gradient is at most 1 + kl / 2 * (1 + gap / 2), where `gap` bounds how far a
-        logit differs between the passes.
+        subnormal. A gradient is at most 1 + kl / 2 * (1 + gap / 2) times the largest of `factors`.
         """
-        bound = self.states.new_ones((), dtype=torch.float32)
-        if self.states.shape[1] == 2 and self.chunks:
-            first, second = self.states.unbind(1)
-            longest = [_longest(self.weight[block]) for block in self.blocks]
-            gap = _longest(first.float() - second) * torch.stack(longest).max()
-            # The logits' own rounding widens the gap by up to 2 ** -10 of their size.
-            gap += _longest(self.states) * torch.stack(longest).max() * 2**-10
-            bound += self.options.kl / 2 * (1 + gap / 2)
-        return torch.exp2(15 - bound.log2().ceil())
+        half_kl = self.options.kl / 2
+        if factors is None and not half_kl:
+            scale.fill_(_FP16_ROOM)
+            return
+        scale.fill_((1 + half_kl) / _FP16_ROOM)
+        if half_kl:
+            scale.addcmul_(*self._gap_bound(), value=half_kl / 2 / _FP16_ROOM)
+        if factors is not None:
+            scale.mul_(factors.abs().max().clamp_(min=1e-30))
+        scale.reciprocal_().view(torch.int32).bitwise_and_(_EXPONENT_BITS)
+
+    def _gap_bound(self) -> tuple[Tensor, Tensor]:
+        """Return two lengths whose product bounds how far a logit differs between the passes."""
+        first, second = self.states.unbind(1)
+        # The logits' own rounding widens the gap by up to 2 ** -10 of their size.
+        apart = _lengths(first - second).add_(_lengths(first), alpha=2**-10)
+        longest = (_lengths(self.weight[block]).max() for block in self.blocks)
+        return apart.max(), functools.reduce(torch.maximum, longest)
 
 
-def _worth_computing(labels: Tensor, ignore_index: int) -> Tensor | None:
-    """On a CPU, where counting costs no wait, return the tokens without most of the padding."""
-    if not labels.is_cpu:
-        return None
-    ignored = labels == ignore_index
-    count = _round_up(len(labels) - int(ignored.sum()), CPU_STEP)
-    return ignored.argsort(stable=True)[:count] if 0 < count < len(labels) else None
+def _check_labels(real: Tensor, entries: int, ignore_index: int) -> None:
+    stray = real[(real < 0) | (real >= entries)]
+    if len(stray):
+        raise ValueError(
+            f"labels must be from 0 to {entries - 1} or ignore_index ({ignore_index}), "
+            f"not {int(stray[0])}"
+        )
 
 
-def _longest(rows: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(rows, dim=-1, dtype=torch.float32).max()
+def _worth_computing(ignored: Tensor) -> Tensor | None:
+    """Return the tokens without most of the padding, or None for all of them."""
+    count = _round_up(len(ignored) - int(ignored.sum()), CPU_STEP)
+    return ignored.argsort(stable=True)[:count] if 0 < count < len(ignored) else None
+
+
+def _lengths(rows: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(rows, dim=-1, dtype=torch.float32)
 
 
 def _round_up(size: int, step: int) -> int:
@@ -219,13 +230,21 @@ def _sums_in_place(device: torch.device, dtype: torch.dtype) -> bool:
 _capability = functools.cache(torch.cuda.get_device_capability)
 
 
-def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+def _product(total: Tensor, left: Tensor, right: Tensor, add: bool) -> None:
+    """Add `left @ right` to `total`, or write it there, which spares a gradient its zero-fill."""
     if left.dtype == total.dtype:
-        total.addmm_(left, right)
+        total.addmm_(left, right, beta=int(add))
     # Torch would take a single row for a bias, which must have the factors' dtype.
     elif _sums_in_place(total.device, left.dtype) and min(total.shape) > 1:
-        torch.addmm(total, left, right, out_dtype=total.dtype, out=total)
-    elif left.dtype == torch.float16:
-        total.addmm_(left.float(), right.float())  # the scaled product would overflow fp16
+        torch.addmm(total, left, right, beta=int(add), out_dtype=total.dtype, out=total)
+    elif left.dtype == torch.float16:  # the scaled product would overflow fp16
+        total.addmm_(left.float(), right.float(), beta=int(add))
     else:
-        total += left @ right
+        _put(total, left @ right, add)
+
+
+def _put(total: Tensor, part: Tensor, add: bool) -> None:
+    if add:
+        total.add_(part)
+    else:
+        total.copy_(part)

@@ -40,6 +40,8 @@ class LossOptions(NamedTuple):
     on_label: float  # the smoothed label's own mass: 1 - smoothing
     on_each: float  # and what every entry gets: smoothing / V
     kl: float
+    softcap: float | None
+    ignore_index: int
 
 
 class Mixup(Protocol):
@@ -90,30 +92,29 @@ class Backend(Mixup, Protocol):
         self,
         logits: Tensor,
         labels: Tensor,
-        summary: Tensor,
-        scale: Tensor | None,
+        terms: Tensor,
+        factors: Tensor | None,
         options: LossOptions,
         entries: int,
-        first_entry: int | None = None,
     ) -> None:
-        """Fill `summary`, and with a `scale` replace the logits by that times their gradient.
+        """Fill `terms`, and with `factors` replace the logits by their gradient.
 
-        With p for a pass's softmax, q for the other's, and d for its logits less the other's::
+        A soft cap c first makes each logit c * tanh(logit / c). With p for a pass's softmax, q for
+        the other's, d for its logits less the other's, and f and g for the factors of its
+        cross-entropy and of the divergence, the capped logits' gradient is::
 
-            gradient = p - smoothed label + kl / 2 * (p - q + p * (d - sum of p * d))
+            f * (p - smoothed label) + g * kl / 2 * (p - q + p * (d - sum of p * d))
+
+        Where d is not finite, as at a word that a bias of -inf bans, it counts as 0.
 
         Args:
             logits: [R, P, entries rounded up to `PITCH`] for P of 1 or 2 passes, contiguous. No
                 size is 0. What lies past a row's entries has no meaning, before or after.
-            labels: [R] int64, contiguous. A negative one is ignored: its gradient, its
-                cross-entropy and its mean gap are 0.
-            summary: [R, P, 4] in fp32 (fp64 for fp64), contiguous: the largest logit, the sum of
-                exp(logit - largest), the mean gap, and the cross-entropy. The mean gap is the sum
-                of p * d, where d may be off by a constant. A token's two add up to
-                KL(p ‖ q) + KL(q ‖ p).
-            scale: One number in `summary`'s dtype.
-            first_entry: If given, `summary` is read and not written, and the logits are those of
-                a part of the vocabulary that starts here.
+            labels: [R] int64, contiguous. The terms and the gradient are 0 at `ignore_index`, and
+                NaN at any other label outside the vocabulary.
+            terms: [R, 2 * P - 1] in fp32 (fp64 for fp64), contiguous: each pass's cross-entropy,
+                and then (KL(p ‖ q) + KL(q ‖ p)) / 2, which is half the sum of (p - q) * d.
+            factors: In the shape and dtype of `terms`, with any strides.
         """
 
 

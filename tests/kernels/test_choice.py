@@ -49,6 +49,21 @@ def test_auto_takes_the_best_that_can_run_and_says_why(install, capability, stat
 
 
 @pytest.mark.parametrize(
+    ("capability", "states", "chosen"),
+    [
+        ((9, 0), {}, "triton"),
+        ((7, 0), {}, "cuda"),
+        ((7, 0), {"cuda": "not built"}, "triton"),
+        ((7, 5), {"cuda": "not built"}, "triton"),
+        ((7, 5), {"cuda": "not built", "triton": ImportError("absent")}, "torch"),
+    ],
+)
+def test_the_loss_takes_triton_on_an_old_gpu_with_no_library(install, capability, states, chosen):
+    install(capability, **states)
+    assert backends.choose("auto", CARD, torch.float16, "loss").name == chosen
+
+
+@pytest.mark.parametrize(
     ("device", "dtype"),
     [("cpu", torch.float32), ("mps", torch.float16), (CARD, torch.float64)],
     ids=["cpu", "mps", "float64"],

@@ -15,65 +15,68 @@ _LOG2_E = math.log2(math.e)
 def loss_rows(
     logits: Tensor,
     labels: Tensor,
-    summary: Tensor,
-    scale: Tensor | None,
+    terms: Tensor,
+    factors: Tensor | None,
     options: LossOptions,
     entries: int,
-    first_entry: int | None = None,
 ) -> None:
     logits = logits[:, :, :entries]
     rows, passes, _ = logits.shape
     step = min(rows, max(1, (_ON_CPU if logits.is_cpu else _ELSEWHERE) // (passes * entries)))
-    paired = passes == 2
-    buffer, weighted_buffer, gap_buffer = (
-        summary.new_empty(step, count, entries) for count in (passes, 2 * paired, int(paired))
+    paired, softcap = passes == 2, options.softcap
+    buffer, tanh_buffer, weighted_buffer, gap_buffer = (
+        terms.new_empty(step, count, entries)
+        for count in (passes, passes if softcap else 0, 2 if paired else 0, 1 if paired else 0)
     )
-    signs = 1 - 2 * torch.arange(passes, device=logits.device)[:, None]  # of each pass's gap
-    places = (labels - (first_entry or 0))[:, None, None].expand(rows, passes, 1)
-    inside = (places >= 0) & (places < entries)
-    places = places.clamp(0, entries - 1)
-    real = (labels >= 0)[:, None, None]
-    factors = real.to(summary.dtype) if scale is None else real * scale
-    on_label, on_each = inside * factors * -options.on_label, factors * options.on_each
-    top, total, mean_gap, loss = summary.split(1, dim=2)
-    sweep, half_kl = first_entry is None, options.kl / 2
-    if sweep:
-        expected = summary.new_zeros(rows, passes, 1)  # the logit, under the smoothed label
-        mean_gap.zero_()
+    unit = softcap or 1.0  # of the buffers' logits, which saves a multiplication by the cap
+    signs = torch.linspace(unit, -unit, 2, dtype=terms.dtype, device=terms.device)[:, None]
+    ignored = (labels == options.ignore_index)[:, None]
+    places = labels.clamp(0, entries - 1)[:, None]
+    stray = (places != labels[:, None]) & ~ignored
+    places = places[:, None].expand(rows, passes, 1)
+    # `expected` is the logit under the smoothed label, less the largest.
+    total, mean_gap, expected = terms.new_empty(3, rows, passes, 1)
+    if factors is not None:
+        factors = factors.masked_fill(ignored, 0.0).masked_fill_(stray, torch.nan)[:, :, None]
+        on_loss, pull = factors[:, :passes], factors[:, passes:] * (options.kl / 2)
+        on_label, on_each = on_loss * -options.on_label, on_loss * options.on_each
 
     for start in range(0, rows, step):
-        part = slice(start, start + step)
-        own = buffer[: rows - start].copy_(logits[part])
-        if sweep:
-            torch.amax(own, 2, keepdim=True, out=top[part])
-        own.sub_(top[part])
-        if sweep:
-            torch.mul(own.gather(2, places[part]), options.on_label, out=expected[part])
-            if options.on_each:  # or a logit of -inf would give NaN
-                expected[part].add_(own.sum(2, keepdim=True), alpha=options.on_each)
+        part, size = slice(start, start + step), min(step, rows - start)
+        values = (tanh_buffer if softcap else buffer)[:size].copy_(logits[part])
+        if softcap:
+            values.mul_(1 / softcap).tanh_()
+        shifted = torch.sub(values, values.amax(2, keepdim=True), out=buffer[:size])
+        torch.mul(shifted.gather(2, places[part]), options.on_label, out=expected[part])
+        if options.on_each:  # or a logit of -inf would give NaN
+            expected[part].add_(shifted.sum(2, keepdim=True), alpha=options.on_each)
         if paired:
-            gap = torch.sub(own[:, :1], own[:, 1:], out=gap_buffer[: len(own)])
-        own.mul_(_LOG2_E).exp2_()  # `exp` goes to MKL, which is five times slower on AMD
-        if sweep:
-            torch.sum(own, 2, keepdim=True, out=total[part])
+            gap = torch.sub(shifted[:, :1], shifted[:, 1:], out=gap_buffer[:size])
+            gap.nan_to_num_(0.0, 0.0, 0.0)
+        # `exp` goes to MKL, which is five times slower on AMD.
+        exps = shifted.mul_(unit * _LOG2_E).exp2_()
+        torch.sum(exps, 2, keepdim=True, out=total[part])
         if paired:
-            weighted = torch.mul(own, gap, out=weighted_buffer[: len(own)])
-            if sweep:
-                torch.div(weighted.sum(2, keepdim=True) * signs, total[part], out=mean_gap[part])
-        if scale is None:
+            weighted = torch.mul(exps, gap, out=weighted_buffer[:size])
+            torch.div(weighted.sum(2, keepdim=True) * signs, total[part], out=mean_gap[part])
+        if factors is None:
             continue
-        share = factors[part] / total[part]
         if paired:
-            gradient = weighted.mul_(share * signs * half_kl)
-            gradient.addcmul_(own, share * (1 + half_kl * (1 - mean_gap[part])))
-            gradient[:, 0].addcmul_(own[:, 1], share[:, 1], value=-half_kl)
-            gradient[:, 1].addcmul_(own[:, 0], share[:, 0], value=-half_kl)
+            share = pull[part] / total[part]
+            gradient = weighted.mul_(share * signs)
+            gradient.addcmul_(exps, on_loss[part] / total[part] + share * (1 - mean_gap[part]))
+            gradient[:, 0].addcmul_(exps[:, 1], share[:, 1], value=-1)
+            gradient[:, 1].addcmul_(exps[:, 0], share[:, 0], value=-1)
         else:
-            gradient = own.mul_(share)
+            gradient = exps.mul_(on_loss[part] / total[part])
         if options.on_each:
             gradient.sub_(on_each[part])
-        logits[part] = gradient.scatter_add_(2, places[part], on_label[part])
+        gradient.scatter_add_(2, places[part], on_label[part])
+        if softcap:
+            torch.ops.aten.tanh_backward(gradient, values, grad_input=gradient)
+        logits[part] = gradient
 
-    if sweep:
-        loss.copy_((total.log() - expected).where(real, 0.0))
-        mean_gap.masked_fill_(~real, 0.0)
+    terms[:, :passes] = (total.log() - unit * expected)[:, :, 0]
+    if paired:
+        terms[:, 2] = mean_gap.mean((1, 2))
+    terms.masked_fill_(ignored, 0.0).masked_fill_(stray, torch.nan)

@@ -60,7 +60,7 @@ def assert_clean(sanitizer, *arguments):
 
 @pytest.mark.parametrize("sanitizer", RUNTIMES)
 def test_a_sample_of_the_suite_is_clean(sanitizer):
-    loss = "edge_of_a_vector", "too_large_to_copy", "past_its_row"
+    loss = "edge_of_a_vector", "too_large_to_copy", "past_its_row", "all_options"
     chosen = f"cuda and ({' or '.join(('tiling', 'layouts', *loss))})"
     files = (
         "tests/kernels/cuda/test_tiling.py",
@@ -157,8 +157,8 @@ FAULTS = {
     "loss-missing-barrier": (
         "thread",
         "loss.cu",
-        "    __syncthreads();  // which also",
-        "    // which also",
+        "  __syncthreads();  // which also",
+        "  // which also",
         "ThreadSanitizer: data race",
     ),
     "unaligned-wmma-row": ("plain", "tiles.cuh", "? 16 : 4", "? 8 : 4", "start on 32 bytes"),

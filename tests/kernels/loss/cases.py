@@ -107,7 +107,8 @@ class Backend:
 
 def assert_matches_reference(found, case):
     inputs = dict(zip(accuracy.LOSS_GRADIENTS[len(case.states)], case.tensors, strict=True))
-    loss = case.weight.new_empty((), dtype=torch.promote_types(case.weight.dtype, fp32))
+    shape = case.labels.shape if case.options.get("reduction") == "none" else ()
+    loss = case.weight.new_empty(shape, dtype=torch.promote_types(case.weight.dtype, fp32))
     for name, result in found.items():
         like = inputs.get(name, loss)
         assert (result.shape, result.dtype) == (like.shape, like.dtype), name

@@ -15,11 +15,12 @@ def backend(request):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Cut even a small case into several chunks of tokens and blocks of the vocabulary."""
-    for name, value in {"CPU_ROWS": 4, "GPU_ROWS": 4, "BLOCK": 16 * 24}.items():
-        monkeypatch.setattr(chunks, name, value)
+    monkeypatch.setattr(chunks, "BLOCK", 16 * 24)
+    monkeypatch.setattr(chunks, "limits_of", lambda device: chunks.LEAN._replace(rows=4))
 
 
 @pytest.fixture
 def large_weight(small_chunks, monkeypatch):
     """Treat any weight as one that is too large to copy."""
-    monkeypatch.setattr(chunks, "LARGE_WEIGHT", 0)
+    limits = chunks.LEAN._replace(rows=4, largest_cast=0)
+    monkeypatch.setattr(chunks, "limits_of", lambda device: limits)

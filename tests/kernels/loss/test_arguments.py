@@ -31,6 +31,16 @@ WRONG = [
     ("labels", zeros(2, 3).bool(), TypeError),
     ("labels", zeros(2, 3).long() + 77, ValueError),
     ("labels", zeros(2, 3).long() - 1, ValueError),
+    ("token_weights", 1.0, TypeError),
+    ("token_weights", zeros(6), ValueError),
+    ("token_weights", zeros(2, 1), ValueError),
+    ("token_weights", zeros(2, 3, dtype=torch.complex64), TypeError),
+    ("token_weights", zeros(2, 3, device="meta"), ValueError),
+    ("softcap", 0, ValueError),
+    ("softcap", -30.0, ValueError),
+    ("softcap", torch.nan, ValueError),
+    ("softcap", torch.inf, ValueError),
+    ("softcap", "30", TypeError),
     ("kl", -1.0, ValueError),
     ("kl", torch.nan, ValueError),
     ("kl", torch.inf, ValueError),
@@ -52,6 +62,12 @@ def test_a_wrong_argument_is_named(name, value, error):
         two_pass_loss(**arguments | {"labels": case.labels, name: value})
 
 
+@pytest.mark.parametrize("reduction", ["mean", None])
+def test_an_unknown_reduction_is_named(reduction):
+    with pytest.raises(ValueError, match=r"^reduction must be one of 'sum', 'none'"):
+        linear_cross_entropy(zeros(3, 4), zeros(5, 4), zeros(3).long(), reduction=reduction)
+
+
 def test_the_single_pass_names_its_own_argument():
     with pytest.raises(ValueError, match=r"^weight .* to match states"):
         linear_cross_entropy(zeros(3, 8), zeros(5, 4), zeros(3).long())
@@ -70,14 +86,16 @@ def test_where_a_stray_label_cannot_raise_it_gives_nan(backend, label, monkeypat
     case = backend.case()
     case.labels[0, 0] = label
     found = backend.run(case)
-    assert all(found[name].isnan().all() for name in ("total", "first", "grad_weight"))
+    for name in ("total", "first", "divergence", "grad_weight"):
+        assert found[name].isnan().all(), name
 
 
 @pytest.mark.parametrize("label", [9, 2**20, 2**40])
 def test_even_the_row_kernel_reads_nothing_for_a_label_past_its_row(backend, label):
     """The interpreter's watch, or AddressSanitizer, would object."""
     backend.case()  # skips a backend that cannot run
-    logits, summary = (zeros(1, 2, size, device=backend.device) for size in (16, 4))
-    labels, options = torch.tensor([label], device=backend.device), LossOptions(1.0, 0.0, 0.0)
-    backends.load(backend.name).loss_rows(logits, labels, summary, None, options, 9)
-    assert summary[0, :, 1].tolist() == [9, 9]
+    logits, terms = zeros(1, 2, 16, device=backend.device), zeros(1, 3, device=backend.device)
+    labels = torch.tensor([label], device=backend.device)
+    options = LossOptions(1.0, 0.0, 0.0, softcap=None, ignore_index=-100)
+    backends.load(backend.name).loss_rows(logits, labels, terms, None, options, 9)
+    assert terms.isnan().all()

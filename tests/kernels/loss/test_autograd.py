@@ -72,10 +72,9 @@ def test_a_tied_weight_gets_both_of_its_gradients(backend):
     torch.testing.assert_close(found, gradient(reference.two_pass_loss))
 
 
-def test_only_the_total_is_differentiable():
+def test_the_total_is_the_sum_of_its_terms():
     case = make_case()
-    losses = two_pass_loss(*case.states, case.weight.requires_grad_(), case.labels)
-    assert [loss.requires_grad for loss in losses] == [True, False, False, False]
+    losses = two_pass_loss(*case.states, case.weight, case.labels)
     assert losses.total == losses.first + losses.second + 2 * losses.divergence
 
 
@@ -96,11 +95,19 @@ def test_a_retained_graph_gives_its_gradients_again(backend):
     assert_same([gradient * 2 for gradient in kept], list(last))
 
 
-def test_the_loss_may_be_divided_in_place():
-    case = make_case(passes=1)
+@pytest.mark.parametrize(
+    "options",
+    [{"passes": 1}, {"passes": 1, "reduction": "none"}, {"grad": {"total": 1.0, "first": 2.0}}],
+    ids=str,
+)
+def test_the_losses_may_be_divided_in_place(options):
+    case = make_case(**options)
 
     def halved(*tensors, **options):
-        return case.op(*tensors, **options).div_(2)
+        losses = case.op(*tensors, **options)
+        for loss in [losses] if torch.is_tensor(losses) else losses:
+            loss.div_(2)
+        return losses
 
     found = accuracy.loss_results(halved, case.tensors, **case.options)
     assert_matches_reference({name: result * 2 for name, result in found.items()}, case)
@@ -151,19 +158,20 @@ def test_inductor_is_right_with_strided_inputs_made_in_the_graph(backend):
 
 
 @pytest.mark.parametrize("needs", [[True, True, True], [True, False, False]], ids=str)
-def test_the_registered_ops_pass_opcheck(backend, needs):
+def test_the_registered_op_passes_opcheck(backend, needs):
     case = backend.case("fp16", tokens=(3,))
-    inputs = torch.stack(case.states, dim=1), case.weight, case.bias, case.labels
-    settings = torch.float16, 0.1, 2.0, -100, backend.name
-    torch.library.opcheck(loss_ops.forward_op, (*inputs, needs, *settings))
-    summary, scale, *_ = loss_ops.forward_op(*inputs, needs, *settings)
-    torch.library.opcheck(loss_ops.late_op, (*inputs, summary, 1 / scale, *settings))
+    inputs = torch.stack(case.states, dim=1), case.weight, case.bias
+    inputs = [t.requires_grad_(needed) for t, needed in zip(inputs, needs, strict=True)]
+    settings = torch.float16, 0.1, 2.0, None, -100, backend.name
+    torch.library.opcheck(loss_ops.forward_op, (*inputs, case.labels, None, needs, *settings))
 
 
 @pytest.mark.skipif(not GPU, reason="CUDA graphs need a GPU")
-@pytest.mark.parametrize("dtypes", ["autocast-fp16", "fp16"])
-def test_each_replay_of_a_graph_is_right(backend, dtypes, large_weight):
-    case = backend.case(dtypes)
+@pytest.mark.parametrize(
+    ("dtypes", "grad"), [("autocast-fp16", 0.75), ("fp16", {"total": 1.0, "divergence": 5.0})]
+)
+def test_each_replay_of_a_graph_is_right(backend, dtypes, grad, small_chunks):
+    case = backend.case(dtypes, grad=grad, token_weights=torch.rand(2, 3, device=backend.device))
 
     def step():
         return accuracy.loss_results(case.op, case.tensors, backend=backend.name, **case.options)

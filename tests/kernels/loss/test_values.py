@@ -156,15 +156,35 @@ def test_logits_far_from_zero_do_not_overflow(backend, shift):
     torch.testing.assert_close(found, backend.run(case), rtol=2e-3, atol=2e-3)
 
 
-def test_a_bias_of_minus_infinity_bans_a_word(backend):
-    case = backend.case(passes=1, label_smoothing=0.0)
+@pytest.mark.parametrize(
+    ("dtypes", "ban", "options"),
+    [
+        ("fp32", -torch.inf, {"passes": 1}),
+        ("fp32", -torch.inf, {"kl": 0.0}),
+        ("bf16", -torch.inf, {"kl": 3.0}),
+        ("autocast-fp16", -1e9, {"kl": 3.0}),
+    ],
+    ids=str,
+)
+def test_a_bias_of_minus_infinity_bans_a_word(backend, dtypes, ban, options):
+    case = backend.case(dtypes, label_smoothing=0.0, **options)
     banned = torch.ones_like(case.bias, dtype=torch.bool).index_fill(
         0, case.labels[case.labels >= 0], False
     )
     banned[40:] = False
-    found = backend.check(case.but(bias=case.bias.masked_fill(banned, -torch.inf)))
+    found = backend.check(case.but(bias=case.bias.masked_fill(banned, ban)))
     assert banned[:8].all()
     assert not found["grad_weight"][banned].any()
+
+
+def test_a_word_whose_logit_overflows_fp16_in_one_pass_alone_is_banned_in_both(backend):
+    case = backend.case("fp16", tokens=(1,), entries=3, width=1, label_smoothing=0.0)
+    case = case.but(
+        states=list(case.weight.new_tensor([[[0.0]], [[1.0]]])),
+        weight=case.weight.new_tensor([[-32.0], [1.0], [2.0]]),
+        bias=case.weight.new_tensor([torch.finfo(fp16).min, 0.0, 0.0]),
+    )
+    backend.check(case)
 
 
 @pytest.mark.parametrize("passes", [1, 2])

@@ -163,14 +163,16 @@ class LossCall:
     tokens: int = 3
     entries: int = 32_000
     gradient: bool = True
-    first_entry: int | None = None
+    softcap: float | None = None
 
     def run(self):
         shape = self.tokens, self.passes, -(-self.entries // 8) * 8
         logits = torch.empty(shape, dtype=self.dtype).as_subclass(OnCard)
-        labels, summary = torch.empty(self.tokens, dtype=torch.int64), torch.empty(*shape[:2], 4)
-        scale, options = torch.ones(()) if self.gradient else None, LossOptions(0.9, 1e-5, 2.0)
-        loss.loss_rows(logits, labels, summary, scale, options, self.entries, self.first_entry)
+        labels = torch.empty(self.tokens, dtype=torch.int64)
+        terms = torch.empty(self.tokens, 2 * self.passes - 1)
+        factors = torch.ones(()).expand_as(terms) if self.gradient else None
+        options = LossOptions(0.9, 1e-5, 2.0, self.softcap, ignore_index=-100)
+        loss.loss_rows(logits, labels, terms, factors, options, self.entries)
 
 
 def binaries(arch, call):

@@ -105,7 +105,7 @@ LOSS_CALLS = {
     "fp32": LossCall(torch.float32),
     "one-pass": LossCall(passes=1),
     "no-gradient": LossCall(gradient=False),
-    "late": LossCall(torch.float16, first_entry=8),
+    "softcap": LossCall(softcap=30.0),
 }
 
 
@@ -118,7 +118,7 @@ LOSS_CALLS = {
             (70, "fp16"),
             (80, "fp32"),
             (86, "one-pass"),
-            (75, "late"),
+            (75, "softcap"),
             (100, "no-gradient"),
         ],
     ),
