@@ -109,7 +109,10 @@ def schedule(
         updates -= 100
     updates = settle("train.max_updates", updates)
     settle("eal.warmup", plain_updates(updates))
-    settle("model.dropout", min(0.3, max(0.05, round(updates / epoch / 10) * 0.05)))
+    epochs = updates / epoch
+    settle(
+        "model.dropout", 0.0 if epochs < 3 else 0.05 if epochs < 15 else 0.1 if epochs < 30 else 0.3
+    )
     settle("train.valid_every", max(250, updates // 1000 * 50))
     if "train.max_updates" not in asked:
         settle("train.patience", 3)
