@@ -16,7 +16,7 @@ ifneq ($(wildcard .cuda/bin/nvcc),)
 export CUDA_HOME ?= $(CURDIR)/.cuda
 endif
 
-.PHONY: demo quick test test-full test-tritons test-transformers lint cuda gpu-all gpu-test gpu-test-ptx gpu-sanitize gpu-op gpu-train gpu-adapter
+.PHONY: demo quick test test-full test-tritons test-transformers lint cuda gpu-test gpu-test-ptx gpu-sanitize gpu-op gpu-train gpu-adapter
 
 demo: $(INSTALLED)-train
 	$(BIN)/eal demo
@@ -80,9 +80,6 @@ $(INSTALLED)-%: pyproject.toml | $(BIN)/python
 cuda:
 	$(PYTHON) csrc/build.py
 
-gpu-all:
-	$(PYTHON) -m bench.gpu_all --out "$(OUT)"
-
 OP_SUITE := $(wildcard tests/kernels/test_*.py) tests/kernels/loss \
 	tests/kernels/cuda/test_tiling.py tests/kernels/cuda/test_launch.py
 GPU_TESTS := $(OP_SUITE) tests/kernels/triton/test_precision.py \
@@ -117,3 +114,78 @@ gpu-train: cuda
 
 gpu-adapter: cuda
 	$(PYTHON) -m bench.adapter --size nllb-600m
+
+# `make gpu-all OUT=FOLDER`. Each step is a target, such as `make step-loss OUT=FOLDER`.
+
+# A GPU that nvidia-smi shows is used, or step-machine fails. The smallest and oldest one counts.
+least = $(shell nvidia-smi --query-gpu=$(1) --format=csv,noheader,nounits 2>/dev/null | grep '^[0-9]' | sort -n | head -1)
+DEVICE := $(if $(filter GPU,$(shell nvidia-smi -L 2>/dev/null)),cuda,cpu)
+on_gpu = $(if $(filter cuda,$(DEVICE)),$(1),$(2))
+with_40_gb = $(if $(call on_gpu,$(shell test 0$(call least,memory.total) -ge 40000 && echo yes)),$(1),$(2))
+# Each architecture costs a compilation. Every nvcc has 7.5, and newer GPUs run 9.0's PTX.
+ARCHITECTURE = $(shell printf '%s\n' $(or $(call least,compute_cap),7.5) 9.0 | sort -n | head -1)+PTX
+TEST_SECONDS ?= 240
+STEP_SECONDS ?= $(call on_gpu,150,600)
+STEP_TESTS ?= $(call on_gpu,$(GPU_TESTS),tests/nmt/test_objective.py)
+
+RECORD_STEPS = $(PYTHON) -m bench.gpu_all "$(OUT)"
+# In its command, {} is a folder for a JSON file or pytest's report.
+step = $(call on_gpu,,CUDA_VISIBLE_DEVICES=) $(RECORD_STEPS) run $(@:step-%=%) $(or $(1),$(STEP_SECONDS)) $(PYTHON)
+OP_BENCH = -m bench.op --device $(DEVICE) --judged --seconds 0.3 --out {}
+TRAIN_BENCH = -m bench.train --device $(DEVICE) --deadline $(STEP_SECONDS) --json {}/race.json
+WARMING = TORCHINDUCTOR_COMPILE_THREADS=1 $(step) $(OP_BENCH) --compile-only
+
+WARM_LOSSES := $(foreach shape,32k 256k,$(addsuffix -$(shape),step-warm-two_pass_loss step-warm-linear_cross_entropy))
+WARM_STEPS := step-warm-mixup $(WARM_LOSSES)
+TIMED_STEPS := step-loss step-mixup step-update step-adapter step-search
+.PHONY: gpu-all gpu-warm step-machine step-build step-check step-tests $(WARM_STEPS) $(TIMED_STEPS)
+.SILENT: gpu-all gpu-warm step-machine step-build step-check step-tests $(WARM_STEPS) $(TIMED_STEPS)
+STEPS = $(MAKE) --no-print-directory --keep-going
+
+# Untimed steps run side by side if they fit on the GPU. A timed one always runs alone.
+gpu-all:
+	$(RECORD_STEPS) clear
+	$(STEPS) step-machine
+	-$(STEPS) --old-file=step-machine $(call with_40_gb,--jobs $(WARM_STEPS),--jobs=1) step-check step-tests
+	-$(STEPS) --jobs=1 $(TIMED_STEPS)
+	$(RECORD_STEPS) summary
+
+step-machine:
+	$(step) -m bench.gpu_all.machine $(DEVICE)
+
+# With no library the other backends can still be checked.
+step-build:
+	-TORCH_CUDA_ARCH_LIST=$(ARCHITECTURE) $(step) csrc/build.py
+
+step-check: step-machine step-build
+	$(step) -m eal_kernels
+
+step-tests: step-machine step-build
+	$(ONE_THREAD) $(call step,$(TEST_SECONDS)) $(PYTEST) -q --tb=short --disable-warnings \
+		--continue-on-collection-errors --junitxml={}/tests.xml $(STEP_TESTS)
+
+# Fills the caches of Triton and torch.compile, which would otherwise take most of the timed steps.
+gpu-warm:
+	$(STEPS) --jobs=$(call with_40_gb,5,1) $(WARM_STEPS)
+
+step-warm-mixup:
+	$(WARMING) --ops mixup
+
+$(WARM_LOSSES): step-warm-%:
+	$(WARMING) --ops loss --calls $(word 1,$(subst -, ,$*)) --shapes $(word 2,$(subst -, ,$*))
+
+step-loss:
+	$(step) $(OP_BENCH) --ops loss --shapes $(call on_gpu,32k 256k,4k)
+
+step-mixup:
+	$(step) $(OP_BENCH) --ops mixup
+
+step-update:
+	$(step) $(TRAIN_BENCH) --parts train --presets $(call on_gpu,tiny base,tiny --rounds 3)
+
+step-adapter:
+	$(step) -m bench.adapter --device $(DEVICE) --json {}/adapter.json --rounds 5 --families m2m_100 \
+		--size $(call with_40_gb,nllb-600m,$(call on_gpu,nllb-vocabulary,tiny))
+
+step-search:
+	$(step) $(TRAIN_BENCH) --parts decode --presets $(call on_gpu,base,tiny) --rounds 3

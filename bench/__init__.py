@@ -1,1 +1,1 @@
-"""Benchmarks of the op and the trainer, each beside its rivals in one run."""
+"""Benchmarks of the op and the trainer, each beside its baselines in one run."""

@@ -5,9 +5,11 @@ python -m bench.adapter [--size tiny|nllb-vocabulary|nllb-600m] [--families mari
 
 import argparse
 import functools
+import json
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +17,7 @@ import transformers
 from torch import Tensor
 
 from bench.op.probes import peak_bytes
+from bench.targets import Target
 from eal_kernels.hf import eal_loss
 from eal_kernels.hf.families import FAMILIES
 
@@ -110,6 +113,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--precision", choices=("bf16", "fp32"), default="bf16")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="gets the rounds and verdicts")
     options = parser.parse_args(argv)
     size = SIZES[options.size]
     if options.rounds < 1 or (options.tokens or size.tokens) < LENGTH:
@@ -118,6 +122,7 @@ def main(argv: list[str] | None = None) -> None:
     print(f"torch {torch.__version__}, transformers {transformers.__version__}, {vars(options)}\n")
     heads = f"Plain, ms | With EAL, ms | Ratio | Rounds' range | Within {size.target}×"
     print(f"| Model | {heads} | Plain, MB | With EAL, MB |\n|---|--:|--:|--:|--:|---|--:|--:|")
+    record: dict[str, Any] = {"targets": []}
     for family in options.families or size.families:
         rounds, peaks = race(family, options)
         medians = [f"{1000 * statistics.median(times):.0f}" for times in zip(*rounds, strict=True)]
@@ -127,6 +132,16 @@ def main(argv: list[str] | None = None) -> None:
         cells = [FAMILIES[family], *medians, f"{ratio:.2f}", f"{min(ratios):.2f}-{max(ratios):.2f}"]
         cells += ["yes" if ratio <= size.target else "no", *(f"{n / 2**20:,.1f}" for n in peaks)]
         print(f"| {' | '.join(cells)} |", flush=True)
+        claim = f"{FAMILIES[family]} at `{options.size}`: the adapter's {{}} / the stock update's"
+        # Only a large vocabulary's logits outweigh the second pass's activations.
+        most_memory = 1.0 if options.size.startswith("nllb") else None
+        record[family] = {"seconds": rounds, "peak_bytes": peaks}
+        record["targets"] += [
+            Target(claim.format("time"), size.target, ratio, "≤").as_json(),
+            Target(claim.format("peak memory"), most_memory, peaks[1] / peaks[0], "≤").as_json(),
+        ]
+    if options.json:
+        options.json.write_text(json.dumps(record) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,4 @@
-"""Checks and times everything on this machine in one short run: `python -m bench.gpu_all`.
-
-The runner imports only the standard library, so that it outlives any package that is missing or
-that crashes, and holds none of the GPU's memory.
-"""
+"""What `make gpu-all` needs beside the Makefile, which holds its steps and their time limits."""
 
 from pathlib import Path
 

@@ -1,75 +1,44 @@
-"""Describes the machine and its packages: `python -m bench.gpu_all.machine FILE.json`."""
+"""Describes the machine, and fails if torch cannot use the device that the steps will be given."""
 
+import argparse
 import importlib.metadata
-import json
 import os
 import platform
-import re
 import subprocess
 import sys
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
 
-from bench.gpu_all.runner import PACKAGES, PROGRAMS
+import torch
 
-_DISTRIBUTIONS = {"xdist": "pytest-xdist"}
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def _ask(*command: str) -> str | None:
-    try:
-        return subprocess.check_output(command, text=True, timeout=10).strip()
-    except (OSError, subprocess.SubprocessError):
-        return None
+_PACKAGES = ("torch", "triton", "transformers", "liger-kernel", "cut-cross-entropy", "pytest")
+_COMMANDS = (
+    "git rev-parse --short HEAD",
+    "nvidia-smi --query-gpu=name,memory.total,driver_version --format=csv,noheader",
+    "nvcc --version",
+)
 
 
-def _version(name: str) -> str | None:
-    if name in PROGRAMS:
-        found = re.search(r"\d+\.\d+\.\d+", _ask(name, "--version") or "")
-        return found[0] if found else None
-    try:
-        return importlib.metadata.version(_DISTRIBUTIONS.get(name, name))
-    except importlib.metadata.PackageNotFoundError:
-        return None
-
-
-def _describe() -> dict[str, Any]:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return {
-        "commit": _ask("git", "rev-parse", "--short", "HEAD"),
-        "system": f"{platform.system()} {platform.machine()}, {' '.join(platform.libc_ver())}",
-        "cpu": named[1] if named else platform.machine(),
-        "cores": cores(),
-        "python": platform.python_version(),
-        "versions": {name: _version(name) for name in (*PACKAGES, *PROGRAMS)},
-        "nvidia_smi": _ask(
-            "nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"
-        ),
-    }
-
-
-def main(path: Path) -> None:
-    machine = _describe()
-    # Written first, for when it is torch that fails.
-    path.write_text(json.dumps(machine))
-    import torch
-
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    machine["torch_cuda"] = torch.version.cuda
-    machine["cards"] = [
-        {"name": card.name, "capability": [card.major, card.minor], "bytes": card.total_memory}
-        for card in map(torch.cuda.get_device_properties, range(count))
-    ]
-    if not count:
-        cause = "nvidia-smi sees a GPU but torch does not" if machine["nvidia_smi"] else "no GPU"
-        machine["notes"] = [f"{cause}, so every step runs on the CPU"]
-    path.write_text(json.dumps(machine))
-    print(json.dumps(machine, indent=1))
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.gpu_all.machine", description=__doc__)
+    parser.add_argument("device", choices=("cpu", "cuda"))
+    device = parser.parse_args(arguments).device
+    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores")
+    print(f"Python {platform.python_version()}, with {' '.join(platform.libc_ver())}")
+    for name in _PACKAGES:
+        try:
+            print(name, importlib.metadata.version(name))
+        except importlib.metadata.PackageNotFoundError:
+            print(name, "is not installed")
+    for command in _COMMANDS:
+        with suppress(OSError, subprocess.CalledProcessError):
+            print(f"{command}: {subprocess.check_output(command.split(), text=True).strip()}")
+    if device == "cuda" and not torch.cuda.is_available():
+        sys.exit(
+            f"error: nvidia-smi shows a GPU, but torch {torch.__version__} cannot use it. "
+            "Install a CUDA build that fits the driver, or add DEVICE=cpu."
+        )
+    print(f"The steps run on {torch.ones(1, device=device).add(1).device}.")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -1,1 +1,1 @@
-"""Times `align_mixup` and the losses beside their rivals: `python -m bench.op`."""
+"""Times `align_mixup` and the losses beside their baselines: `python -m bench.op`."""

@@ -1,4 +1,4 @@
-"""`python -m bench.op`: time the ops and their rivals, and write JSON, tables and plots."""
+"""`python -m bench.op`: time the ops and their baselines, and write JSON, tables and plots."""
 
 import argparse
 import importlib.metadata
@@ -7,14 +7,15 @@ import platform
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
 
-from bench.op import loss_shapes, mixup_shapes
-from bench.op.mixup_rivals import RIVALS
+from bench.op import loss_baselines, loss_shapes, mixup_shapes
+from bench.op.mixup_baselines import BASELINES
 from bench.op.targets import targets
 from eal_kernels import __version__, backends
 
@@ -31,23 +32,43 @@ class _Plan:
         self.notes: dict[str, dict[str, None]] = {op: {} for op in _SHAPES}
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        op, on_gpu = _op(metafunc.function.__name__), self.device.type == "cuda"
-        ours = [("ours", name) for name in (backends.NAMES if on_gpu else ["torch"])]
-        kinds = ("eager",) if self.options.no_compile else ("eager", "compiled")
-        # The headline comes first, so that its static graphs exist before any dynamic one.
-        shapes = self.options.plan.get(op, [])
-        if op == "mixup":
-            contenders = ours + [(kind, name) for kind in kinds for name in RIVALS]
-            more = {mixup_shapes.BANDWIDTH: [("copy", "copy")]}
-            cases = [(s, *one) for s in shapes for one in contenders + more.get(s, [])]
-            metafunc.parametrize(("shape", "kind", "name"), cases)
+        if _op(metafunc.function.__name__) == "mixup":
+            metafunc.parametrize(("shape", "kind", "name"), list(self._mixup_cases()))
         else:
-            contenders = ours + [(kind, "PyTorch") for kind in kinds]
-            more = {"linear_cross_entropy": [("library", "Liger-Kernel")] * on_gpu}
-            calls = [(s, call) for call in loss_shapes.CALLS for s in shapes]
-            loss_cases = [(*c, *one) for c in calls for one in contenders + more.get(c[1], [])]
-            metafunc.parametrize(("shape", "call", "kind", "name"), loss_cases)
-        metafunc.parametrize(("device", "seconds"), [(self.device, self.options.seconds)], ids=[""])
+            metafunc.parametrize(("shape", "call", "kind", "name"), list(self._loss_cases()))
+        seconds = None if self.options.compile_only else self.options.seconds
+        metafunc.parametrize(("device", "seconds"), [(self.device, seconds)], ids=[""])
+
+    def _mixup_cases(self) -> Iterator[tuple[str, str, str]]:
+        # The headline comes first, so that its static graphs exist before any dynamic one.
+        for shape in self.options.plan.get("mixup", []):
+            contenders = self._ours()
+            if shape == mixup_shapes.HEADLINE or not self.options.judged:
+                contenders += [(kind, name) for kind in ("eager", "compiled") for name in BASELINES]
+            if shape == mixup_shapes.BANDWIDTH:
+                contenders.append(("copy", "copy"))
+            yield from ((shape, kind, name) for kind, name in contenders if self._wanted(kind))
+
+    def _loss_cases(self) -> Iterator[tuple[str, str, str, str]]:
+        for call in self.options.calls:
+            contenders = self._ours() + [("option", name) for name in loss_shapes.OPTIONS[call]]
+            contenders += [
+                (baseline.kind, name)
+                for name, baseline in loss_baselines.BASELINES.items()
+                if (baseline.two_passes or call != "two_pass_loss")
+                and (self.device.type == "cuda" or not baseline.package)
+            ]
+            for shape in self.options.plan.get("loss", []):
+                yield from ((shape, call, *one) for one in contenders if self._wanted(one[0]))
+
+    def _ours(self) -> list[tuple[str, str]]:
+        names = backends.NAMES if self.device.type == "cuda" else ("torch",)
+        return [("ours", name) for name in names]
+
+    def _wanted(self, kind: str) -> bool:
+        if kind.startswith("compiled"):
+            return not self.options.no_compile
+        return not (self.options.compile_only and kind == "eager")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         case = report.nodeid.rpartition("::")[2]
@@ -68,6 +89,11 @@ def main(arguments: list[str] | None = None) -> int:
     # glibc keeps freed memory up to twice the largest block that it has seen. In a trainer, the
     # model's first large tensor raises that to its limit of 64 MB.
     torch.empty(31 * 2**20, dtype=torch.uint8)
+    if device.type == "cuda":
+        # Tune compiled kernels anew, since `--compile-only` may have tuned them on a busy GPU.
+        from torch._inductor import config
+
+        config.autotune_local_cache = False
     with tempfile.TemporaryDirectory() as folder:
         raw = Path(folder, "raw.json")
         flags = ["-q", "--tb=short", "--disable-warnings", "-pno:cacheprovider"]
@@ -75,6 +101,8 @@ def main(arguments: list[str] | None = None) -> int:
         cases = [f"{Path(__file__).with_name('timings.py')}::test_{op}" for op in options.plan]
         status = pytest.main([*cases, *flags], plugins=[plan])
         text = raw.read_text() if raw.exists() else ""
+    if options.compile_only:
+        return int(status)
     if not text:
         print("error: nothing was timed. Is pytest-benchmark installed?", file=sys.stderr)
         return 1
@@ -90,7 +118,7 @@ def main(arguments: list[str] | None = None) -> int:
             "notes": list(plan.notes[op]),
             "rows": [row for row in rows if row],
         }
-        results["targets"] = [t._asdict() | {"verdict": t.verdict} for t in targets(results)]
+        results["targets"] = [target.as_json() for target in targets(results)]
         paths.append(options.out / f"{_FILES[op]}-{re.sub('[^a-z0-9]+', '-', name.lower())}.json")
         paths[-1].write_text(_one_row_a_line(results), encoding="utf-8")
     # Only now, so that the figures are kept on a machine with no matplotlib.
@@ -107,7 +135,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--device", choices=sorted({"cpu", default}), default=default)
     add("--ops", nargs="+", choices=_SHAPES, default=list(_SHAPES), help="(default: both)")
-    shapes = [shape for own in _SHAPES.values() for shape in own]
+    shapes = [shape for names in _SHAPES.values() for shape in names]
     add(
         "--shapes",
         nargs="+",
@@ -115,13 +143,17 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
         metavar="SHAPE",
         help=f"of {', '.join(shapes)} (default: all of the mixup's, and two of the loss's)",
     )
+    add("--calls", nargs="+", choices=loss_shapes.CALLS, default=loss_shapes.CALLS, help="losses")
+    add("--judged", action="store_true", help="only the mixup's cases that its targets need")
     add("--seconds", type=float, default=1.0, help="of timing for each case (default: 1)")
-    add("--no-compile", action="store_true", help="leave out torch.compile of the rivals")
+    add("--no-compile", action="store_true", help="leave out torch.compile of the baselines")
+    add("--compile-only", action="store_true", help="fill the compilers' caches; time nothing")
     add("--out", type=Path, default=Path("build/bench"), help="folder (default: build/bench)")
     options = parser.parse_args(arguments)
-    wanted = options.shapes or [*_SHAPES["mixup"], *loss_shapes.JUDGED[options.device]]
+    mixups = mixup_shapes.JUDGED[options.device] if options.judged else _SHAPES["mixup"]
+    wanted = options.shapes or [*mixups, *loss_shapes.JUDGED[options.device]]
     chosen = {op: [shape for shape in _SHAPES[op] if shape in wanted] for op in options.ops}
-    options.plan = {op: own for op, own in chosen.items() if own}
+    options.plan = {op: names for op, names in chosen.items() if names}
     if not options.plan:
         parser.error(f"--shapes names none of {', '.join(_SHAPES[options.ops[0]])}")
     return options

@@ -24,6 +24,11 @@ SHAPES = {
 # Those that each device has targets for, and runs unless others are named.
 JUDGED = {"cpu": ("4k", "32k"), "cuda": ("32k", "256k")}
 CALLS = ("two_pass_loss", "linear_cross_entropy")
+# Each call's options, with the most that each may cost on a CPU, over the plain call's time.
+OPTIONS = {
+    "two_pass_loss": {"token_weights": 1.15, "softcap": 1.15},
+    "linear_cross_entropy": {"token_weights": 1.15, "softcap": 1.15, 'reduction="none"': 1.5},
+}
 
 
 class Batch(NamedTuple):
@@ -49,7 +54,7 @@ def make_batch(shape: Shape, call: str, device: torch.device) -> Batch:
 
 
 def product_dtype(device: torch.device) -> torch.dtype:
-    """Return fp16, which every card has, and on a CPU bf16 if it has the instructions."""
+    """Return fp16, which every GPU has, and on a CPU bf16 if it has the instructions."""
     if device.type == "cuda":
         return torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

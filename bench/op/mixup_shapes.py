@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bench.lengths import length_pairs
-from bench.op.mixup_rivals import RATIO
+from bench.op.mixup_baselines import RATIO
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Shape:
 
 HEADLINE = "wmt"
 BANDWIDTH = "wmt-32k"
+JUDGED = {"cpu": (HEADLINE,), "cuda": (HEADLINE, BANDWIDTH)}
 SHAPES = {
     HEADLINE: Shape(4096, 1.38, 8, 512),
     "iwslt": Shape(4096, 1.0, 4, 512),
@@ -66,7 +67,7 @@ def make_batch(shape: Shape, device: torch.device) -> Batch:
         size = (len(lengths), length, *size)
         return torch.randn(size, dtype=dtype, device=device, generator=generator)
 
-    # fp16 is the half precision that every card has.
+    # fp16 is the half precision that every GPU has.
     dtype = torch.float16 if device.type == "cuda" else torch.float32
     heads = shape.heads, shape.width // shape.heads
     return Batch(

@@ -16,8 +16,8 @@ Step = Callable[[], object]
 def kernel_seconds(step: Step, wall: float, device: torch.device) -> float:
     """Return the part of a step's `wall` time that Python and the launches do not take."""
     if device.type == "cuda":
-        steps = 8 if wall < 2e-3 else 1
-        return statistics.median(_queued_seconds(step, wall, steps) for _ in range(5))
+        steps, repeats = (8, 5) if wall < 2e-3 else (1, 3 if wall < 0.02 else 1)
+        return statistics.median(_queued_seconds(step, wall, steps) for _ in range(repeats))
     repeats = 3 if wall < 1 else 1
     return wall * statistics.median(_share_in_operators(step) for _ in range(repeats))
 

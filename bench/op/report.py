@@ -9,13 +9,15 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from bench.op.targets import ratio, targets
+from bench.op.targets import targets
+from bench.targets import ratio, targets_table
 
 Row = dict[str, Any]
 _COLOURS = {
-    "ours": "#0072b2", "eager": "#e69f00", "compiled": "#009e73", "library": "#cc79a7",
-    "copy": "#777777",
+    "ours": "#0072b2", "option": "#56b4e9", "eager": "#e69f00", "compiled": "#009e73",
+    "compiled chunks": "#009e73", "copy": "#777777",
 }  # fmt: skip
+_LIBRARY_COLOUR = "#cc79a7"
 
 
 def table(results: dict[str, Any]) -> str:
@@ -25,15 +27,7 @@ def table(results: dict[str, Any]) -> str:
         "",
         f"{machine['hardware']}; {machine['dtypes']}; {machine['versions']}.",
         "",
-        "| Target | Bound | Measured | |",
-        "|---|--:|--:|---|",
-    ]
-    for target in targets(results):
-        value = "" if target.value is None else f"{target.value:.2f}"
-        lines.append(
-            f"| {target.claim} | {target.relation} {target.bound} | {value} | {target.verdict} |"
-        )
-    lines += [
+        targets_table([target.as_json() for target in targets(results)]),
         "",
         "| Shape | Contender | Wall µs | IQR µs | Kernel µs | Python | Peak MB | Speed-up |",
         "|---|---|--:|--:|--:|--:|--:|--:|",
@@ -51,7 +45,7 @@ def table(results: dict[str, Any]) -> str:
                 "" if speed_up is None else f"{speed_up:.2f}",
             )
             lines.append(f"| {' | '.join(cells)} |")
-    lines += ["", "Speed-ups are on the shape's fastest eager rival."]
+    lines += ["", "Speed-ups are on the shape's fastest eager baseline."]
     return "\n".join([*lines, *(f"\n{note}" for note in results["notes"])]) + "\n"
 
 
@@ -59,11 +53,14 @@ def plot(results: dict[str, Any]) -> Figure:
     shapes = _by_shape(results)
     columns = 2 if len(shapes) > 1 else 1
     lines = max(1, -(-len(shapes) // columns))
-    figure = Figure(figsize=(5.5 * columns, 2.3 * lines + 1), layout="constrained")
+    most_rows = max(map(len, shapes.values()), default=1)
+    figure = Figure(
+        figsize=(5.5 * columns, (0.5 + 0.25 * most_rows) * lines + 1), layout="constrained"
+    )
     for index, (shape, rows) in enumerate(shapes.items(), start=1):
         axes = figure.add_subplot(lines, columns, index)
         labels = [_label(row) for row in rows]
-        colours = [_COLOURS[row["kind"]] for row in rows]
+        colours = [_COLOURS.get(row["kind"], _LIBRARY_COLOUR) for row in rows]
         walls = [row["wall_us"] / 1e3 for row in rows]
         kernels = [min(row["kernel_us"], row["wall_us"]) / 1e3 for row in rows]
         bars = axes.barh(labels, walls, color=colours, alpha=0.35)
@@ -107,12 +104,18 @@ def _by_shape(results: dict[str, Any]) -> dict[str, list[Row]]:
 
 
 def _label(row: Row) -> str:
-    names = {"ours": "ours: {}", "compiled": "{}, compiled", "copy": "a plain {}"}
+    names = {
+        "ours": "ours: {}",
+        "option": "ours with {}",
+        "compiled": "{}, compiled",
+        "compiled chunks": "{}, compiled",
+        "copy": "a plain {}",
+    }
     return names.get(row["kind"], "{}").format(row["name"])
 
 
 def _title(results: dict[str, Any]) -> str:
-    return f"The {results.get('op', 'mixup')}, forward and backward"
+    return f"The {results['op']}, forward and backward"
 
 
 if __name__ == "__main__":

@@ -1,36 +1,40 @@
-"""Judges the backend that `auto` takes, in wall time, against the best rival of each kind."""
+"""Judges the backend that `auto` takes, in wall time, against the best baseline of each kind."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-from bench.op.loss_shapes import JUDGED
+from bench.op.loss_shapes import CALLS, JUDGED, OPTIONS
 from bench.op.mixup_shapes import BANDWIDTH, HEADLINE
+from bench.targets import Target, ratio
 
-
-class Target(NamedTuple):
-    claim: str
-    bound: float
-    value: float | None  # None if this run lacks a figure that it needs
-    relation: str = "≥"
-
-    @property
-    def verdict(self) -> str:
-        if self.value is None:
-            return "unmeasured"
-        met = {
-            "≥": self.value >= self.bound,
-            ">": self.value > self.bound,
-            "≤": self.value <= self.bound,
-            "<": self.value < self.bound,
-        }
-        return "met" if met[self.relation] else "MISSED"
+_KINDS = {
+    "eager": "eager code",
+    "compiled": "compiled code",
+    "compiled chunks": "code compiled over chunks",
+    "torch chunks": "torch's chunked loss",
+    "liger": "Liger-Kernel",
+    "cut": "Cut Cross-Entropy",
+}
+# The least speed-up of each loss on each kind of baseline. With None it is only reported.
+_SPEED_UPS: dict[str, dict[str, dict[str, float | None]]] = {
+    "cpu": {
+        "two_pass_loss": {"eager": 2.0, "compiled": 1.0, "compiled chunks": 1.0},
+        "linear_cross_entropy": {
+            "eager": 1.0, "compiled": 1.0, "compiled chunks": 1.0, "torch chunks": 1.0,
+        },
+    },
+    "cuda": {
+        "two_pass_loss": {"eager": 4.0, "compiled": 1.2, "compiled chunks": None},
+        "linear_cross_entropy": {
+            "eager": 1.5, "compiled": None, "compiled chunks": 1.0, "torch chunks": 1.0,
+            "liger": 1.0, "cut": None,
+        },
+    },
+}  # fmt: skip
 
 
 def targets(results: dict[str, Any]) -> list[Target]:
-    return _loss(results) if results.get("op") == "loss" else _mixup(results)
-
-
-def ratio(numerator: float | None, denominator: float | None) -> float | None:
-    return None if numerator is None or denominator is None else numerator / denominator
+    return list(_loss(results)) if results["op"] == "loss" else _mixup(results)
 
 
 def _mixup(results: dict[str, Any]) -> list[Target]:
@@ -42,7 +46,7 @@ def _mixup(results: dict[str, Any]) -> list[Target]:
     ours, where = best("ours", name=auto), f"`{auto}` at `{HEADLINE}`"
     on_cpu = results["machine"]["device"] == "cpu"
     eager = Target(
-        f"{where}: speed-up on the fastest eager rival",
+        f"{where}: speed-up on the fastest eager baseline",
         1.3 if on_cpu else 2.0,
         ratio(best("eager"), ours),
     )
@@ -54,35 +58,36 @@ def _mixup(results: dict[str, Any]) -> list[Target]:
     cuda = ratio(best("ours", name="cuda"), best("ours", name="triton"))
     return [
         eager,
-        Target(f"{where}: speed-up on the fastest compiled rival", 1.5, compiled),
-        Target(f"{where}: peak memory over the leanest rival's", 1.0, memory, "<"),
+        Target(f"{where}: speed-up on the fastest compiled baseline", 1.5, compiled),
+        Target(f"{where}: peak memory over the leanest baseline's", 1.0, memory, "<"),
         Target(f"`{auto}` at `{BANDWIDTH}`: share of a copy's bandwidth", 0.75, bandwidth),
         Target(f"`cuda` at `{HEADLINE}`: time over `triton`'s", 1.2, cuda, "≤"),
     ]
 
 
-def _loss(results: dict[str, Any]) -> list[Target]:
+def _loss(results: dict[str, Any]) -> Iterator[Target]:
     auto, device = results["machine"]["auto"], results["machine"]["device"]
+    timed = {row["shape"] for row in results["rows"]}
 
-    def over_ours(shape: str, kind: str, of: str = "wall_us") -> float | None:
+    def over_ours(shape: str, kind: str, name: str = "", of: str = "wall_us") -> float | None:
         ours = _best(results, shape, "ours", name=auto, of=of)
-        return ratio(_best(results, shape, kind, of=of), ours)
+        return ratio(_best(results, shape, kind, name=name, of=of), ours)
 
-    found = []
     for size in JUDGED[device]:
-        two, one = f"{size} two_pass_loss", f"{size} linear_cross_entropy"
-        compiled = f"`{two}`: speed-up on compiled code", over_ours(two, "compiled")
-        found.append(Target(f"`{two}`: speed-up on eager code", 2.0, over_ours(two, "eager")))
-        if device == "cpu":
-            found.append(Target(compiled[0], 1.0, compiled[1], ">"))
-            continue
-        memory = over_ours(two, "eager", "peak_mb")
-        found += [
-            Target(compiled[0], 1.2, compiled[1]),
-            Target(f"`{two}`: eager code's peak memory over ours", 5.0, memory),
-            Target(f"`{one}`: speed-up on Liger-Kernel", 1.0, over_ours(one, "library")),
-        ]
-    return found
+        for call in CALLS:
+            if (shape := f"{size} {call}") not in timed:
+                continue
+            for kind, bound in _SPEED_UPS[device][call].items():
+                yield Target(
+                    f"`{shape}`: speed-up on {_KINDS[kind]}", bound, over_ours(shape, kind)
+                )
+            if device == "cuda" and call == "two_pass_loss":
+                memory = over_ours(shape, "eager", of="peak_mb")
+                yield Target(f"`{shape}`: eager code's peak memory over ours", 5.0, memory)
+            for option, most in OPTIONS[call].items():
+                claim = f"`{shape}`: time with `{option}` over the plain call's"
+                cost = over_ours(shape, "option", option)
+                yield Target(claim, most if device == "cpu" else None, cost, "≤")
 
 
 def _best(

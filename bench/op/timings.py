@@ -1,25 +1,27 @@
 """The pytest-benchmark cases. `python -m bench.op` runs them, and gives them their parameters."""
 
 import functools
+import inspect
 import time
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
 
 import pytest
 import torch
 from torch import Tensor
 
-from bench.op import loss_rivals, loss_shapes, mixup_shapes, probes
-from bench.op.mixup_rivals import GAMMA, RATIO, RIVALS, Mixup
+from bench.op import loss_baselines, loss_shapes, mixup_shapes, probes
+from bench.op.mixup_baselines import BASELINES, GAMMA, RATIO, Mixup
 from eal_kernels import align_mixup, backends, linear_cross_entropy, two_pass_loss
+from eal_nmt.system.process import keep_freed_memory
 
 _ROUND_SECONDS = 0.02
-_failures: dict[Callable[..., Tensor], str] = {}
+_SOFTCAP = 30.0  # Gemma's
+_failures: dict[str, str] = {}
 
 
 def test_mixup(
-    benchmark: Any, shape: str, kind: str, name: str, device: torch.device, seconds: float
+    benchmark: Any, shape: str, kind: str, name: str, device: torch.device, seconds: float | None
 ) -> None:
     """Time the forward and backward pass of one contender at one shape."""
     batch = _batch(mixup_shapes.make_batch, mixup_shapes.SHAPES[shape], device)
@@ -36,10 +38,12 @@ def test_mixup(
         _require(name, device, batch.query.dtype)
         step = step_of(_our_mixup(name))
     elif kind == "eager":
-        step = step_of(RIVALS[name])
+        step = step_of(BASELINES[name])
     else:
         # The targets get the compiler at its best. Other shapes share a graph, as in real training.
-        step = _compiled(RIVALS[name], step_of, dynamic=shape != mixup_shapes.HEADLINE)
+        dynamic = shape != mixup_shapes.HEADLINE
+        step = step_of(_compile(BASELINES[name], fullgraph=True, dynamic=dynamic))
+        _try(step, f"torch.compile of {name}")
     sentences, length, heads, head_width = batch.query.shape
     size = f"{sentences} × {length} tokens, {heads} heads of {head_width}"
     least = round(batch.least_traffic() / 1e6, 1)
@@ -49,38 +53,46 @@ def test_mixup(
 
 def test_loss(
     benchmark: Any, shape: str, call: str, kind: str, name: str, device: torch.device,
-    seconds: float,
+    seconds: float | None,
 ) -> None:  # fmt: skip
+    if device.type == "cpu":
+        keep_freed_memory()  # or page faults would take most of the baselines' time
     sizes, dtype = loss_shapes.SHAPES[shape], loss_shapes.product_dtype(device)
     batch = _batch(loss_shapes.make_batch, sizes, call, device)
+    if kind == "ours":
+        _require(name, device, dtype)
+        loss = _our_loss(backend=name)
+    elif kind == "option":
+        if "softcap" not in inspect.signature(linear_cross_entropy).parameters:
+            pytest.skip("the losses have no options yet")
+        options: dict[str, dict[str, Any]] = {
+            "token_weights": {"token_weights": torch.rand(sizes.tokens, device=device)},
+            "softcap": {"softcap": _SOFTCAP},
+            'reduction="none"': {"reduction": "none"},
+        }
+        loss = _our_loss(**options[name])
+    else:
+        if reason := loss_baselines.BASELINES[name].why_unavailable():
+            pytest.skip(reason)
+        loss = loss_baselines.BASELINES[name].loss
 
-    def step_of(loss: loss_rivals.Loss) -> probes.Step:
-        def step() -> object:
-            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                total = loss(*batch)
-            return torch.autograd.grad(total, [*batch.states, batch.weight])
-
-        return step
+    def step() -> Tensor:
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            total = loss(*batch)
+        torch.autograd.grad(total, [*batch.states, batch.weight])
+        return total.detach()
 
     size = f"{sizes.tokens:,} tokens, {sizes.entries:,} × {sizes.width:,}"
-    row = {"shape": f"{shape} {call}", "size": size, "kind": kind, "name": name}
+    row: dict[str, Any] = {"shape": f"{shape} {call}", "size": size, "kind": kind, "name": name}
+    ours = kind in ("ours", "option")
     try:
-        if kind == "ours":
-            _require(name, device, dtype)
-            step = step_of(_our_loss(name))
-        elif kind == "library":
-            if not find_spec("liger_kernel"):
-                pytest.skip("liger-kernel is not installed")
-            step = _tried(step_of(loss_rivals.liger), loss_rivals.liger, "Liger-Kernel")
-        elif kind == "eager":
-            step = step_of(loss_rivals.eager)
-        else:
-            step = _compiled(loss_rivals.eager, step_of, dynamic=False)
+        # Kept with the times, to show that a library computed the same thing.
+        row["loss"] = float(step() if ours or kind == "eager" else _try(step, name))
         _measure(benchmark, step, device, seconds, row)
     except torch.OutOfMemoryError:
-        if kind == "ours":
+        if ours:
             raise
-        pytest.skip(f"`{row['shape']}`: the {kind} rival runs out of memory")
+        pytest.skip(f"`{row['shape']}`: {name} runs out of memory")
 
 
 @functools.lru_cache(maxsize=1)
@@ -103,14 +115,16 @@ def _our_mixup(backend: str) -> Mixup:
     return mixup
 
 
-def _our_loss(backend: str) -> loss_rivals.Loss:
-    options: dict[str, Any] = {"label_smoothing": loss_rivals.SMOOTHING, "backend": backend}
-
+def _our_loss(**options: Any) -> loss_baselines.Loss:
     def loss(states: list[Tensor], weight: Tensor, labels: Tensor) -> Tensor:
         if len(states) == 1:
-            return linear_cross_entropy(states[0], weight, labels, **options)
+            losses = linear_cross_entropy(states[0], weight, labels, **options)
+            return losses.sum() if losses.dim() else losses
         first, second = states
-        return two_pass_loss(first, second, weight, labels, kl=loss_rivals.KL, **options).total
+        kl, smoothing = loss_baselines.KL, loss_baselines.SMOOTHING
+        return two_pass_loss(
+            first, second, weight, labels, kl=kl, label_smoothing=smoothing, **options
+        ).total
 
     return loss
 
@@ -118,31 +132,30 @@ def _our_loss(backend: str) -> loss_rivals.Loss:
 _compile = functools.cache(torch.compile)
 
 
-def _compiled(
-    rival: Callable[..., Tensor], step_of: Callable[[Any], probes.Step], *, dynamic: bool
-) -> probes.Step:
-    step = step_of(_compile(rival, fullgraph=True, dynamic=dynamic))
-    return _tried(step, rival, f"torch.compile of {rival.__name__}")
-
-
-def _tried(step: probes.Step, rival: Callable[..., Tensor], what: str) -> probes.Step:
-    """Skip a rival that cannot compile, as on old cards and machines with no C compiler."""
-    if rival not in _failures:
+def _try(step: probes.Step, what: str) -> Any:
+    """Skip a baseline that cannot compile, as on old GPUs and machines with no C compiler."""
+    if what not in _failures:
         try:
-            step()
+            return step()
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
-            _failures[rival] = type(error).__name__
-        else:
-            return step
-    pytest.skip(f"{what} fails here with {_failures[rival]}")
+            first_line = str(error).strip().partition("\n")[0]
+            _failures[what] = f"{type(error).__name__}: {first_line[:200]}"
+    pytest.skip(f"{what} fails here with {_failures[what]}")
 
 
 def _measure(
-    benchmark: Any, step: probes.Step, device: torch.device, seconds: float, row: dict[str, Any]
+    benchmark: Any,
+    step: probes.Step,
+    device: torch.device,
+    seconds: float | None,
+    row: dict[str, Any],
 ) -> None:
     """Time rounds of steps for about `seconds`, and record the row with a step's figures."""
+    if seconds is None:  # only the compilers' caches are wanted
+        benchmark.pedantic(step)
+        return
 
     def round_(steps: int) -> float:
         start = time.perf_counter()
@@ -154,8 +167,9 @@ def _measure(
 
     round_(1)
     # A trainer does not wait for the GPU after each step, so neither does a round of short ones.
-    steps = max(1, min(20, int(_ROUND_SECONDS / round_(1)))) if device.type == "cuda" else 1
-    rounds = max(5, round(seconds / round_(steps)))
+    once = round_(1)
+    steps = max(1, min(20, int(_ROUND_SECONDS / once))) if device.type == "cuda" else 1
+    rounds = max(5, round(seconds / (round_(steps) if steps > 1 else once)))
     benchmark.pedantic(round_, (steps,), rounds=rounds, warmup_rounds=rounds // 6)
     stats = benchmark.stats.stats
     wall = stats.median / steps

@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
         "--presets",
         nargs="+",
         choices=PRESETS,
-        help="default: tiny and small on a CPU, small and base on a GPU; the first also decodes",
+        help="default: tiny and small on a CPU, base and tiny on a GPU; the first also decodes",
     )
     add("--quick", action="store_true", help="a toy model, to see that everything runs")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="as for `eal train`")
@@ -74,7 +74,7 @@ def _json_path(options: argparse.Namespace, device: torch.device) -> Path:
 def _request(options: argparse.Namespace) -> plan.Request:
     device = choose_device(options.device)
     gpu = device.type == "cuda"
-    presets = options.presets or (["small", "base"] if gpu else ["tiny", "small"])
+    presets = options.presets or (["base", "tiny"] if gpu else ["tiny", "small"])
     changes = {key: value for text in options.set for key, value in read_assignment(text).items()}
     return plan.Request(
         device,
@@ -115,6 +115,12 @@ def _run(options: argparse.Namespace) -> int:
             record["seconds"] = round(time.monotonic() - start)
             record["targets"] = report.targets(list(sections.values()), gpu)
             record["sections"] = [report.as_json(section, gpu) for section in sections.values()]
+            record["notes"] = [
+                f"{section.preset}, {result.name} {result.status}: {result.note}"
+                for section in sections.values()
+                for result in section.results
+                if result.status != "ok"
+            ]
             path.write_text(json.dumps(record, indent=1) + "\n")
     print(
         f"{record['hardware']}, threads: {options.threads}, torch {torch.__version__}, "

@@ -110,7 +110,7 @@ def _end(process: subprocess.Popen[str], folder: Path) -> None:
 class Trainer:
     def __init__(self, work: Training, device: torch.device) -> None:
         if device.type != "cpu":
-            raise Unavailable("C++ Marian is a rival on the CPU only")
+            raise Unavailable("C++ Marian is a baseline on the CPU only")
         if not _ANY_VENDOR.exists():
             raise Unavailable("C++ Marian is missing: python -m bench.train --install-marian")
         self._processes = [_Process(work.settings, batch) for batch in work.batches]

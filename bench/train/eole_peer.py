@@ -79,7 +79,7 @@ class Trainer:
     def __init__(self, work: Training, device: torch.device) -> None:
         settings = work.settings
         if device.type != "cpu" or settings.train.precision == "fp16":
-            raise Unavailable("eole is a rival on the CPU only, in bf16 or fp32")
+            raise Unavailable("eole is a baseline on the CPU only, in bf16 or fp32")
         if importlib.util.find_spec("eole") is None:
             raise Unavailable("eole is missing: python -m bench.train --install-eole")
         # On import it warns of missing GPU kernels, and later of a deprecated autocast.

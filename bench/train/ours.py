@@ -14,6 +14,7 @@ from eal_kernels import align_mixup, backends
 from eal_nmt.decoding.scorer import ModelScorer
 from eal_nmt.decoding.search import beam_search
 from eal_nmt.objective import Objective
+from eal_nmt.settings import TrainSettings
 from eal_nmt.system.devices import DTYPES
 from eal_nmt.training.graphs import GraphedPass, Pass
 from eal_nmt.training.ranks import Ranks
@@ -23,12 +24,15 @@ from eal_nmt.transformer import Transformer
 
 class Trainer:
     def __init__(
-        self, work: Training, device: torch.device, *, eal: bool, graphs: bool = True
-    ) -> None:
+        self, work: Training, device: torch.device, *, eal: bool, graphs: bool = True,
+        default_optimizer: bool = False,
+    ) -> None:  # fmt: skip
         settings = work.settings
         self.model = Transformer(settings.model, settings.data.subwords).to(device)
         self.objective = Objective(self.model, settings, FIRST_TEXT_ID)
         train = replace(settings.train, cuda_graphs=graphs and settings.train.cuda_graphs)
+        if default_optimizer:
+            train = replace(train, optimizer=TrainSettings.optimizer, average=TrainSettings.average)
         self.updater = Updater(self.objective, train, Ranks(device))
         self._batches = [(batch, real_labels(batch)) for batch in work.batches]
         self._eal, self._number, self._graphed = eal, 0, self.updater.graphs is not None

@@ -13,8 +13,9 @@ from bench.train.race import Contender, Rules
 from bench.train.workloads import Decoding, Training
 from eal_kernels import backends
 
-PARTS = ("train", "op", "decode", "compiled")
+PARTS = ("train", "op", "decode", "steps", "compiled")
 EVEN_DECODING = f"beam {workloads.BEAM}, one length a batch"
+DEFAULT = "ours, default"
 _ATTENTIONS = ("eager", "sdpa")
 # An EAL update of `base` holds two passes' activations, and its graphs keep them reserved.
 _GPU_BYTES_EACH = 12 * 2**30
@@ -53,8 +54,9 @@ def races(request: Request) -> Iterator[Race]:
         ]
         for preset in request.presets:
             yield _training(request, preset, ops)
-    if "decode" in request.parts:
-        yield from _decoding(request, request.presets[0])
+    for part in "decode", "steps":
+        if part in request.parts:
+            yield _decoding(request, request.presets[0], even=part == "steps")
     if "compiled" in request.parts:
         attention = "sdpa" if gpu else "eager"
         for mode in ("reduce-overhead", "default") if gpu else ("default",):
@@ -72,13 +74,15 @@ def _trainers(gpu: bool) -> list[Contender]:
     def ours(name: str, **options: bool) -> Contender:
         return Contender(name, name, "bench.train.ours:Trainer", options)
 
-    contenders = [ours("ours", eal=False), ours("ours, EAL", eal=True), *_hugging_face("Trainer")]
+    contenders = [
+        ours("ours", eal=False),
+        ours("ours, EAL", eal=True),
+        ours(DEFAULT, eal=True, default_optimizer=True),
+        *_hugging_face("Trainer"),
+    ]
     if gpu:
-        return [
-            *contenders,
-            ours("ours, no graphs", eal=False, graphs=False),
-            ours("ours, EAL, no graphs", eal=True, graphs=False),
-        ]
+        eager = ours(f"{DEFAULT}, no graphs", eal=True, default_optimizer=True, graphs=False)
+        return [*contenders, eager]
     eole = Contender("eole", "eole", "bench.train.eole_peer:Trainer", {}, eole_peer.interpreter())
     return [
         *contenders,
@@ -116,7 +120,7 @@ def _training(request: Request, preset: str, contenders: list[Contender]) -> Rac
     return Race(preset, "training", work, contenders, _rules(request, warm_ups, rounds))
 
 
-def _decoding(request: Request, preset: str) -> Iterator[Race]:
+def _decoding(request: Request, preset: str, *, even: bool) -> Race:
     settings = workloads.preset_settings(preset, request.changes)
     if preset != "toy" and (data := os.environ.get("EAL_DATA_DIR")):
         text, sentences = (
@@ -128,7 +132,7 @@ def _decoding(request: Request, preset: str) -> Iterator[Race]:
         text, sentences = "generated text", workloads.generated_sentences(settings, count)
     contenders = [Contender("ours", "ours", "bench.train.ours:Decoder"), *_hugging_face("Decoder")]
     rules = _rules(request, 1, 3 if request.device.type == "cuda" else 7)
-    work = workloads.decoding(settings, sentences, even=False)
-    yield Race(preset, f"beam {workloads.BEAM} on {text}", work, contenders, rules)
-    even = workloads.decoding(settings, sentences, even=True).batches[::2]
-    yield Race(preset, EVEN_DECODING, Decoding(settings, even), contenders, rules)
+    work = workloads.decoding(settings, sentences, even=even)
+    if even:
+        return Race(preset, EVEN_DECODING, Decoding(settings, work.batches[::2]), contenders, rules)
+    return Race(preset, f"beam {workloads.BEAM} on {text}", work, contenders, rules)

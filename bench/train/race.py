@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
@@ -135,11 +136,19 @@ class Track:
 
     def _heat(self, heat: Sequence[Contender], workload: object, rules: Rules) -> list[Result]:
         entries = [_Entry(c, Result(c.name, c.family), self._worker(c), rules.limit) for c in heat]
-        for entry in entries:
+
+        def warm_up(entry: _Entry) -> None:
             maker, options = entry.contender.maker, entry.contender.options
             print(f"  warming up {entry.result.name}", file=sys.stderr)
             self._call(entry, "build", maker, workload, self._device, options)
             self._call(entry, "run", rules.warm_ups)
+
+        # Imports and compilers take most of a run on a GPU, and nothing is timed yet.
+        pool = ThreadPoolExecutor(1 if self._device == "cpu" else len(entries))
+        try:
+            list(pool.map(warm_up, entries))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # an interrupt must not wait for them
         running = entries
         for number in range(rules.rounds):
             # Every other round runs backwards, so that a steady drift favours no one.

@@ -1,16 +1,17 @@
 """Turns the races' results into targets met or missed, a table and JSON."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from bench.train.plan import EVEN_DECODING
+from bench.targets import Target, ratio
+from bench.train.plan import DEFAULT, EVEN_DECODING
 from bench.train.race import Result
 
-_RIVALS = ("Hugging Face", "Hugging Face compiled", "eole", "C++ Marian")
-_PLAIN_AGAINST_RIVALS = {"tiny": 1.6, "small": 1.1}  # on a CPU
+_BASELINES = ("Hugging Face", "Hugging Face compiled", "eole", "C++ Marian")
+_PLAIN_AGAINST_BASELINES = {"tiny": 1.6, "small": 1.1}  # on a CPU
 _EAL_AGAINST_PLAIN = 1.95  # on a CPU
-_EAL_AGAINST_HUGGING_FACE = {"base": 1.0}  # on a GPU, in time and in memory
-_BEAM_AGAINST_GENERATE = 2.0
+_DEFAULT_AGAINST_HUGGING_FACE = {"tiny": 1.0, "base": 1.0}  # on a GPU, in time and in memory
+_BEAM_AGAINST_GENERATE = {"cpu": 2.0, "gpu": 3.0}
 
 
 @dataclass
@@ -33,65 +34,43 @@ class Section:
         return min((f["peak_bytes"] for f in facts if "peak_bytes" in f), default=None)
 
 
-class Comparison(NamedTuple):
-    claim: str
-    ratio: float | None  # None if a side has no figure
-    bound: float | None  # None if there is no target
-    at_most: bool = False
-
-    @property
-    def verdict(self) -> str:
-        if self.ratio is None:
-            return "unmeasured"
-        if self.bound is None:
-            return "no target"
-        met = self.ratio <= self.bound if self.at_most else self.ratio >= self.bound
-        return "met" if met else "MISSED"
-
-
 def _ratio(first: Result | None, second: Result | None) -> float | None:
     return first.median / second.median if first and second else None
 
 
-def comparisons(section: Section, gpu: bool) -> list[Comparison]:
+def comparisons(section: Section, gpu: bool) -> list[Target]:
     ours, hugging_face = section.fastest("ours"), section.fastest("Hugging Face")
     if section.job != "training":
-        bound = None if section.job == EVEN_DECODING else _BEAM_AGAINST_GENERATE
-        return [Comparison("our speed / generate's", _ratio(hugging_face, ours), bound)]
-    eal, rival = section.fastest("ours, EAL"), section.fastest(*_RIVALS)
-    against_rival = f"our speed / fastest rival's ({rival.family if rival else 'none'})"
-    against_plain = "EAL's time / our plain time"
-    if not gpu:
-        bound = _PLAIN_AGAINST_RIVALS.get(section.preset)
-        return [
-            Comparison(against_rival, _ratio(rival, ours), bound),
-            Comparison(against_plain, _ratio(eal, ours), _EAL_AGAINST_PLAIN, True),
-        ]
-    bound = _EAL_AGAINST_HUGGING_FACE.get(section.preset)
-    own, theirs = section.least_memory("ours, EAL"), section.least_memory("Hugging Face")
-    memory = own / theirs if own and theirs else None
+        bound = _BEAM_AGAINST_GENERATE["gpu" if gpu else "cpu"]
+        speed_up = _ratio(hugging_face, ours)
+        judged = section.job != EVEN_DECODING
+        return [Target("our speed / generate's", bound if judged else None, speed_up)]
+    eal, baseline = section.fastest("ours, EAL"), section.fastest(*_BASELINES)
+    plain_speed = Target(
+        f"our speed / fastest baseline's ({baseline.family if baseline else 'none'})",
+        None if gpu else _PLAIN_AGAINST_BASELINES.get(section.preset),
+        _ratio(baseline, ours),
+    )
+    eal_cost = Target(
+        "EAL's time / our plain time", None if gpu else _EAL_AGAINST_PLAIN, _ratio(eal, ours), "≤"
+    )
+    most = _DEFAULT_AGAINST_HUGGING_FACE.get(section.preset) if gpu else None
     plain = "uncompiled Hugging Face's plain"
-    return [
-        Comparison(against_rival, _ratio(rival, ours), None),
-        Comparison(against_plain, _ratio(eal, ours), None, True),
-        Comparison(f"EAL's time / {plain} time", _ratio(eal, hugging_face), bound, True),
-        Comparison(f"EAL's peak memory / {plain} peak", memory, bound, True),
-    ]
+    time = _ratio(section.fastest(DEFAULT), hugging_face)
+    targets = [plain_speed, eal_cost, Target(f"our default's time / {plain} time", most, time, "≤")]
+    if gpu:
+        memory = ratio(section.least_memory(DEFAULT), section.least_memory("Hugging Face"))
+        targets.append(Target(f"our default's peak memory / {plain} peak", most, memory, "≤"))
+    return targets
 
 
 def targets(sections: list[Section], gpu: bool) -> list[dict[str, Any]]:
-    """Return the comparisons that have a bound, in the form that `bench.op` gives its own."""
+    """Return the comparisons that have a bound."""
     return [
-        {
-            "claim": f"{section.preset}, {section.job}: {comparison.claim}",
-            "bound": comparison.bound,
-            "value": comparison.ratio,
-            "relation": "≤" if comparison.at_most else "≥",
-            "verdict": comparison.verdict,
-        }
+        target._replace(claim=f"{section.preset}, {section.job}: {target.claim}").as_json()
         for section in sections
-        for comparison in comparisons(section, gpu)
-        if comparison.bound is not None
+        for target in comparisons(section, gpu)
+        if target.bound is not None
     ]
 
 
@@ -114,12 +93,11 @@ def _result_row(section: Section, result: Result) -> list[str]:
     return [result.name, f"{section.tokens / result.median:,.0f}", milliseconds, spread, note]
 
 
-def _comparison_row(comparison: Comparison) -> list[str]:
-    outcome = comparison.verdict
-    if comparison.bound is not None:
-        outcome += f": target {'<=' if comparison.at_most else '>='} {comparison.bound}x"
-    ratio = "" if comparison.ratio is None else f"{comparison.ratio:.3f}x"
-    return [comparison.claim, ratio, "", "", outcome]
+def _comparison_row(target: Target) -> list[str]:
+    outcome = target.verdict
+    if target.bound is not None:
+        outcome += f": target {target.relation} {target.bound}x"
+    return [target.claim, "" if target.value is None else f"{target.value:.3f}x", "", "", outcome]
 
 
 def table(sections: list[Section], gpu: bool) -> str:
@@ -145,5 +123,4 @@ def as_json(section: Section, gpu: bool) -> dict[str, Any]:
             entry["share_of_eal_update"] = share
         elif result.status == "ok":
             entry["tokens_per_second"] = section.tokens / result.median
-    found = [c._asdict() | {"verdict": c.verdict} for c in comparisons(section, gpu)]
-    return record | {"comparisons": found}
+    return record | {"comparisons": [target.as_json() for target in comparisons(section, gpu)]}

@@ -52,7 +52,7 @@ class _Host:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         else:
-            keep_freed_memory()  # as `eal` does, and for the rivals too
+            keep_freed_memory()  # as `eal` does, and for the baselines too
         module, _, name = maker.partition(":")
         make = getattr(importlib.import_module(module), name)
         torch.manual_seed(0)

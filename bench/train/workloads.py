@@ -62,10 +62,11 @@ class Decoding:
 
 def preset_settings(preset: str, changes: dict[str, Any]) -> Settings:
     base = _TOY if preset == "toy" else with_preset({"preset": preset})
-    as_the_rivals = {"train.optimizer": "adam", "train.average": 0.0, "model.dropout": 0.1}
-    return Settings.from_values(
-        base | (as_the_rivals if preset in ("toy", "tiny") else {}) | changes
-    )
+    # The peers have neither Muon nor an average of the weights.
+    as_the_peers: dict[str, Any] = {"train.optimizer": "adam", "train.average": 0.0}
+    if preset in ("toy", "tiny"):
+        as_the_peers["model.dropout"] = 0.1
+    return Settings.from_values(base | as_the_peers | changes)
 
 
 def real_labels(batch: Batch) -> int:

@@ -1,186 +1,127 @@
 import json
 import os
 import select
-import signal
-from dataclasses import replace
-from pathlib import Path
-from types import SimpleNamespace
+import shlex
+import subprocess
+import sys
 
 import pytest
+import torch
 
-from bench.gpu_all import ROOT, plan, processes, readers, runner
+from bench.gpu_all import ROOT, record
 from bench.gpu_all.__main__ import main
-from bench.gpu_all.record import JSON, LOG, Record
-from bench.gpu_all.runner import Runner, Step
+from bench.targets import Target
 
-TARGET = {"claim": "speed", "bound": 2, "value": 1.5, "relation": "≥", "verdict": "MISSED"}
-V100 = {"name": "V100", "capability": [7, 0], "bytes": 16 * 2**30}
+TARGET = Target("speed", 2, 1.5).as_json()
 
 
-def fake(name, code="", results=None, seconds=60, needs=()):
-    """A step that writes `results` and then runs `code`."""
-    write = f"json.dump({results!r}, open('{{folder}}/results.json', 'w'))" if results else ""
-    program = f"import json, os, signal, subprocess, sys, time\n{write}\n{code}"
-    return Step(name, seconds, ["-c", program], needs=needs)
+def step(out, name, code="", results=None, limit=60):
+    """Run a step that writes `results` and then runs `code`, and return its exit status."""
+    write = f"json.dump({results!r}, open('{{}}/results.json', 'w'))" if results else ""
+    program = f"import json, subprocess, sys, time\n{write}\n{code}"
+    return main([str(out), "run", name, str(limit), sys.executable, "-c", program])
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Run the command on the given steps, and return its status, JSON and log."""
-
-    def run(*steps):
-        monkeypatch.setattr(signal, "signal", lambda *_: None)
-        monkeypatch.setattr(plan, "MACHINE", fake("machine", results={"cards": []}))
-        monkeypatch.setattr(plan, "steps", lambda cards: steps)
-        status = main(["--out", str(out := tmp_path / "out")])
-        assert {path.name for path in out.iterdir()} == {JSON, LOG}
-        return status, json.loads((out / JSON).read_bytes()), (out / LOG).read_text()
-
-    return run
+def make(folder, *arguments, megabytes=80_000, python=None):
+    """Run make where nvidia-smi shows a GPU of that size, or none."""
+    script = f"""#!/bin/sh
+        test {megabytes} -gt 0 || {{ echo 'NVIDIA-SMI has failed'; exit 9; }}
+        case $1 in -L) echo 'GPU 0: X';; *memory*) echo {megabytes};; *cap*) echo 12.0;; esac"""
+    (folder / "nvidia-smi").write_text(script)
+    (folder / "nvidia-smi").chmod(0o755)
+    path = f"{folder}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "MAKEFLAGS": "", "CUDA_VISIBLE_DEVICES": ""}
+    command = ["make", f"OUT={folder / 'out'}", f"PYTHON={python or sys.executable}", *arguments]
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
-def statuses(record):
-    return [step["status"] for step in record["steps"][1:]]
+def test_each_step_is_recorded_and_one_failure_fails_the_summary(tmp_path, capsys):
+    assert step(tmp_path, "slow", results={"targets": [TARGET], "notes": ["no Liger"]}) == 0
+    assert main([str(tmp_path), "summary"]) == 0  # a missed target is a figure, and no fault
+    assert step(tmp_path, "exits", "sys.exit('out of luck')", {"rows": [1]}) == 1
+    assert step(tmp_path, "garbled", "open('{}/results.json', 'w').write('[1,')") == 1
+    capsys.readouterr()
+    assert main([str(tmp_path), "summary"]) == 1
+    steps, summary = record.read(tmp_path), (tmp_path / record.SUMMARY).read_text()
+    assert [each["status"] for each in steps.values()] == ["passed", "failed", "failed"]
+    assert steps["exits"]["results"] == {"rows": [1]}
+    assert summary in capsys.readouterr().out
+    for text in "| no Liger |", "| out of luck |", "| speed | ≥ 2 | 1.50 | MISSED |":
+        assert text in summary
+    assert len(list(tmp_path.iterdir())) == 3
+    main([str(tmp_path), "clear"])
+    assert not list(tmp_path.iterdir())
 
 
-def test_the_run_goes_on_past_a_failure_and_then_fails(run, tmp_path, capsys):
-    peek = f"print('seen', json.load(open('{tmp_path}/out/{JSON}'))['steps'][1]['status'])"
-    status, record, log = run(
-        fake("exits", "sys.exit('out of luck')", {"rows": [1]}),
-        fake("silent"),
-        fake("garbled", "open('{folder}/results.json', 'w').write('[1,')"),
-        fake("last", peek, {"targets": [TARGET]}),
-    )
-    assert (status, statuses(record)) == (1, ["failed", "failed", "failed", "passed"])
-    assert record["steps"][1]["results"] == {"rows": [1]}
-    assert record["targets"] == [{"step": "last"} | TARGET]
-    assert "\nseen failed\n" in log
-    summary = capsys.readouterr().out
-    assert "status 1: out of luck" in summary
-    assert "MISSED     last: speed (1.50, target ≥ 2)" in summary
-
-
-def test_what_is_missing_is_named_and_is_neither_a_pass_nor_a_failure(run, monkeypatch):
-    monkeypatch.setattr(runner, "PACKAGES", ("absent",))
-    status, record, _ = run(
-        fake("declared", "sys.exit(1)", needs=["json", "absent"]),
-        fake("imported", "import absent"),
-        fake("imported late", "import absent", {"targets": [TARGET]}),
-        fake("gap", results={"notes": ["absent is missing"]}),
-    )
-    assert (status, statuses(record)) == (0, ["skipped", "skipped", "partial", "partial"])
-    assert all(step["notes"] == ["absent is missing"] for step in record["steps"][1:])
-    assert statuses(run(fake("a bug of ours", "import bench.absent"))[1]) == ["failed"]
-
-
-def test_an_interrupted_run_keeps_its_results_and_fails(run):
-    def interrupt(folder, output):
-        raise KeyboardInterrupt
-
-    done = fake("done", results={"rows": [1]})
-    status, record, _ = run(done, replace(done, read=interrupt), done)
-    assert (status, record["finished"]) == (1, False)
-    assert statuses(record) == ["passed", "interrupted", "not run"]
-
-
-def test_an_overrun_keeps_what_it_wrote_and_ends_every_process(run, tmp_path, monkeypatch):
+def test_an_overrun_keeps_what_it_wrote_and_ends_its_processes(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
-    reader, ready = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), tmp_path / "ready"
-    code = f"""
-signal.signal(signal.SIGINT, lambda *_: print('winding up', end='') or open('{ready}2', 'w'))
-subprocess.Popen(['sleep', '600'], stdout=open('{pipe}', 'w'), process_group=0)
-open('{ready}', 'w')
-time.sleep(600)
-"""
-    # The clock reaches the interrupt once the step is ready, and the kill once it has answered.
-    limit = plan.SECONDS - 60
-
-    def now():
-        return 1e6 if Path(f"{ready}2").exists() else limit - 1 if ready.exists() else 0.0
-
-    sleep = processes.time.sleep
-    monkeypatch.setattr(processes, "time", SimpleNamespace(monotonic=now, sleep=sleep))
-    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: 0.0))
-    status, record, log = run(fake("hangs", code, {"rows": [1]}), fake("next", "", {"rows": [2]}))
-    assert (status, statuses(record)) == (1, ["overran", "passed"])
-    assert record["steps"][1]["results"] == {"rows": [1]}
-    assert "\nwinding up\n" in log
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    script = f"echo '{{\"rows\": [1]}}' > {{}}/results.json; sleep 600 > {pipe}; true"
+    assert main([str(tmp_path), "run", "hangs", "1", "sh", "-c", script]) == 1
+    (hangs,) = record.read(tmp_path).values()
+    assert (hangs["status"], hangs["results"]) == ("overran", {"rows": [1]})
     assert select.select([reader], [], [], 60)[0]  # the pipe's end: its writer has died
     os.close(reader)
 
 
-def test_unused_time_is_passed_on_and_later_steps_keep_their_shares(tmp_path, monkeypatch):
-    clock, limits, takes = [0.0], [], iter([4, 36, 100])
-
-    def pretend(command, environment, limit, output, heard):
-        output.touch()
-        limits.append((limit, command[-1]))
-        clock[0] += next(takes)
-        return 0
-
-    monkeypatch.setattr(processes, "run", pretend)
-    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    steps = [Step("", 20, ["{seconds}"], needs=needs) for needs in ([], [], ["absent"], [], [])]
-    record = Record(tmp_path / "out", tmp_path)
-    Runner(record, tmp_path, 100).run(steps)
-    assert limits == [(40, "20"), (56, "36"), (40, "20")]
-    assert (record.steps[-1].status, record.steps[-1].notes) == ("overran", ["no time was left"])
-
-
-def test_neither_file_names_the_user_the_host_or_a_private_path(run, monkeypatch):
+def test_no_file_names_the_user_the_host_or_a_private_path(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/people/physics/u17")
     monkeypatch.setattr("getpass.getuser", lambda: "ada")
     monkeypatch.setattr("platform.node", lambda: "node7.lab.example")
     text = f"Ada@node7.lab.example /people/physics/u17/x /tmp/inductor_ada {ROOT}/y Adam node70"
-    _, record, log = run(fake("tells", f"sys.exit({text!r})", {"rows": [{"path": text}]}))
-    clean = "<user>@<host> ~/x /tmp/inductor_<user> <checkout>/y Adam node70"
-    assert record["steps"][1]["results"] == {"rows": [{"path": clean}]}
-    assert f"\n{clean}\n" in log
-    assert not any(word in log + str(record) for word in ("Ada@", "physics", "example", str(ROOT)))
+    step(tmp_path, "tells", f"sys.exit({text!r})", {"rows": [{"path": text}]})
+    for path in tmp_path.iterdir():
+        content = path.read_text()
+        assert "<user>@<host> ~/x /tmp/inductor_<user> <checkout>/y Adam node70" in content
+        assert not any(word in content for word in ("Ada@", "physics", "example", str(ROOT)))
 
 
-def test_make_with_no_folder_is_refused(capsys):
-    with pytest.raises(SystemExit):
-        main(["--out", ""])
-    assert "OUT=" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("cards", [[], [V100]])
-def test_the_shares_fit_nine_minutes_and_the_tests_exist(cards):
-    steps = [plan.MACHINE, *plan.steps(cards)]
-    assert sum(step.seconds for step in steps) <= plan.SECONDS < 9 * 60
-    paths = [text.partition("::")[0] for step in steps for text in step.arguments if "/" in text]
-    paths = [path for path in paths if path.startswith(("tests/", "csrc/"))]
-    assert {(ROOT / path).exists() for path in paths} == {True}
-
-
-def test_tests_are_counted_and_none_starts_after_the_time_to_wind_up(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "PACKAGES", ("absent",))
-    monkeypatch.setattr(plan, "cores", lambda: 1)
+def test_tests_are_counted_from_pytests_report_and_a_missing_package_fails(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     (tmp_path / "test_lacks.py").write_text("import absent")
-    (tmp_path / "test_two.py").write_text("def test_a(): assert 1\ndef test_b(): assert 1 == 2")
-    step = plan._tests("fake", 60, str(tmp_path), [])
-    late = replace(step, arguments=[*step.arguments, "--wind-up=-1", "-k", "two"])
-    _, record, _ = run(step, late)
-    assert statuses(record) == ["failed", "partial"]
-    first, second = record["steps"][1:]
-    assert first["results"]["counts"] == {"passed": 1, "failed": 1, "skipped": 1}
-    assert "assert 1 == 2" in first["results"]["failures"][0]["text"]
-    assert second["notes"] == ["2 skipped: no time was left", "1 skipped: absent is missing"]
+    (tmp_path / "test_three.py").write_text(
+        "import pytest\ndef test_a(): pass\ndef test_b(): 1 / 0\ndef test_c(): pytest.skip()"
+    )
+    command = [sys.executable, "-m", "pytest", "--continue-on-collection-errors", str(tmp_path)]
+    assert main([str(tmp_path), "run", "tests", "60", *command, "--junitxml={}/tests.xml"]) == 1
+    (tests,) = record.read(tmp_path).values()
+    assert tests["notes"][:3] == ["2 failed", "1 passed", "1 skipped"]
+    assert "ZeroDivisionError" in json.dumps(tests["results"]["failures"])
 
 
-def test_a_backend_that_cannot_run_on_the_card_is_a_gap_in_the_self_check(tmp_path):
-    cpu = "cpu\n  triton: cannot run: no GPU\n"
-    card = "\ncuda:0: V100, sm_70\n  triton: usable\n  cuda: cannot run: not built\n"
-    assert readers.self_check(tmp_path, cpu).gaps == []
-    assert readers.self_check(tmp_path, cpu + card).gaps == ["cuda: cannot run: not built"]
+def test_make_with_no_folder_is_refused(tmp_path):
+    done = make(tmp_path, "gpu-all", "OUT=")
+    assert done.returncode
+    assert "OUT=build/gpu-all" in done.stderr
 
 
-@pytest.mark.parametrize(("bleu", "faults"), [(95.0, []), (3.0, ["the model did not learn"])])
-def test_a_training_run_must_learn(tmp_path, bleu, faults):
-    (tmp_path / "run").mkdir()
-    (tmp_path / "run" / "metrics.jsonl").write_text('{"update": 25}\n{"upd')
-    assert readers.training(tmp_path, "").results == {"metrics": [{"update": 25}]}
-    (tmp_path / "run" / "test.json").write_text(json.dumps({"bleu": bleu}))
-    assert readers.training(tmp_path, "").faults == faults
+def test_a_gpu_that_torch_cannot_use_stops_the_run(tmp_path):
+    done = make(tmp_path, "gpu-all")
+    assert done.returncode
+    assert f"nvidia-smi shows a GPU, but torch {torch.__version__} cannot use it" in done.stdout
+    assert list(record.read(tmp_path / "out")) == ["machine"]
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "device", "adapter"),
+    [(80_000, "cuda", "nllb-600m"), (16_000, "cuda", "nllb-vocabulary"), (0, "cpu", "tiny")],
+)
+def test_each_timed_step_gets_the_device_and_runs_alone(tmp_path, megabytes, device, adapter):
+    # In Python's place: it logs the start and the end of each step, and fails the loss's.
+    (python := tmp_path / "python").write_text(
+        f'#!/bin/sh\n[ "$4" = run ] || exit 0\nshift 4\necho "$@" >> {tmp_path}/log\n'
+        f'sleep 0.05\necho end >> {tmp_path}/log\n[ "$1" != loss ]'
+    )
+    python.chmod(0o755)
+    make(tmp_path, "--jobs=8", "gpu-all", megabytes=megabytes, python=python)
+    lines = (tmp_path / "log").read_text().splitlines()
+    assert lines[-11::2] == ["end"] * 6
+    timed = {words[0]: words for words in map(shlex.split, lines[-10::2])}
+    assert list(timed) == ["loss", "mixup", "update", "adapter", "search"]
+    assert {words[words.index("--device") + 1] for words in timed.values()} == {device}
+    assert timed["adapter"][-1] == adapter
+    assert any(line.startswith("warm-") for line in lines) == (megabytes > 40_000)
+    tests = [
+        word.partition("::")[0] for word in " ".join(lines).split() if word.startswith("tests/")
+    ]
+    assert {(ROOT / path).exists() for path in tests} == {True}

@@ -234,8 +234,8 @@ def test_rounds_finished_before_the_deadline_are_kept(tmp_path, monkeypatch):
 
 
 def test_a_v100_runs_one_contender_at_a_time_and_compiles_last(monkeypatch):
-    card = SimpleNamespace(total_memory=16 * 2**30)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    gpu = SimpleNamespace(total_memory=16 * 2**30)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
     parts = list(plan.PARTS)
     request = plan.Request(torch.device("cuda"), "fp16", parts, ["toy"], {}, None, None, None)
     races = list(plan.races(request))
@@ -243,7 +243,7 @@ def test_a_v100_runs_one_contender_at_a_time_and_compiles_last(monkeypatch):
     assert all(race.rules.warm_ups >= 3 for race in races if race.job == "training")
     families = [contender.family for race in races for contender in race.contenders]
     assert families[-2:] == ["Hugging Face compiled"] * 2
-    assert {"ours, EAL, no graphs", "op, triton", "op, cuda", "op, torch"} <= set(families)
+    assert {"ours, default, no graphs", "op, triton", "op, cuda", "op, torch"} <= set(families)
 
 
 def verdicts(preset, job, gpu, seconds):
@@ -252,10 +252,10 @@ def verdicts(preset, job, gpu, seconds):
         for family, time in seconds
     ]
     section = report.Section(preset, job, 100, 1, {}, results)
-    return [comparison.verdict for comparison in report.comparisons(section, gpu)]
+    return [target["verdict"] for target in report.targets([section], gpu)]
 
 
-def test_targets_are_judged_by_medians_against_the_fastest_rival():
+def test_targets_are_judged_by_medians_against_the_fastest_baseline():
     times = [("ours", 1), ("ours, EAL", 1.94), ("Hugging Face", 3), ("Hugging Face", 1.61)]
     assert verdicts("tiny", "training", False, times) == ["met", "met"]
     assert verdicts("tiny", "training", False, [*times, ("eole", 1.59)]) == ["MISSED", "met"]
@@ -263,14 +263,16 @@ def test_targets_are_judged_by_medians_against_the_fastest_rival():
     assert verdicts("small", "training", False, [*times, ("eole", 1.59)]) == ["met", "met"]
     assert verdicts("tiny", "beam 4", False, times) == ["MISSED"]
     assert verdicts("tiny", "beam 4", False, times[:3]) == ["met"]
+    assert verdicts("base", "beam 4", True, [("ours", 1), ("Hugging Face", 2.9)]) == ["MISSED"]
     times = [("ours", 1), ("ours, EAL", 1.96), ("Hugging Face", 0)]
     assert verdicts("tiny", "training", False, times) == ["unmeasured", "MISSED"]
 
 
-def test_on_a_gpu_eal_at_base_is_held_to_the_fastest_and_the_leanest_uncompiled_hugging_face():
+def test_on_a_gpu_the_default_is_held_to_the_fastest_and_the_leanest_uncompiled_hugging_face():
     figures = [
-        ("ours, EAL", 3, 5),
-        ("ours, EAL, no graphs", 9, 1),
+        ("ours, default", 3, 5),
+        ("ours, EAL", 2, 2),
+        ("ours, default, no graphs", 9, 1),
         ("Hugging Face", 4, 8),
         ("Hugging Face", 6, 4),
         ("Hugging Face compiled", 1, 1),
@@ -285,14 +287,22 @@ def test_on_a_gpu_eal_at_base_is_held_to_the_fastest_and_the_leanest_uncompiled_
     assert "peak 5.00 GiB" in report.table(sections, True)
 
 
-def test_the_eal_contender_runs_both_passes_and_the_kl_term():
-    trainer = ours.Trainer(toy_training({"train.precision": "fp32"}, 1), CPU, eal=True)
+def test_the_default_contender_runs_both_passes_muon_and_the_average_at_any_size():
+    request = plan.Request(CPU, "fp32", ["train"], ["toy"], {}, 1, None, None)
+    (race,) = plan.races(request)
+    (options,) = (each.options for each in race.contenders if each.name == plan.DEFAULT)
+    trainer = ours.Trainer(race.workload, CPU, **options)
     trainer.run()
     assert trainer.facts().keys() >= {"loss", "eal_loss", "kl_loss"}
+    assert (trainer.updater.settings.optimizer, race.workload.settings.train.optimizer) == (
+        "muon",
+        "adam",
+    )
+    assert trainer.updater.settings.average > 0
 
 
 @pytest.mark.usefixtures("hugging_face")
-def test_a_quick_run_works_in_a_bare_checkout_and_names_the_missing_rivals(tmp_path):
+def test_a_quick_run_works_in_a_bare_checkout_and_names_the_missing_baselines(tmp_path):
     for folder in ("bench", "eal_kernels", "model"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     command = [sys.executable, "-m", "bench.train", "--quick", "--device", "cpu", "--threads", "1"]
@@ -300,9 +310,9 @@ def test_a_quick_run_works_in_a_bare_checkout_and_names_the_missing_rivals(tmp_p
     assert done.returncode == 0, done.stderr
     sections = json.loads((tmp_path / "build" / "train-partial.json").read_text())["sections"]
     results = [result for section in sections for result in section["results"]]
-    assert [len(section["results"]) for section in sections] == [7, 3, 3]
+    assert [len(section["results"]) for section in sections] == [8, 3, 3]
     assert [r["name"] for r in results if r["status"] != "ok"] == ["eole", "C++ Marian"]
-    assert all(c["ratio"] > 0 for section in sections for c in section["comparisons"])
+    assert all(c["value"] > 0 for section in sections for c in section["comparisons"])
     assert "skipped: eole is missing" in done.stdout
     assert "skipped: C++ Marian is missing" in done.stdout
     assert "of our EAL update" in done.stdout

@@ -63,7 +63,7 @@ def sdpa(
     return source.lerp(aligned.to(source.dtype), _shares(source_mask, source.dtype))
 
 
-RIVALS: dict[str, Mixup] = {"bmm+lerp": bmm_lerp, "bmm-folded": bmm_folded, "sdpa": sdpa}
+BASELINES: dict[str, Mixup] = {"bmm+lerp": bmm_lerp, "bmm-folded": bmm_folded, "sdpa": sdpa}
 
 
 def _scale(query: Tensor) -> float:
