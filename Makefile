@@ -83,7 +83,7 @@ cuda:
 OP_SUITE := $(wildcard tests/kernels/test_*.py) tests/kernels/loss \
 	tests/kernels/cuda/test_tiling.py tests/kernels/cuda/test_launch.py
 GPU_TESTS := $(OP_SUITE) tests/kernels/triton/test_precision.py \
-	tests/nmt/test_objective.py tests/nmt/training/test_graphs.py \
+	tests/nmt/test_objective.py tests/nmt/training/test_graphs.py tests/nmt/training/test_self_check.py \
 	tests/nmt/system/test_devices.py tests/nmt/decoding/test_search.py \
 	tests/nmt/training/test_ranks.py::test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long \
 	tests/nmt/training/test_train.py::test_the_demo_learns_to_reorder

@@ -20,6 +20,7 @@ from bench.op.probes import peak_bytes
 from bench.targets import Target
 from eal_kernels.hf import eal_loss
 from eal_kernels.hf.families import FAMILIES
+from eal_nmt.system.devices import DTYPES, choose_precision
 
 PAD, END, FIRST_WORD = 1, 2, 4
 LENGTH = 32
@@ -82,13 +83,13 @@ def race(family: str, options: argparse.Namespace) -> tuple[list[list[float]], l
     """Return each round's seconds and then the peak bytes, of a plain update and one with EAL."""
     torch.manual_seed(0)
     device, size = torch.device(options.device), SIZES[options.size]
-    model = make_model(family, size, device)
+    model, dtype = make_model(family, size, device), DTYPES[options.precision]
     batch = make_batch((options.tokens or size.tokens) // LENGTH, size.subwords, device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 
     def seconds(loss_of: Callable[[], Tensor]) -> float:
         started = time.perf_counter()
-        with torch.autocast(device.type, torch.bfloat16, enabled=options.precision == "bf16"):
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             loss = loss_of()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)  # as the Trainer does
@@ -111,10 +112,11 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--size", choices=SIZES, default="tiny")
     parser.add_argument("--tokens", type=int, help="on each side, with padding")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--precision", choices=("bf16", "fp32"), default="bf16")
+    parser.add_argument("--precision", choices=("auto", *DTYPES), default="auto")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--json", type=Path, metavar="FILE", help="gets the rounds and verdicts")
     options = parser.parse_args(argv)
+    options.precision = choose_precision(options.precision, torch.device(options.device))
     size = SIZES[options.size]
     if options.rounds < 1 or (options.tokens or size.tokens) < LENGTH:
         parser.error(f"--rounds must be 1 or more, and --tokens {LENGTH} or more")

@@ -159,7 +159,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     return options
 
 
-def _machine(op: str, device: torch.device, info: dict[str, Any]) -> dict[str, str]:
+def _machine(op: backends.Op, device: torch.device, info: dict[str, Any]) -> dict[str, str]:
     """Describe the machine, with nothing that identifies it: results get pasted in public."""
     hardware = f"{info.get('cpu', {}).get('brand_raw', 'CPU')}, {torch.get_num_threads()} threads"
     versions = f"eal-kernels {__version__}, torch {torch.__version__}"
@@ -178,7 +178,7 @@ def _machine(op: str, device: torch.device, info: dict[str, Any]) -> dict[str, s
         "hardware": hardware,
         "versions": f"{versions}, Python {platform.python_version()}",
         "dtypes": dtypes,
-        "auto": backends.automatic(device, dtype)[0],
+        "auto": backends.automatic(device, dtype, op)[0],
     }
 
 

@@ -1,7 +1,6 @@
 """The pytest-benchmark cases. `python -m bench.op` runs them, and gives them their parameters."""
 
 import functools
-import inspect
 import time
 from collections.abc import Callable
 from typing import Any
@@ -63,8 +62,6 @@ def test_loss(
         _require(name, device, dtype)
         loss = _our_loss(backend=name)
     elif kind == "option":
-        if "softcap" not in inspect.signature(linear_cross_entropy).parameters:
-            pytest.skip("the losses have no options yet")
         options: dict[str, dict[str, Any]] = {
             "token_weights": {"token_weights": torch.rand(sizes.tokens, device=device)},
             "softcap": {"softcap": _SOFTCAP},

@@ -16,6 +16,7 @@ import torch
 from bench.train import ROOT, cpp_marian, eole_peer, plan, report
 from bench.train.race import Track
 from eal_nmt.recipes import PRESETS, read_assignment
+from eal_nmt.settings import AUTO
 from eal_nmt.system.devices import choose_device, choose_precision
 from eal_nmt.system.errors import UserError
 
@@ -38,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--presets",
         nargs="+",
-        choices=PRESETS,
+        choices=[name for name in PRESETS if name != AUTO],
         help="default: tiny and small on a CPU, base and tiny on a GPU; the first also decodes",
     )
     add("--quick", action="store_true", help="a toy model, to see that everything runs")

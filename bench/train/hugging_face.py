@@ -128,16 +128,25 @@ class _ForcedLengths(transformers.LogitsProcessor):
 
 
 class Decoder:
-    def __init__(self, work: Decoding, device: torch.device, *, attention: str) -> None:
+    def __init__(
+        self, work: Decoding, device: torch.device, *, attention: str, pieces: int = 1
+    ) -> None:
         self.model = build_model(work.settings, attention).to(device).eval()
         self.translations: list[list[int]] = []
         self._work, self._device = work, device
-        self._forcing = [_ForcedLengths(lengths, device) for _, lengths in work.batches]
+        # It carries finished sentences on, so it may gain from smaller batches than ours.
+        self._batches = [
+            (source[:, (source != PAD).any(dim=0)], lengths, _ForcedLengths(lengths, device))
+            for sources, all_lengths in work.batches
+            for source, lengths in zip(
+                sources.chunk(pieces), all_lengths.chunk(pieces), strict=True
+            )
+        ]
 
     @torch.inference_mode()
     def run(self) -> None:
         self.translations = []
-        for (source, lengths), forcing in zip(self._work.batches, self._forcing, strict=True):
+        for source, lengths, forcing in self._batches:
             source = source.to(self._device)
             rows = self.model.generate(
                 input_ids=source,

@@ -131,8 +131,11 @@ def _decoding(request: Request, preset: str, *, even: bool) -> Race:
         count = 12 if preset == "toy" else 400
         text, sentences = "generated text", workloads.generated_sentences(settings, count)
     contenders = [Contender("ours", "ours", "bench.train.ours:Decoder"), *_hugging_face("Decoder")]
+    if request.device.type == "cuda":
+        options = {"attention": "sdpa", "pieces": 4}
+        contenders.append(replace(contenders[-1], name="Hugging Face, quarters", options=options))
     rules = _rules(request, 1, 3 if request.device.type == "cuda" else 7)
-    work = workloads.decoding(settings, sentences, even=even)
+    work = workloads.decoding(settings, sentences, request.device, even=even)
     if even:
         return Race(preset, EVEN_DECODING, Decoding(settings, work.batches[::2]), contenders, rules)
     return Race(preset, f"beam {workloads.BEAM} on {text}", work, contenders, rules)

@@ -10,14 +10,15 @@ from torch import Tensor
 
 from bench.lengths import length_pairs
 from eal_nmt.batch import END, PAD, Batch, Example, collate
-from eal_nmt.data.batches import Batches, by_length
+from eal_nmt.data.batches import Batches
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.encoding import EncodedCorpus
 from eal_nmt.data.lines import read_lines
 from eal_nmt.data.subwords import Subwords, learn
-from eal_nmt.decoding.batching import CPU_BATCH_TOKENS
+from eal_nmt.decoding.batching import search_batches
 from eal_nmt.recipes import with_preset
 from eal_nmt.settings import Settings
+from eal_nmt.transformer import Transformer
 
 FIRST_TEXT_ID = END + 1
 BEAM = 4
@@ -109,10 +110,15 @@ def multi30k_sentences(settings: Settings, folder: Path) -> list[Sentence]:
     return list(zip(sources, map(len, references), strict=True))
 
 
-def decoding(settings: Settings, sentences: list[Sentence], *, even: bool) -> Decoding:
+def decoding(
+    settings: Settings, sentences: list[Sentence], device: torch.device, *, even: bool
+) -> Decoding:
     """Batch like `eal translate`. With `even`, each translation has its batch's mean length."""
     batches = []
-    for group in by_length([len(ids) + 1 for ids, _ in sentences], CPU_BATCH_TOKENS):
+    model = Transformer(settings.model, settings.data.subwords).to(device)
+    sizes = [len(ids) + 1 for ids, _ in sentences]
+    limits = [2 * size + 10 for size in sizes]  # the search's, between languages of like lengths
+    for group in search_batches([model], sizes, limits, BEAM):
         taken = [sentences[index] for index in group]
         lengths = torch.tensor([length for _, length in taken])
         if even:

@@ -17,6 +17,7 @@ from eal_nmt.batch import PAD
 
 CPU = torch.device("cpu")
 EXACT = {"model.norm": "post", "model.dropout": 0.0, "train.precision": "fp32", "train.warmup": 4}
+EXACT["model.positions"] = "sinusoidal"
 
 
 @pytest.fixture
@@ -99,8 +100,11 @@ def test_hugging_face_learns_in_fp16_with_loss_scaling_as_we_do(hugging_face):
 def test_generate_with_our_weights_finds_our_translations(hugging_face, even):
     torch.manual_seed(0)
     settings = workloads.preset_settings("toy", EXACT)
-    work = workloads.decoding(settings, workloads.generated_sentences(settings, 6), even=even)
-    own, peer = ours.Decoder(work, CPU), hugging_face.Decoder(work, CPU, attention="sdpa")
+    work = workloads.decoding(settings, workloads.generated_sentences(settings, 6), CPU, even=even)
+    own, peer = (
+        ours.Decoder(work, CPU),
+        hugging_face.Decoder(work, CPU, attention="sdpa", pieces=1 + even),
+    )
     # A tied embedding at its full size makes an untrained model repeat one token for ever.
     own.model.embedding.weight.data *= 0.1
     copy_weights(own.model, peer.model)
@@ -236,6 +240,7 @@ def test_rounds_finished_before_the_deadline_are_kept(tmp_path, monkeypatch):
 def test_a_v100_runs_one_contender_at_a_time_and_compiles_last(monkeypatch):
     gpu = SimpleNamespace(total_memory=16 * 2**30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
+    monkeypatch.setattr(workloads.Transformer, "to", lambda model, device: model)
     parts = list(plan.PARTS)
     request = plan.Request(torch.device("cuda"), "fp16", parts, ["toy"], {}, None, None, None)
     races = list(plan.races(request))
