@@ -147,3 +147,37 @@ def test_the_log_has_eals_terms_once_it_has_started(eal, data, tmp_path, kl, ter
     eal(*train_arguments(data, tmp_path, "--max-updates", 27, "--eal-warmup", 25, eal__kl=kl))
     found = [[key for key in ("eal_loss", "kl_loss") if key in row] for row in rows(tmp_path)]
     assert found == [[], terms]
+
+
+def test_a_share_of_the_rows_gets_both_passes_and_the_rest_get_one():
+    batch = random_batch([*LENGTHS, (4, 4), (6, 2)])
+    part, whole = small_objective(eal__ratio=1.0, eal__share=0.3), small_objective(eal__ratio=1.0)
+    first_rows, other_rows = (
+        Batch(batch.source[rows], batch.target[rows]) for rows in (slice(2), slice(2, None))
+    )
+    losses, paired, plain = part(batch, True), whole(first_rows, True), whole(other_rows, False)
+    losses.total.backward()
+    (paired.total + plain.total).backward()
+    torch.testing.assert_close(flat_gradient(part), flat_gradient(whole), rtol=1e-4, atol=1e-4)
+    expected = paired.terms | {"loss": paired.terms["loss"] + plain.terms["loss"]}
+    torch.testing.assert_close(losses.terms, expected)
+    tokens = dict.fromkeys(paired.terms, label_count(first_rows)) | {"loss": label_count(batch)}
+    assert losses.tokens == tokens
+
+
+def test_the_random_word_is_any_real_label_of_the_same_sentence(monkeypatch):
+    objective, batch = small_objective(eal__word="random"), random_batch([(3, 2), (3, 9)])
+    embedded, drawn = objective.model.embed(batch.labels), [set(), set()]
+
+    def watched(_query, _key, source, target, **_):
+        for row, places in enumerate(drawn):
+            places.add(int(torch.cdist(target[row, :1], embedded[row]).argmin()))
+        return source
+
+    monkeypatch.setattr(objective_module, "align_mixup", watched)
+    for _ in range(60):
+        objective(batch, True)
+    first_places = [
+        {row.index(label) for label in row if label != PAD} for row in batch.labels.tolist()
+    ]
+    assert drawn == first_places
