@@ -49,7 +49,7 @@ $(VENV)/tritons/%/installed: | $(BIN)/python
 
 # The oldest transformers that we allow, and one that miscounts labels. `make test` has the newest.
 TRANSFORMERS ?= 5.0.0 5.12.1
-TRANSFORMERS_TESTS ?= tests/kernels/hf
+TRANSFORMERS_TESTS ?= tests/kernels/hf tests/nmt/export/test_modeling_rotary.py
 .PHONY: $(TRANSFORMERS:%=test-transformers-%)
 test-transformers: $(TRANSFORMERS:%=test-transformers-%)
 $(TRANSFORMERS:%=test-transformers-%): test-transformers-%: $(VENV)/transformers/%/installed $(INSTALLED)-dev

@@ -36,8 +36,8 @@ Translate = Callable[[Sequence[str], str | None, int], list[str]]
 def load_hf(folder: Path, size: int = _BATCH, short: bool = False) -> Translate:
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    model = AutoModelForSeq2SeqLM.from_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+    model = AutoModelForSeq2SeqLM.from_pretrained(folder, trust_remote_code=True)
 
     def translate(lines: Sequence[str], tag: str | None, beam: int) -> list[str]:
         texts: list[str] = []

@@ -28,7 +28,8 @@ def find_translator(model: nn.Module) -> Any:
     found: Any = next((m for m in model.modules() if isinstance(m, PreTrainedModel)), model)
     if not (
         isinstance(found, PreTrainedModel)
-        and found.config.model_type in FAMILIES
+        # `eal export` writes a rotary_marian or a rotary_pegasus.
+        and found.config.model_type.removeprefix("rotary_") in FAMILIES
         and found.config.is_encoder_decoder
         and hasattr(found, "lm_head")
     ):

@@ -1,9 +1,9 @@
 """Links from the cross-attention of a Hugging Face translation model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain, islice, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -42,14 +42,21 @@ class Pretrained:
         device: torch.device,
         languages: tuple[str | None, str | None],
         prefix: str | None,
+        classes: Mapping[str, Any] | None = None,
     ) -> None:
-        """`languages` are those of the source and the target."""
+        """`languages` are those of the source and the target.
+
+        `classes` are by model type. They stand in for the code in a folder, which is never run.
+        """
         self.name, self.device = name, device
         try:
+            kind = transformers.PreTrainedConfig.get_config_dict(name)[0].get("model_type", "")
+            known = (classes or {}).get(kind)
+            config = known.config_class.from_pretrained(name) if known else None
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                name, trust_remote_code=False
+                name, config=config, trust_remote_code=False
             )
-            model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+            model = (known or transformers.AutoModelForSeq2SeqLM).from_pretrained(
                 name, dtype=torch.float32, trust_remote_code=False
             )
             self.model = families.find_translator(model).to(device).eval()

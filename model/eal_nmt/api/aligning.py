@@ -214,7 +214,8 @@ def _views(
     if importlib.util.find_spec("transformers") is None:
         raise UserError(f"{name} is no run. For a Hugging Face model, install eal-kernels[hf].")
     from eal_nmt.alignment.pretrained import Pretrained
+    from eal_nmt.export.modeling_rotary import MODELS
 
     with naming_exhaustion("Split the longest lines."):
-        model = Pretrained(str(name), choose_device(device), languages, prefix)
+        model = Pretrained(str(name), choose_device(device), languages, prefix, MODELS)
         yield from model.weigh(sources, targets, reading, layer)

@@ -20,5 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     tags = eal_nmt.export_model(**keywords(options))
     say(f"{options.out} holds the model for {PACKAGES[options.format]}")
+    if any(options.out.glob("*.py")):
+        say("load it with trust_remote_code=True, since its rotary positions need the code in it")
     if tags:
         say(f"start each source with the tag of its target language: {' or '.join(tags)}")

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ctranslate2.specs import TransformerSpec  # type: ignore[import-untyped]
+from ctranslate2 import specs  # type: ignore[import-untyped]
 from torch import Tensor, nn
 
 from eal_nmt.export.trained import Trained
+from eal_nmt.positions import ROTARY_BASE
 
 # A model cannot list ids to suppress, so they get this bias. It is finite in fp16 too.
 _BANNED = -1e4
@@ -15,17 +16,22 @@ _BANNED = -1e4
 
 def write_ct2(trained: Trained, folder: Path, int8: bool) -> None:
     model, subwords, settings = trained.model, trained.subwords, trained.model.settings
-    spec = TransformerSpec.from_config(
-        (settings.encoder_layers, settings.decoder_layers),
-        settings.heads,
-        pre_norm=settings.norm == "pre",
+    options: dict[str, Any] = {"num_heads": settings.heads, "pre_norm": settings.norm == "pre"}
+    if trained.is_rotary:
+        # It then adds no position encodings. Interleaved, neighbouring dimensions form a pair.
+        width = settings.width // settings.heads
+        options |= {"rotary_dim": width, "rotary_base": ROTARY_BASE, "rotary_interleave": True}
+    spec = specs.TransformerSpec(
+        specs.TransformerEncoderSpec(settings.encoder_layers, **options),
+        specs.TransformerDecoderSpec(settings.decoder_layers, **options),
     )
     for stack, layers, norm in (
         (spec.encoder, model.encoder, model.encoder_norm),
         (spec.decoder, model.decoder, model.decoder_norm),
     ):
-        # Its own sinusoids have other rates.
-        stack.position_encodings.encodings = _array(trained.positions())
+        if not trained.is_rotary:
+            # Its own sinusoids have other rates.
+            stack.position_encodings.encodings = _array(trained.sinusoids())
         if isinstance(norm, nn.LayerNorm):
             _set_norm(stack.layer_norm, norm)
         for layer_spec, layer in zip(stack.layer, layers, strict=True):

@@ -1,4 +1,7 @@
-"""Hugging Face's format: a pre-norm model is exactly a Pegasus, and a post-norm one a Marian."""
+"""Hugging Face's format: a pre-norm model is exactly a Pegasus, and a post-norm one a Marian.
+
+With rotary positions, which neither has, `modeling_rotary.py` goes beside the weights.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -10,9 +13,12 @@ from transformers import GenerationConfig, MarianConfig, PegasusConfig, PreTrain
 
 from eal_nmt.batch import END, PAD, START
 from eal_nmt.decoding.translator import SearchSettings
+from eal_nmt.export import modeling_rotary
 from eal_nmt.export.hf_tokenizer import write_tokenizer
 from eal_nmt.export.trained import Trained
+from eal_nmt.positions import ROTARY_BASE
 
+_CODE = Path(modeling_rotary.__file__)
 _MARKS: dict[str, Any] = {
     "pad_token_id": PAD,
     "bos_token_id": START,
@@ -40,6 +46,8 @@ def write_hf(trained: Trained, folder: Path) -> None:
     weights = safetensors.torch.save(_weights(trained), metadata={"format": "pt"})
     (folder / "model.safetensors").write_bytes(weights)
     write_tokenizer(trained, folder)
+    if trained.is_rotary:
+        (folder / _CODE.name).write_bytes(_CODE.read_bytes())
 
 
 def _config(trained: Trained) -> PreTrainedConfig:
@@ -47,7 +55,7 @@ def _config(trained: Trained) -> PreTrainedConfig:
     values: dict[str, Any] = {
         **_MARKS,
         "vocab_size": len(trained.subwords),
-        "max_position_embeddings": len(trained.positions()),
+        "max_position_embeddings": trained.most_positions,
         "d_model": settings.width,
         "encoder_layers": settings.encoder_layers,
         "decoder_layers": settings.decoder_layers,
@@ -61,6 +69,14 @@ def _config(trained: Trained) -> PreTrainedConfig:
         "forced_eos_token_id": END,
         "dtype": "float32",
     }
+    if trained.is_rotary:
+        model_type = "rotary_pegasus" if settings.norm == "pre" else "rotary_marian"
+        model = modeling_rotary.MODELS[model_type]
+        classes = {"AutoConfig": model.config_class, "AutoModelForSeq2SeqLM": model}
+        auto_map = {auto: f"{_CODE.stem}.{kind.__name__}" for auto, kind in classes.items()}
+        return model.config_class(
+            architectures=[model.__name__], auto_map=auto_map, rotary_base=ROTARY_BASE, **values
+        )
     if settings.norm == "pre":
         return PegasusConfig(architectures=["PegasusForConditionalGeneration"], **values)
     return MarianConfig(architectures=["MarianMTModel"], **values)
@@ -80,9 +96,10 @@ def _generation_config(trained: Trained) -> GenerationConfig:
 
 
 def _weights(trained: Trained) -> dict[str, Tensor]:
+    positions = modeling_rotary.NoPositions().weight if trained.is_rotary else trained.sinusoids()
     weights = {
-        "model.encoder.embed_positions.weight": trained.positions(),
-        "model.decoder.embed_positions.weight": trained.positions(),
+        "model.encoder.embed_positions.weight": positions,
+        "model.decoder.embed_positions.weight": positions.clone(),
         "final_logits_bias": torch.zeros(1, len(trained.subwords)),
     }
     for name, weight in trained.model.state_dict().items():

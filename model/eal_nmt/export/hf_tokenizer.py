@@ -35,7 +35,7 @@ def write_tokenizer(trained: Trained, folder: Path) -> None:
         "split_special_tokens": True,  # text that spells a mark is only text
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
-        "model_max_length": len(trained.positions()),
+        "model_max_length": trained.most_positions,
     }
     tokenizer = build_tokenizer(trained.subwords, trained.only_tag, trained.tags_to_choose)
     (folder / "tokenizer.json").write_text(tokenizer.to_str(pretty=True), encoding="utf-8")

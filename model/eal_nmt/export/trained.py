@@ -33,6 +33,14 @@ class Trained:
         only_tag, tags_to_choose = (tags[0], []) if len(tags) == 1 else (None, tags)
         return cls(translator.model, subwords, only_tag, tags_to_choose, longest)
 
-    def positions(self) -> torch.Tensor:
-        """Return our sinusoids as a table, with room for more than training has seen."""
-        return sinusoids(2 * self.longest, self.model.settings.width, _CPU)
+    @property
+    def is_rotary(self) -> bool:
+        return self.model.settings.positions == "rotary"
+
+    @property
+    def most_positions(self) -> int:
+        """Leave room for more than training has seen."""
+        return 2 * self.longest
+
+    def sinusoids(self) -> torch.Tensor:
+        return sinusoids(self.most_positions, self.model.settings.width, _CPU)

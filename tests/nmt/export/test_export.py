@@ -31,13 +31,13 @@ TARGETS = {
     "en": ["A dog runs.", "Two men play football.", "A cat sleeps 😴"],
     "fr": ["Un chien court.", "Deux hommes jouent au football.", "Un chat dort."],
 }
-# By name: the norm and the language tags.
+# By name: the norm, the language tags and the positions.
 RUNS = {
-    "pre": ("pre", []),
-    "post": ("post", []),
-    "pre-tags": ("pre", ["en", "fr"]),
-    "post-tags": ("post", ["en", "fr"]),
-    "one-tag": ("pre", ["fr"]),
+    "pre": ("pre", [], "rotary"),
+    "post": ("post", [], "rotary"),
+    "pre-tags": ("pre", ["en", "fr"], "rotary"),
+    "post-tags": ("post", ["en", "fr"], "sinusoidal"),
+    "one-tag": ("pre", ["fr"], "sinusoidal"),
 }
 AWKWARD = [
     *SOURCES,
@@ -68,7 +68,7 @@ class Runs:
             write(folder / language, lines)
 
     def run(self, name):
-        folder, (norm, languages) = self.folder, RUNS[name]
+        folder, (norm, languages, positions) = self.folder, RUNS[name]
         if not (folder / name).exists():
             corpora = [[folder / "de", folder / tag, tag] for tag in languages]
             corpora = corpora or [[folder / "de", folder / "en"]]
@@ -76,6 +76,7 @@ class Runs:
             arguments = train_arguments(
                 None, folder / name, *files, "--max-updates", 80, "--save-every", 10, "--no-eal",
                 model__norm=norm, model__ffn_width=48, model__dropout=0.0,
+                model__positions=positions,
                 data__subwords=340, train__learning_rate=0.01,
             )  # fmt: skip
             assert main(list(map(str, arguments))) == 0
@@ -141,7 +142,9 @@ def changed_run(run, out, change):
 @every_run
 def test_transformers_gives_our_logits_up_to_the_longest_pair(runs, name):
     model, report = needs("hf").AutoModelForSeq2SeqLM.from_pretrained(
-        runs.exported(name, "hf"), output_loading_info=True
+        runs.exported(name, "hf"),
+        output_loading_info=True,
+        trust_remote_code=RUNS[name][2] == "rotary",
     )
     assert not any(report.values())
     translator, longest = ours(runs.run(name)), DataSettings().max_tokens
@@ -194,10 +197,10 @@ def test_int8_is_smaller_and_translates_the_same(runs):
 def test_a_bare_generate_gives_our_beam_scores(runs):
     transformers, folder = needs("hf"), runs.exported("pre", "hf")
     lines = [*SOURCES, "Ein Hund schläft."]
-    inputs = transformers.AutoTokenizer.from_pretrained(folder)(
+    inputs = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)(
         lines, padding=True, return_tensors="pt"
     )
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, trust_remote_code=True)
     output = model.generate(**inputs, return_dict_in_generate=True, output_scores=True)
     found = ours(runs.run("pre")).translate(lines, None, SearchSettings(), lambda _: None)
     assert output.sequences_scores.tolist() == pytest.approx([f.scores[0] for f in found], abs=1e-4)
@@ -227,7 +230,9 @@ def test_the_length_limit_and_the_positions_cover_max_tokens(runs, max_tokens, t
     record["settings"]["data.max_tokens"] = max_tokens
     (run / "run.json").write_text(json.dumps(record))
     export(run, "hf", tmp_path / "out")
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "out")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+        tmp_path / "out", trust_remote_code=True
+    )
     limit = model.generation_config.max_length
     assert max(512, max_tokens) + 2 <= limit <= model.config.max_position_embeddings
 
@@ -235,7 +240,7 @@ def test_the_length_limit_and_the_positions_cover_max_tokens(runs, max_tokens, t
 @pytest.mark.parametrize("name", ["pre", "post-tags", "one-tag"])
 def test_the_tokenizer_gives_our_ids_on_awkward_text_also_once_saved_again(runs, name, tmp_path):
     load, subwords = needs("hf").AutoTokenizer.from_pretrained, ours(runs.run(name)).subwords
-    tokenizer = load(runs.exported(name, "hf"))
+    tokenizer = load(runs.exported(name, "hf"), trust_remote_code=True)
     tokenizer.save_pretrained(tmp_path)
     encoded = subwords.encode(AWKWARD)
     for loaded in (tokenizer, load(tmp_path)):
@@ -296,7 +301,7 @@ def test_the_stored_run_and_an_averaged_run_export(eal, runs, format, tmp_path):
     assert bench.LOADERS[format](tmp_path / "new" / "mean")(SOURCES, None, 4) == TARGETS["en"]
 
 
-def test_the_command_names_the_tags_only_if_there_is_a_choice(runs, eal, tmp_path):
+def test_the_command_names_the_tags_and_the_code_only_if_there_are_any(runs, eal, tmp_path):
     needs("hf")
     several, one = (
         eal("export", runs.run(name), "--format", "hf", "--out", tmp_path / name)
@@ -304,6 +309,7 @@ def test_the_command_names_the_tags_only_if_there_is_a_choice(runs, eal, tmp_pat
     )
     assert "<2en> or <2fr>" in several.err
     assert "<2" not in one.err
+    assert ["trust_remote_code=True" in said.err for said in (several, one)] == [True, False]
     assert several.out == one.out == ""
 
 
