@@ -20,9 +20,9 @@ except ImportError as error:
     raise Unavailable('transformers is missing: pip install ".[bench]"') from error
 
 
-def build_model(settings: Settings, attention: str) -> Any:
+def config_values(settings: Settings, attention: str) -> dict[str, Any]:
     model = settings.model
-    values: dict[str, Any] = {
+    return {
         "vocab_size": settings.data.subwords,
         "d_model": model.width,
         "encoder_layers": model.encoder_layers,
@@ -43,7 +43,30 @@ def build_model(settings: Settings, attention: str) -> Any:
         "forced_eos_token_id": None,
         "attn_implementation": attention,
     }
-    return transformers.MarianMTModel(transformers.MarianConfig(**values))
+
+
+def build_model(settings: Settings, attention: str) -> Any:
+    config = transformers.MarianConfig(**config_values(settings, attention))
+    return transformers.MarianMTModel(config)
+
+
+def summed_loss(
+    model: Any, source: Tensor, inputs: Tensor, labels: Tensor, smoothing: float
+) -> Tensor:
+    # The inner model spares it the sum with `final_logits_bias`, which is all zeros.
+    states = model.model(
+        input_ids=source,
+        attention_mask=source != PAD,
+        decoder_input_ids=inputs,
+        use_cache=False,
+    ).last_hidden_state
+    return functional.cross_entropy(
+        model.lm_head(states.flatten(0, 1)),
+        labels.flatten(),
+        ignore_index=PAD,
+        reduction="sum",
+        label_smoothing=smoothing,
+    )
 
 
 def _facts(model: torch.nn.Module) -> dict[str, Any]:
@@ -73,20 +96,7 @@ class Trainer:
             self._loss = torch.compile(self._summed_loss, dynamic=True, mode=compiled)
 
     def _summed_loss(self, source: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
-        # The inner model spares it the sum with `final_logits_bias`, which is all zeros.
-        states = self.model.model(
-            input_ids=source,
-            attention_mask=source != PAD,
-            decoder_input_ids=inputs,
-            use_cache=False,
-        ).last_hidden_state
-        return functional.cross_entropy(
-            self.model.lm_head(states.flatten(0, 1)),
-            labels.flatten(),
-            ignore_index=PAD,
-            reduction="sum",
-            label_smoothing=self._train.label_smoothing,
-        )
+        return summed_loss(self.model, source, inputs, labels, self._train.label_smoothing)
 
     def run(self) -> None:
         self._total.zero_()

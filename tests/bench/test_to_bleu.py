@@ -1,16 +1,81 @@
-from bench import to_bleu
+import random
+
+import pytest
+import torch
+
+from bench.to_bleu import __main__ as to_bleu
+from bench.to_bleu.contenders import Eal, Timed
+from eal_nmt.batch import PAD, Example
 from eal_nmt.data import synthetic
+from eal_nmt.runs.folder import RunFolder
 from tests.nmt.support import ROOT, SMALL
 
+CPU = torch.device("cpu")
 
-def test_a_run_counts_as_there_with_its_first_weights_that_are_good_enough(
-    tmp_path, monkeypatch, capsys
-):
+
+@pytest.fixture
+def peer():
+    pytest.importorskip("transformers")
+    from bench.to_bleu import peer
+
+    return peer
+
+
+@pytest.fixture
+def files(tmp_path):
     synthetic.write_corpus(tmp_path, {"text": 60, "valid": 4})
-    scores = iter([50.0, 60.0])
+    return [f"{tmp_path}/{name}.{side}" for name in ("text", "valid") for side in ("src", "tgt")]
+
+
+@pytest.mark.usefixtures("peer")
+def test_a_run_is_there_with_its_first_good_weights_and_a_limit_leaves_its_schedule(
+    files, tmp_path, monkeypatch, capsys
+):
+    scores = iter([20.0, 50.0, 30.0])
     monkeypatch.setattr(to_bleu.bleu, "bleu", lambda *_: next(scores, 10.0))
-    given = [tmp_path / f"{name}.{side}" for name in ("text", "valid") for side in ("src", "tgt")]
-    given += ["--rival", ROOT, "--bleu", 38, "--out", tmp_path / "out", "--max-updates", 3]
-    to_bleu.main([*map(str, given), *(f"--set={key}={value}" for key, value in SMALL.items())])
-    ours, rival = (line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:])
-    assert (ours[2], ours[4], rival[1], rival[4]) == ("3", "60.00", "never", "10.00")
+    ours = " ".join(f"--set={key}={value}" for key, value in SMALL.items()) + " --max-updates=9000"
+    peer = "--width 16 --layers 1 --subwords 400 --batch-tokens 256 --save-every 6"
+    given = [*files, "--bleu=38", f"--out={tmp_path}", "--save-every=2", "--updates=6", "--curve"]
+    assert to_bleu.main([*given, f"--ours-options={ours}", f"--peer-options={peer}"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    curve = [line.partition(",")[0] for line in lines[:-4]]
+    assert curve == ["ours: update 2", "ours: update 4", "ours: update 6", "peer: update 6"]
+    ours, peer = (line.split(" | ") for line in lines[-2:])
+    assert (ours[2], ours[4], peer[1], peer[4]) == ("4", "30.00", "never", "10.00")
+    assert 0 < float(ours[1]) <= float(ours[3])
+    run = RunFolder(tmp_path / "ours" / "run")
+    assert run.record().settings.train.max_updates == 9000 > max(run.checkpoints.updates())
+
+
+def test_a_contender_that_fails_fails_the_command(files, tmp_path, monkeypatch, capsys):
+    started = []
+    monkeypatch.setattr(to_bleu, "train", lambda who, *_: started.append(who) or Timed({}, 0, True))
+    given = [*files, "--bleu=38", f"--out={tmp_path}", "--contenders=release"]
+    with pytest.raises(SystemExit):
+        to_bleu.main(given)
+    assert to_bleu.main([*given, f"--release={ROOT}"]) == 1
+    assert started == [Eal(ROOT, tmp_path / "release" / "run")]
+    assert "| release | failed |" in capsys.readouterr().out
+
+
+def test_the_peer_learns_a_text_by_heart_and_translates_it_in_order(peer, tmp_path):
+    pairs = {"a b": "x y z", "c d e f": "z x", "b": "w w y x"}
+    for name, lines in ("source", pairs), ("target", pairs.values()):
+        (tmp_path / name).write_text("\n".join(lines) + "\n")
+    given = [str(tmp_path / name) for name in ("source", "target", "out")]
+    given += ["--width=32", "--layers=1", "--subwords=300", "--dropout=0", "--rate=1e-2"]
+    peer.train(peer._parser().parse_args([*given, "--warmup=10", "--max-updates=120"]))
+    assert peer.translate(tmp_path / "out" / "120.pt", list(pairs), CPU) == list(pairs.values())
+
+
+def test_the_peers_epoch_holds_each_pair_once_in_full_batches(peer):
+    rng = random.Random(0)
+    sizes = [rng.randint(8, 16) for _ in range(3000)]
+    examples = [
+        Example((), [4 + number] * size, [5] * (size + rng.randint(-2, 2)))
+        for number, size in enumerate(sizes)
+    ]
+    batches = list(peer.epoch(examples, 512, rng))
+    assert sorted(torch.cat([b.source[:, 0] for b in batches]).tolist()) == list(range(4, 3004))
+    assert max(max(b.source.numel(), b.labels.numel()) for b in batches) <= 512
+    assert sum(int((b.labels != PAD).sum()) for b in batches) > 0.9 * 512 * len(batches)
