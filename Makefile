@@ -188,4 +188,4 @@ step-adapter:
 		--size $(call with_40_gb,nllb-600m,$(call on_gpu,nllb-vocabulary,tiny))
 
 step-search:
-	$(step) $(TRAIN_BENCH) --parts decode --presets $(call on_gpu,base,tiny) --rounds 3
+	$(step) $(TRAIN_BENCH) --parts decode --presets $(call on_gpu,base,tiny) --rounds 2

@@ -43,7 +43,7 @@ def _queued_seconds(step: Step, wall: float, steps: int) -> float:
     Unlike the profiler this needs no CUPTI, which containers often deny.
     """
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    for patience in (4, 16, 64):
+    for patience in (4, 16):
         torch.cuda._sleep(int(patience * steps * min(wall, 2e-3) * 2e9))  # cycles at about 2 GHz
         start.record()
         for _ in range(steps):

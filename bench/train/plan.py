@@ -102,7 +102,7 @@ def _hugging_face(kind: str) -> list[Contender]:
 def _rules(request: Request, warm_ups: int, rounds: int) -> Rules:
     if request.device.type == "cuda":
         memory = torch.cuda.get_device_properties(request.device).total_memory
-        limit, at_once = 60, max(1, memory // _GPU_BYTES_EACH)
+        limit, at_once = 120, max(1, memory // _GPU_BYTES_EACH)
     else:
         limit, at_once = 600, 8
     return Rules(warm_ups, request.rounds or rounds, request.limit or limit, at_once)
