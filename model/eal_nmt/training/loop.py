@@ -119,11 +119,12 @@ class Loop:
         # Every rank plans all ranks' batches, and so knows the global token count with no talk.
         planned = [next(self.stream) for _ in range(self.settings.accumulate * self.ranks.count)]
         tokens = sum(map(batches.target_tokens, planned))
-        if self.eal.share < 1:  # rows are sorted by length, and the first ones get the second pass
+        with_eal = self.eal.enabled and number > self.eal.warmup
+        if with_eal and self.eal.share < 1:
+            # The first rows get the second pass, and must not always be the longest.
             shuffle = np.random.default_rng([self.settings.seed, number]).permutation
             planned = [shuffle(pairs) for pairs in planned]
         own = [batches.collate(pairs) for pairs in planned[self.ranks.rank :: self.ranks.count]]
-        with_eal = self.eal.enabled and number > self.eal.warmup
         if self.ranks.device.type == "cuda" and with_eal != self._checked_with_eal:
             self_check.check(self.updater, own[0], with_eal)
             self._checked_with_eal = with_eal
@@ -169,6 +170,10 @@ class Loop:
         if row.get("valid_loss") is None:
             return None
         score = [row["valid_bleu"], -row["valid_loss"]]
+        # EAL may lower BLEU at first, but a run with EAL must not end with plain weights.
+        plain = self.record.settings.plain_updates
+        if 0 < (self.state.best_update or 0) <= plain < self.state.update:
+            return score
         return score if score > (self.state.best_score or []) else None
 
     def _report(self, validates: bool) -> None:

@@ -10,6 +10,7 @@ from eal_nmt.runs.record import Record
 from eal_nmt.settings import AUTO, DECLARED, DERIVED, Settings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
+from eal_nmt.training import plan
 from eal_nmt.training.request import Request
 from eal_nmt.training.updater import learning_rate
 
@@ -66,6 +67,8 @@ def stored_settings(request: Request, stored: Record, ranks: int) -> Settings:
     )
 
     fresh = {key: entry.default for key, entry in DECLARED.items()}
+    if request.asked.is_auto:  # these have no default to differ from
+        fresh = {key: value for key, value in fresh.items() if key not in plan.KEYS}
     fresh |= (stored.parent or {}).get("settings", {}) | request.asked.expanded()
     fresh = {key: v for key, v in fresh.items() if key not in DERIVED or v not in (None, AUTO)}
     if kept := [f"{key}={new[key]}" for key in decisive if fresh.get(key, new[key]) != new[key]]:

@@ -113,7 +113,10 @@ def schedule(
     settle(
         "model.dropout", 0.0 if epochs < 3 else 0.05 if epochs < 15 else 0.1 if epochs < 30 else 0.3
     )
-    settle("train.valid_every", max(250, updates // 1000 * 50))
+    settle("train.valid_every", max(250, updates // 1000 * 100))
     if "train.max_updates" not in asked:
         settle("train.patience", 3)
     return planned
+
+
+KEYS = frozenset({"data.subwords", *schedule(1, 1, CPU, 1, {})})

@@ -65,7 +65,7 @@ def _check_kernels(updater: Updater, batch: Batch, with_eal: bool) -> None:
 
 def _check_replay(updater: Updater, batch: Batch, with_eal: bool) -> None:
     def gradient(batches: list[Batch], eager: bool) -> Results:
-        updater.add_gradients(0, batches, batch.labels.numel(), with_eal, eager)
+        updater.add_gradients(0, batches, updater.settings.batch_tokens, with_eal, eager)
         parts = [p.grad.flatten() for p in updater.parameters.values() if p.grad is not None]
         return {"gradient": torch.cat(parts)}
 

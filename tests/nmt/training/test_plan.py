@@ -98,7 +98,9 @@ def test_a_text_of_thousands_of_characters_trains_and_resumes_by_its_stored_plan
     assert len(run.subwords(run.record()).encode(english)[0]) == 4
     train("resumed", 2)
     monkeypatch.setattr(plan, "limits_of", lambda _: plan.CPU._replace(batch_tokens=64, merges=9))
-    assert "resuming at update 2" in train("resumed", 3)
+    log = train("resumed", 3)
+    assert "resuming at update 2" in log
+    assert "note:" not in log
     assert course(tmp_path / "resumed") == course(tmp_path / "whole")
 
 
