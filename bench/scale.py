@@ -22,7 +22,7 @@ def until_first_update(folder: Path, run: str) -> tuple[float, float]:
     """Start a run on the text in `folder`, and return the seconds and the peak megabytes."""
     command = [sys.executable, "-m", "eal_nmt", "train", "--out", run, "--device", "cpu"]
     command += ["--train", "train.src", "train.tgt", "--valid", "valid.src", "valid.tgt"]
-    command += ["--set", "data.subwords=32000", "--eal-warmup", "0"]
+    command += ["--preset", "tiny", "--set", "data.subwords=32000", "--eal-warmup", "0"]
     paths = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'model'}", "EAL_CACHE_DIR": "cache"}
     started, log = time.perf_counter(), ""
     with subprocess.Popen(

@@ -216,7 +216,8 @@ def main() -> None:
         name, settings = RUNS[run]
         model = eal_nmt.train(
             training._replace(links=folder / "long.links") if run == "joint" else training,
-            folder / run, valid=valid, test=test, settings=shared | settings, device=options.device,
+            folder / run, valid=valid, test=test, device=options.device,
+            preset="tiny", settings=shared | settings,
         )  # fmt: skip
         rows += neural_rows(name, model, texts, scorer)
     print("\n".join(rows))
