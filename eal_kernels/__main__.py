@@ -28,8 +28,12 @@ _MIXUP_CASES = (
     (torch.bfloat16, torch.float32, "mean"),
 )
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-# The products' dtype, and the number of passes.
-_LOSS_CASES = ((torch.float32, 1), (torch.bfloat16, 1), *((dtype, 2) for dtype in _DTYPES))
+# The products' dtype, the number of passes, and whether there are token weights and a soft cap.
+_LOSS_CASES = (
+    (torch.float32, 1, True),
+    (torch.bfloat16, 1, False),
+    *((dtype, 2, False) for dtype in _DTYPES),
+)
 
 Errors = dict[str, accuracy.Error]
 
@@ -100,9 +104,10 @@ def _report_backend(name: str, device: torch.device) -> int:
         label = f"align_mixup, {_short(dtype)} queries, {_short(emb_dtype)} embeddings, {pooling}"
         check = functools.partial(_mixup_errors, name, device, dtype, emb_dtype, pooling)
         cases.append((label, dtype, check))
-    for dtype, passes in _LOSS_CASES:
+    for dtype, passes, capped in _LOSS_CASES:
         label = f"{'two_pass_loss' if passes == 2 else 'linear_cross_entropy'}, {_short(dtype)}"
-        cases.append((label, dtype, functools.partial(_loss_errors, name, device, dtype, passes)))
+        check = functools.partial(_loss_errors, name, device, dtype, passes, capped)
+        cases.append((f"{label}, weighted, capped" if capped else label, dtype, check))
     failures = 0
     for label, dtype, errors_of in cases:
         refusal = refusals[dtype]
@@ -149,13 +154,17 @@ def _mixup_errors(
     return accuracy.errors(found, tensors, grad, **options)
 
 
-def _loss_errors(name: str, device: torch.device, dtype: torch.dtype, passes: int) -> Errors:
+def _loss_errors(
+    name: str, device: torch.device, dtype: torch.dtype, passes: int, capped: bool
+) -> Errors:
     """The same for a loss, whose vocabulary ends within a vector of the kernels' second tile."""
     randn = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
     tensors = [randn(6, 32).to(device, dtype) for _ in range(passes)]
     tensors += [(randn(5003, 32) / 4).to(device), randn(5003).to(device)]
     labels = torch.tensor([0, 5002, -100, 4096, 77, 77], device=device)
     options: dict[str, Any] = {"labels": labels, "label_smoothing": 0.1}
+    if capped:
+        options |= {"token_weights": randn(6).to(device), "softcap": 5.0}
     op = two_pass_loss if passes == 2 else linear_cross_entropy
     found = accuracy.loss_results(op, tensors, backend=name, **options)
     return accuracy.loss_errors(found, tensors, **options)

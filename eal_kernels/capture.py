@@ -1,5 +1,6 @@
 """Take the queries and keys of one cross-attention from a model whose code stays as it is."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -27,7 +28,7 @@ class Captured:
 
     @property
     def query(self) -> Tensor:
-        """[B, N, H, Dh], unscaled, with its bias."""
+        """[B, N, H, Dh], with its bias, such that the layer's logits are `scale` * query . key."""
         return self._finished()[0]
 
     @property
@@ -37,8 +38,8 @@ class Captured:
 
     @property
     def scale(self) -> float:
-        """The layer's factor on its logits. The ops use it for `query` unless given another."""
-        return vars(self.query)["eal_scale"]
+        """Dh ** -0.5, the ops' default. Where a layer has another, `query` makes up for it."""
+        return self.query.shape[3] ** -0.5
 
     def _finished(self) -> tuple[Tensor, Tensor]:
         if self._tensors is None:
@@ -98,8 +99,18 @@ def capture_attention(
         query, key = recorder.results(stepwise)
     if not needs_gradient:
         query, key = query.detach(), key.detach()
-    vars(query)["eal_scale"] = recorder.scale or query.shape[3] ** -0.5
-    captured._tensors = query, key
+    captured._tensors = _for_the_default_scale(query, recorder.scale), key
+
+
+def _for_the_default_scale(query: Tensor, scale: float | None) -> Tensor:
+    """Put a layer's unusual scale into the queries' values, where no slice or cast can lose it."""
+    default = query.shape[3] ** -0.5
+    if scale is None or math.isclose(scale, default):
+        return query
+    with torch.set_grad_enabled(query.requires_grad):
+        query = query * (scale / default)
+    vars(query)["eal_applied_scale"] = scale  # only so that the ops can refuse it a second time
+    return query
 
 
 class _Recorder:

@@ -187,12 +187,16 @@ def fraction(name: str, value: float) -> float:
 
 
 def scale(value: float | None, query: Tensor) -> float | None:
-    """Check the factor on the logits. Queries that `capture_attention` made carry their own."""
     if value is None:
-        return getattr(query, "eal_scale", None)
+        return None
     value = _as_float("scale", value)
     if not -_LARGEST <= value <= _LARGEST:
         raise ValueError(f"scale must be finite, not {value}")
+    if value == getattr(query, "eal_applied_scale", None):
+        raise ValueError(
+            f"scale={value} would count twice: capture_attention has already put the layer's "
+            "scale into these queries. Leave scale out."
+        )
     return value
 
 

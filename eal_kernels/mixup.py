@@ -47,7 +47,7 @@ def align_mixup(
         ratio: Each position's probability of being mixed. At 1.0 none is drawn: `source_mask` is
             the selection.
         gamma: The aligned target's share of a mixed position, from 0 to 1.
-        scale: The factor on the logits. The default is a captured query's own, or Dh ** -0.5.
+        scale: The factor on the logits. The default, Dh ** -0.5, suits any captured query.
         pooling: "mean", "max" or "min" over the heads. Of equal heads, the first wins.
         generator: The source of the draw, for eager code without activation checkpointing. The
             default is the device's own, which behaves as it does for dropout.

@@ -25,7 +25,7 @@ def alignment_weights(
         query: [B, N, H, Dh] cross-attention queries, unscaled, with their bias.
         key: [B, M, H, Dh] cross-attention keys, with their bias, in `query`'s dtype.
         target_mask: [B, N] bool or integer, true at real tokens.
-        scale: The factor on the logits. The default is a captured query's own, or Dh ** -0.5.
+        scale: The factor on the logits. The default, Dh ** -0.5, suits any captured query.
         pooling: "mean", "max" or "min" over the heads. Of equal heads, the first wins.
 
     Returns:

@@ -71,8 +71,7 @@ def both_passes(
             align_mixup(
                 seen.query.to(device, dtype), seen.key.to(device, dtype), source, target,
                 source_mask=mixed.to(device), target_mask=target_mask.to(device),
-                ratio=1.0, gamma=config.gamma, scale=seen.scale,
-                pooling=config.pooling, backend=config.backend,
+                ratio=1.0, gamma=config.gamma, pooling=config.pooling, backend=config.backend,
             )
             for seen in layers
         ]  # fmt: skip

@@ -13,6 +13,7 @@ from torch.nn.functional import kl_div
 from eal_kernels import CaptureError, align_mixup, alignment_weights, capture_attention, reference
 from eal_kernels.hf import EalConfig, eal_loss
 from eal_kernels.hf.families import cross_attentions
+from tests.kernels.cases import assert_same
 from tests.kernels.hf.support import (
     ALL_FAMILIES,
     FAMILIES,
@@ -49,8 +50,8 @@ def test_with_gamma_0_the_loss_and_gradient_are_twice_the_models_own(family, att
 def test_queries_keys_and_scale_reproduce_the_models_own_attention(family, layer, batch, mixes):
     model = small_model(family)
     eal_loss(model, batch, eal=EalConfig(layer=layer))
-    [((query, key, _, _), options)] = mixes
-    logits = torch.einsum("bnhd,bmhd->bhnm", query, key) * options["scale"]
+    [((query, key, _, _), _)] = mixes
+    logits = torch.einsum("bnhd,bmhd->bhnm", query, key) * query.shape[3] ** -0.5
     weights = logits.masked_fill(batch["input_ids"][:, None, None] == PAD, -torch.inf).softmax(-1)
     own = model(**batch, output_attentions=True).cross_attentions[(layer or 2) - 1]
     torch.testing.assert_close(weights, own)
@@ -68,7 +69,7 @@ def test_loss_and_gradient_are_the_methods(family, shared_module, batch, mixes):
     mixed = reference.align_mixup(
         query, key, table[batch["input_ids"]], table[batch["labels"].clamp(min=0)],
         source_mask=options["source_mask"], target_mask=options["target_mask"],
-        ratio=1.0, gamma=0.5, scale=options["scale"],
+        ratio=1.0, gamma=0.5,
     )  # fmt: skip
     second = model(
         inputs_embeds=mixed, attention_mask=batch["attention_mask"], labels=batch["labels"]
@@ -196,22 +197,22 @@ def test_a_loaded_marian_is_saved_as_it_was_trained(batch, tmp_path):
 
 @pytest.mark.parametrize("by_projections", [False, True])
 @pytest.mark.parametrize("family", ["t5", "bart"])
-def test_what_is_captured_from_a_known_layer_carries_its_scale(family, by_projections, batch):
+def test_a_known_layers_scale_outlives_a_slice_and_a_cast(family, by_projections, batch):
     model = small_model(family)
     [layer] = cross_attentions(model, 2)
     projections = (layer.q, layer.k) if family == "t5" else (layer.q_proj, layer.k_proj)
     how = capture_attention(*projections, heads=2) if by_projections else capture_attention(layer)
     with how as seen:
-        model(**batch)
-    scale = 1.0 if family == "t5" else 8**-0.5
-    assert seen.scale == scale
+        outputs = model(**batch, output_attentions=True)
+    query, key = (side.detach()[:, :, :1].double() for side in (seen.query, seen.key))
+    # With the sides swapped, one head's alignment is the model's own attention.
+    weights = alignment_weights(key, query, target_mask=batch["input_ids"] != PAD)
+    torch.testing.assert_close(weights.float(), outputs.cross_attentions[1][:, 0])
     tensors = seen.query, seen.key
-    expected = reference.alignment_weights(*tensors, scale=scale)
-    torch.testing.assert_close(alignment_weights(*tensors), expected)
-    assert not torch.allclose(alignment_weights(*tensors, scale=0.1), expected)
-    source, target = (torch.randn(4, side.shape[1], 5) for side in tensors[::-1])
-    mixed = align_mixup(*tensors, source, target, ratio=1.0, gamma=1.0)
-    torch.testing.assert_close(mixed, expected @ target)
+    assert_same(alignment_weights(*tensors, scale=seen.scale), alignment_weights(*tensors))
+    if family == "t5":
+        with pytest.raises(ValueError, match=r"^scale=1.0 would count twice"):
+            alignment_weights(*tensors, scale=1.0)
     assert not torch.nn.modules.module._global_forward_pre_hooks
 
 
