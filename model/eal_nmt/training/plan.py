@@ -14,7 +14,8 @@ import torch
 
 from eal_nmt.data import cache
 from eal_nmt.data.corpus import Bitext
-from eal_nmt.settings import SCHEDULES, DataSettings, TrainSettings
+from eal_nmt.settings import AUTO, SCHEDULES, DataSettings, TrainSettings
+from eal_nmt.system.devices import choose_precision
 from eal_nmt.training.request import Request
 from eal_nmt.training.vocabulary import new_subwords, weighted_sides
 
@@ -29,8 +30,10 @@ class Limits(NamedTuple):
     run_tokens: float  # with second passes counted again
 
 
-CPU = Limits(merges=8192, width=128, batch_tokens=2048, update_tokens=2048, run_tokens=30e6)
+# A core's tokens take it about 80 minutes in fp32.
+CPU = Limits(merges=8192, width=128, batch_tokens=2048, update_tokens=2048, run_tokens=12e6)
 GPU = Limits(merges=32_000, width=512, batch_tokens=8192, update_tokens=32_768, run_tokens=math.inf)
+_CORES_THAT_HELP = 4
 _SMALL_GPU_BYTES = 12 * 2**30
 _FEWEST_UPDATES = 1000
 _UPDATES_THAT_TEACH_LINKS = 250
@@ -61,7 +64,9 @@ def choose(
 
 def limits_of(device: torch.device) -> Limits:
     if device.type != "cuda":
-        return CPU
+        cores = min(torch.get_num_threads(), _CORES_THAT_HELP)
+        speed = cores * (2 if choose_precision(AUTO, device) == "bf16" else 1)
+        return CPU._replace(run_tokens=speed * CPU.run_tokens)
     small = torch.cuda.get_device_properties(device).total_memory < _SMALL_GPU_BYTES
     return GPU._replace(batch_tokens=GPU.batch_tokens // 2) if small else GPU
 
@@ -103,7 +108,7 @@ def schedule(
         teaching = min(max(_UPDATES_THAT_TEACH_LINKS, updates / 10), updates * 3 / 4)
         return round(min(3 * epoch, updates - teaching))
 
-    updates = max(_FEWEST_UPDATES, round(160 * tokens**-0.2 * epoch / 100) * 100)
+    updates = max(_FEWEST_UPDATES, round(150 * tokens**-0.2 * epoch / 100) * 100)
     most_passes = limits.run_tokens / (batch_tokens * batches)
     while updates > _FEWEST_UPDATES and 2 * updates - plain_updates(updates) > most_passes:
         updates -= 100
