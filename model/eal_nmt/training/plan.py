@@ -108,7 +108,7 @@ def schedule(
         teaching = min(max(_UPDATES_THAT_TEACH_LINKS, updates / 10), updates * 3 / 4)
         return round(min(3 * epoch, updates - teaching))
 
-    updates = max(_FEWEST_UPDATES, round(150 * tokens**-0.2 * epoch / 100) * 100)
+    updates = max(_FEWEST_UPDATES, round(140 * tokens**-0.2 * epoch / 100) * 100)
     most_passes = limits.run_tokens / (batch_tokens * batches)
     while updates > _FEWEST_UPDATES and 2 * updates - plain_updates(updates) > most_passes:
         updates -= 100

@@ -100,9 +100,9 @@ def best_at_6(monkeypatch):
 
 
 @pytest.mark.usefixtures("best_at_6")
-@pytest.mark.parametrize(("warmup", "end"), [(0, 12), (13, 18)])
+@pytest.mark.parametrize(("warmup", "best", "end"), [(0, 6, 12), (13, 15, 21)])
 def test_a_run_ends_when_its_patience_does_but_not_before_eal_has_had_its_turn(
-    eal, data, tmp_path, warmup, end
+    eal, data, tmp_path, warmup, best, end
 ):
     def train(name, updates, patience=2):
         settings = {"train__valid_every": 3, "train__patience": patience, "eal__warmup": warmup}
@@ -115,7 +115,7 @@ def test_a_run_ends_when_its_patience_does_but_not_before_eal_has_had_its_turn(
     assert (
         rows(tmp_path / "whole")[-1]["update"],
         RunFolder(tmp_path / "whole").weights_update(),
-    ) == (end, 6)
+    ) == (end, best)
     assert f"ending early at update {end}" in train("whole", 30)
     train("parts", 9)
     train("parts", 30)
