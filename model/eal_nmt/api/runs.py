@@ -7,13 +7,13 @@ from eal_nmt import recipes
 from eal_nmt.api import Corpora, Gold, as_gold, as_list, as_path, require
 from eal_nmt.api.model import Model
 from eal_nmt.comparison import compare as comparing
-from eal_nmt.comparison.arms import NamedArm, choose_arms
+from eal_nmt.comparison.arms import EQUAL, NamedArm, choose_arms
 from eal_nmt.comparison.workers import choose_slots
 from eal_nmt.data import synthetic
 from eal_nmt.data.corpus import AnyPath, Corpus
 from eal_nmt.runs import average as averaging
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.settings import whole
+from eal_nmt.settings import one_of, whole
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
 from eal_nmt.training import train as training
@@ -71,6 +71,7 @@ def compare(
     arms: AnyPath | None = None,
     only: Sequence[NamedArm] = (),
     seeds: Sequence[int] = (1, 2, 3),
+    equal: str | None = None,
     on_valid: bool = False,
     results: AnyPath | None = None,
     no_train: bool = False,
@@ -84,6 +85,7 @@ def compare(
 ) -> comparing.Outcome:
     """Train what is not finished, and return the tables and the names of the runs that failed."""
     require(whole(1), jobs=jobs)
+    require(one_of(*EQUAL), equal=EQUAL[0] if equal is None else equal)
     asked = recipes.gather(preset, recipe, as_path(config), settings or {})
     corpora = as_list(corpus), as_list(valid), as_list(test)
     shared = Request(*corpora, Path(out), asked, subwords=as_path(subwords))
@@ -91,7 +93,9 @@ def compare(
     if to and gold is None:
         raise UserError("--to goes with --gold.")
     aligned = as_gold(gold, gold_base, gold_reversed, to)
-    comparison = comparing.Comparison(shared, chosen, seeds, as_path(results), on_valid, aligned)
+    comparison = comparing.Comparison(
+        shared, chosen, seeds, as_path(results), on_valid, aligned, equal
+    )
     return comparing.compare(comparison, [] if no_train else choose_slots(list(devices), jobs))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import eal_nmt
 from eal_nmt.cli import training_options
 from eal_nmt.cli.arguments import add_gold_set, positive
-from eal_nmt.comparison.arms import SETS, NamedArm
+from eal_nmt.comparison.arms import EQUAL, SETS, NamedArm
 from eal_nmt.recipes import split_assignment
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
@@ -26,6 +26,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--arm", nargs="+", action="append", default=[], metavar="NAME [KEY=VALUE ...]",
         help="instead of a whole set: one of its arms, or a new one; may be repeated",
     )  # fmt: skip
+    add(
+        "--equal", choices=EQUAL,
+        help="what all arms get alike (default: cost, in passes, or as the comparison began)",
+    )  # fmt: skip
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], metavar="N ...", help="default: 1 2 3")
     add("--on-valid", action="store_true", help="score --valid and hide --test, to choose settings")
     add("--results", type=Path, metavar="DIR", help="keep the finished rows here, not in --out")
@@ -43,7 +47,7 @@ def run(options: Namespace) -> None:
         out=options.out, arms=options.arms, only=list(map(_arm, options.arm)), seeds=options.seeds,
         on_valid=options.on_valid, results=options.results, no_train=options.no_train,
         gold=options.gold, gold_base=options.gold_base, gold_reversed=options.gold_reversed,
-        to=options.to, devices=options.device, jobs=options.jobs,
+        to=options.to, equal=options.equal, devices=options.device, jobs=options.jobs,
         **training_options.keywords(options),
     )  # fmt: skip
     print(*tables, sep="\n\n")

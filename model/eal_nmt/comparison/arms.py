@@ -13,6 +13,7 @@ from eal_nmt.system.progress import say
 
 _FOLDER = Path(recipes.__file__).parent / "arms"
 SETS = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
+EQUAL = ("cost", "updates")  # what all arms get alike
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
 _OWN_KEYS = {
     "control": Rule("an arm's name", lambda v: isinstance(v, str)),
@@ -32,17 +33,24 @@ class Arm:
     name: str
     values: Mapping[str, Any]
     control: str | None = None  # an arm that this one is compared with, besides the baseline
-    equal_passes: bool = False  # one more update for each second pass that EAL would make
+    equal_passes: bool = False  # even at equal updates, as many passes as it would make with EAL
     links: bool = False  # trains JointAlign
     seeds: int | None = None  # runs only so many of the seeds
 
-    def settings(self, shared: Mapping[str, Any], seed: int) -> Settings:
+    def settings(
+        self, shared: Mapping[str, Any], seed: int, budget: float | None = None
+    ) -> Settings:
+        """With a `budget` of passes, the arm gets the updates that it buys, or those it names."""
         values = {**shared, **self.values, "train.seed": seed}
-        found = Settings.from_values(values, f"arm {self.name}")
-        if self.equal_passes:
-            updates = found.train.max_updates
-            values["train.max_updates"] = updates + max(0, updates - found.eal.warmup)
-        if not found.eal.enabled:
+        given = Settings.from_values(values, f"arm {self.name}")
+        if "train.max_updates" in self.values:
+            budget = None
+        if budget is None and self.equal_passes:
+            budget = Settings.from_values(values | {"eal.enabled": True}).passes
+        if budget is not None:
+            # EAL starts where it would have, so that arms still share their plain updates.
+            values |= {"train.max_updates": _updates(given, budget), "eal.warmup": given.eal.warmup}
+        if not given.eal.enabled:
             # They change nothing, and so must not keep a begun run from resuming.
             values = {key: v for key, v in values.items() if not key.startswith("eal.")}
             values["eal.enabled"] = False
@@ -57,6 +65,13 @@ class Arm:
             own |= {"train.accumulate"} if stored.train.update_batches else set()
             kept |= {key: value for key, value in stored.given_values().items() if key not in own}
         return kept
+
+
+def _updates(settings: Settings, passes: float) -> int:
+    """Return the number of updates whose cost is nearest to so many passes."""
+    eal = settings.eal
+    plain = min(eal.warmup, passes) if eal.enabled else passes
+    return round(plain + (passes - plain) / (1 + eal.share))
 
 
 def make_arm(name: str, given: Mapping[str, Any], place: str) -> Arm:

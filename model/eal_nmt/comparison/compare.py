@@ -8,18 +8,22 @@ from typing import Any, NamedTuple
 from eal_nmt.alignment.gold import GoldFiles
 from eal_nmt.alignment.gold_set import read_gold_set
 from eal_nmt.comparison.arms import Arm
-from eal_nmt.comparison.table import make_table
+from eal_nmt.comparison.history import History
+from eal_nmt.comparison.languages import Languages
+from eal_nmt.comparison.scores import ScoredSet
+from eal_nmt.comparison.table import make_tables
 from eal_nmt.comparison.tasks import Task, in_order, with_warm_ups
 from eal_nmt.comparison.workers import run_tasks
 from eal_nmt.data import cache, holdout
-from eal_nmt.data.corpus import reading
+from eal_nmt.data.corpus import Bitext, reading
 from eal_nmt.data.holdout import HeldOut, as_sets
 from eal_nmt.data.lines import is_pipe
+from eal_nmt.data.overlap import Keys, keys_of, overlap
 from eal_nmt.data.subwords import Subwords, adopt
 from eal_nmt.runs.comparison import ComparisonFolder, Table
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.record import choose_language
-from eal_nmt.runs.rows import Row, fingerprint, read_row, set_key
+from eal_nmt.runs.rows import Row, Terms, fingerprint, read_row, set_key
 from eal_nmt.settings import Settings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
@@ -39,114 +43,140 @@ class Comparison:
     results: Path | None = None
     on_valid: bool = False  # score the validation sets even though there are test sets
     gold: GoldFiles | None = None
+    equal: str | None = None  # by default `cost`, or as the comparison began
 
 
 def compare(comparison: Comparison, slots: list[str]) -> Outcome:
     """With no `slots`, train nothing."""
     shared, folder = comparison.shared, ComparisonFolder(comparison.shared.out)
-    values, results = shared.asked.expanded(), comparison.results or folder.results
+    results = comparison.results or folder.results
     _require_sound(comparison)
+    # All arms must train and translate alike, so a comparison keeps the ways that it began with.
+    history = History(folder, results, comparison.arms, shared.asked.expanded())
+    guided = replace(shared, test=(), held_out_by=history.held_out_by(shared))
+    plain = replace(guided, train=[files._replace(links=None) for files in shared.train])
     with reading() as reader:
         training, valid, test = shared.read(reader)
+        trained = list(map(cache.keys, training))
         if not valid:
-            chosen = ((own, holdout.choose_from(own, cache.keys(own))) for own in training)
-            valid = [holdout.taken(own, lines) for own, lines in chosen if lines]
+            valid, trained = _hold_out(training, trained, guided.held_out_by)
         valid_sets, test_sets = as_sets(valid), as_sets(test)
         gold = comparison.gold and read_gold_set(comparison.gold, reader)
+        languages = Languages(training) if len(shared.languages()) > 1 else None
+        terms = history.terms(comparison.equal) or Terms(
+            comparison.equal or "cost", Settings.from_values(shared.asked.expanded())
+        )
     if gold:
         gold = gold._replace(language=choose_language(shared.languages(), gold.language))
+    texts = _text_digests(shared, training, valid)
+    links = [corpus.links.digest for corpus in training if corpus.links]
+    pivots = [
+        (held, pivot)
+        for held in (*valid_sets, *test_sets)
+        if languages and (pivot := languages.direction(held).pivot)
+    ]
+
+    arms = _distinct(comparison.arms, history, terms)
+    tasks = {
+        (arm.name, seed): Task(
+            f"{arm.name}, seed {seed}",
+            folder.run(arm.name, seed),
+            history.settings(arm, seed, terms),
+            guided if arm.links else plain,
+            fingerprint(texts, links * arm.links),
+            results / f"{arm.name}.seed-{seed}.json",
+            [*valid_sets, *test_sets],
+            pivots,
+            any(row.whole_lines for row in history.rows),
+            gold,
+            terms,
+        )
+        for seed in comparison.seeds
+        for arm in arms
+        if seed in comparison.seeds[: arm.seeds]
+    }
+    history.name_kept(arms, terms)
+    if not slots and not any(map(_stored_row, tasks.values())):
+        raise UserError(f"{results} holds no finished row of these arms and seeds to show.")
+    on_test = test_sets and not comparison.on_valid
+    kind, sets = ("Test", test_sets) if on_test else ("Validation", valid_sets)
+    tokenizer = tasks[arms[0].name, comparison.seeds[0]].settings.train.bleu_tokenizer
+    # A table of what is finished may be written while another job trains the rest.
+    with folder.opened(shared=not slots):
+        failed = _train(list(tasks.values()), folder, terms, slots) if slots else []
+        rows = _finished_rows(tasks, sets, kind)
+        scored = [
+            ScoredSet(
+                held, overlap(keys_of(held.sources, held.references), trained), tokenizer, languages
+            )
+            for held in sets
+        ]
+        tables = make_tables(kind, arms, rows, scored, terms, gold)
+        folder.write(tables, rows)
+    return Outcome(tables, [task.name for task in failed])
+
+
+def _hold_out(training: list[Bitext], keys: list[Keys], by: str) -> tuple[list[Bitext], list[Keys]]:
+    """Return the validation sets that each run will take, and the keys of what it trains on."""
+    chosen = list(map(holdout.choose_from, training, keys))
+    withheld = holdout.withheld(keys, chosen, by)
+    return (
+        [holdout.taken(text, lines) for text, lines in zip(training, chosen, strict=True) if lines],
+        [corpus.at(~out) for corpus, out in zip(keys, withheld, strict=True)],
+    )
+
+
+def _text_digests(shared: Request, training: list[Bitext], valid: list[Bitext]) -> list[list[Any]]:
     texts: list[list[Any]] = [
         [(c.source.digest, c.target.digest, c.language) for c in k] for k in (training, valid)
     ]
     # Only where they are used, so that other comparisons keep the hash that their rows have.
     uses = [(float(corpus.files.weight), corpus.files.back_translated) for corpus in training]
-    texts += [uses] * (set(uses) != {(1.0, False)})
+    if set(uses) != {(1.0, False)}:
+        texts.append(uses)
     if shared.subwords:
         texts.append([Subwords.digest_of(adopt(shared.subwords, shared.languages()))])
-    links = [corpus.links.digest for corpus in training if corpus.links]
-
-    # All arms must train and translate alike, so a comparison keeps the ways that it began with.
-    begun = [(arm, own) for arm in comparison.arms if (own := _begun(arm, folder, results))]
-    earlier = [row for path in sorted(results.glob("*.seed-*.json")) if (row := read_row(path))]
-    guided = replace(shared, test=(), held_out_by=_held_out_by(shared, folder, earlier))
-    plain = replace(guided, train=[files._replace(links=None) for files in shared.train])
-    tasks = {
-        (arm.name, seed): Task(
-            f"{arm.name}, seed {seed}",
-            folder.run(arm.name, seed),
-            arm.settings(arm.kept_values(begun) | values, seed),
-            guided if arm.links else plain,
-            fingerprint(texts, links * arm.links),
-            results / f"{arm.name}.seed-{seed}.json",
-            [*valid_sets, *test_sets],
-            any(row.whole_lines for row in earlier),
-            gold,
-        )
-        for seed in comparison.seeds
-        for arm in comparison.arms
-        if seed in comparison.seeds[: arm.seeds]
-    }
-    _name_kept(comparison, values, tasks)
-    if not slots and not any(map(_stored_row, tasks.values())):
-        raise UserError(f"{results} holds no finished row of these arms and seeds to show.")
-    on_test = test_sets and not comparison.on_valid
-    kind, sets = ("Test", test_sets) if on_test else ("Validation", valid_sets)
-    # A table of what is finished may be written while another job trains the rest.
-    with folder.opened(shared=not slots):
-        planned = with_warm_ups(list(tasks.values()), folder.warm_ups)
-        pending = [task for task in planned if _is_pending(task)]
-        failed = run_tasks(in_order(pending), slots) if slots else []
-
-        rows: dict[str, dict[int, Row]] = {arm.name: {} for arm in comparison.arms}
-        for (arm, seed), task in tasks.items():
-            if (row := _stored_row(task)) is not None and _has(row, sets):
-                rows[arm][seed] = row
-            elif row is not None:
-                say(f"note: {task.row} has no translation of this {kind.lower()} set")
-            if row is not None and task.lacks_links(row):
-                say(f"note: {task.row} has no links for the gold's pairs")
-        kept = comparison.arms[0].kept_values(begun)
-        tokenizer = Settings.from_values(kept | values).train.bleu_tokenizer
-        tables = [
-            make_table(
-                f"{kind} set {held.name[1:]}".strip(), comparison.arms, rows, held, tokenizer, gold
-            )
-            for held in sets
-        ]
-        folder.write(tables, rows)
-    return Outcome(tables, [task.name for task in failed])
+    return texts
 
 
-def _begun(arm: Arm, folder: ComparisonFolder, results: Path) -> Settings | None:
-    """Return the settings with which a seed of the arm has begun, if one has."""
-    for path in sorted(results.glob(f"{arm.name}.seed-*.json")):
-        if row := read_row(path):
-            return row.settings
-    runs = (RunFolder(path) for path in sorted(folder.runs.glob(f"{arm.name}.seed-*")))
-    return next((run.record().settings for run in runs if run.is_used()), None)
+def _distinct(arms: Sequence[Arm], history: History, terms: Terms) -> list[Arm]:
+    """Leave out an arm that only asks for equal passes, where another arm has them already."""
+    first_with: dict[tuple[Settings, bool], Arm] = {}
+    distinct, controls = [], {arm.control for arm in arms}
+    for arm in arms:
+        first = first_with.setdefault((history.settings(arm, 1, terms), arm.links), arm)
+        if first is not arm and arm.equal_passes and arm.name not in controls:
+            say(f"note: {arm.name} is left out, since {first.name} makes as many passes")
+        else:
+            distinct.append(arm)
+    return distinct
 
 
-def _name_kept(
-    comparison: Comparison, values: dict[str, Any], tasks: dict[tuple[str, int], Task]
-) -> None:
-    kept, seed = set(), comparison.seeds[0]
-    for arm in comparison.arms:
-        fresh = arm.settings(values, seed).values()
-        own = tasks[arm.name, seed].settings.decisive_values()
-        kept |= {f"{key}={value}".lower() for key, value in own.items() if value != fresh[key]}
-    if kept:
-        say(
-            f"note: the comparison keeps the settings that it began with: {', '.join(sorted(kept))}"
-        )
+def _train(
+    tasks: list[Task], folder: ComparisonFolder, terms: Terms, slots: list[str]
+) -> list[Task]:
+    """Return the tasks that failed."""
+    pending = [task for task in with_warm_ups(tasks, folder.warm_ups) if _is_pending(task)]
+    folder.write_terms(terms)
+    return run_tasks(in_order(pending), slots)
 
 
-def _held_out_by(shared: Request, folder: ComparisonFolder, earlier: list[Row]) -> str:
-    if shared.valid:
-        return shared.held_out_by
-    rules = [row.held_out_by for row in earlier]
-    for path in (*folder.runs.glob("*/run.json"), *folder.warm_ups.glob("*/run.json")):
-        rules += [held["by"]] if (held := RunFolder(path.parent).record().held_out) else []
-    return rules[0] if rules else shared.held_out_by
+def _finished_rows(
+    tasks: dict[tuple[str, int], Task], sets: Sequence[HeldOut], kind: str
+) -> dict[str, dict[int, Row]]:
+    rows: dict[str, dict[int, Row]] = {arm: {} for arm, _ in tasks}
+    for (arm, seed), task in tasks.items():
+        if (row := _stored_row(task)) is None:
+            continue
+        if not _has(row, sets):
+            say(f"note: {task.row} has no translation of this {kind.lower()} set")
+        else:
+            rows[arm][seed] = row
+            if task.lacks_pivots(row):
+                say(f"note: {task.row} has no translation through the pivot")
+        if task.lacks_links(row):
+            say(f"note: {task.row} has no links for the gold's pairs")
+    return rows
 
 
 def _require_sound(comparison: Comparison) -> None:
@@ -190,7 +220,10 @@ def _stored_row(task: Task) -> Row | None:
 
 def _is_pending(task: Task) -> bool:
     row = _stored_row(task)
-    return row is None or not _has(row, task.sets) or task.lacks_links(row)
+    if row is None or not _has(row, task.sets) or task.lacks_links(row):
+        return True
+    # Nobody asked for the pivot, so a row whose run is gone does without it.
+    return task.lacks_pivots(row) and RunFolder(task.folder).weights_path.exists()
 
 
 def _has(row: Row, sets: Sequence[HeldOut]) -> bool:

@@ -10,11 +10,21 @@ from eal_nmt.alignment.gold_set import GoldSet
 from eal_nmt.alignment.readings import choose_reading
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.data.links import to_pharaoh
+from eal_nmt.decoding.translator import Translator
 from eal_nmt.recipes import Asked
 from eal_nmt.runs import migrations
 from eal_nmt.runs.checkpoints import NO_TENSORS
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.rows import Row, fingerprint, pairs_key, read_row, set_key
+from eal_nmt.runs.rows import (
+    UNPLANNED,
+    Row,
+    Terms,
+    fingerprint,
+    pairs_key,
+    pivot_key,
+    read_row,
+    set_key,
+)
 from eal_nmt.settings import Settings
 from eal_nmt.system.devices import choose_device, naming_exhaustion
 from eal_nmt.system.errors import UserError
@@ -36,8 +46,10 @@ class Task:
     data: str
     row: Path | None = None
     sets: Sequence[HeldOut] = ()  # to translate for the row
+    pivots: Sequence[tuple[HeldOut, str]] = ()  # and to translate through these languages
     whole_lines: bool = False
     gold: GoldSet | None = None  # to align for the row
+    terms: Terms = UNPLANNED
     parent: "Task | None" = None
 
     def plain_values(self) -> dict[str, object]:
@@ -65,17 +77,31 @@ class Task:
             )
         translator = run.translator(choose_device(device))
         with naming_exhaustion("Use a device with more memory for this step."):
-            for held in self.sets:
-                if set_key(held) not in row.translations:
-                    row.translations[set_key(held)] = translate_set(
-                        translator, held, "translating", row.whole_lines
-                    )
+            self._translate(translator, row)
             if self.gold and self.lacks_links(row):
                 sources, targets, language, _ = self.gold
                 aligner = Aligner(translator, language, choose_reading(run.record(), row.update))
                 found = aligner.align(sources, targets)
                 row.links[pairs_key(*self.gold[:3])] = [to_pharaoh(own.links) for own in found]
         row.write(self.row)
+
+    def _translate(self, translator: Translator, row: Row) -> None:
+        def translated(held: HeldOut, key: str) -> list[str]:
+            if key not in row.translations:
+                label = "translating"
+                row.translations[key] = translate_set(translator, held, label, row.whole_lines)
+            return row.translations[key]
+
+        for held in self.sets:
+            translated(held, set_key(held))
+        for held, pivot in self.pivots:
+            # Sets with the same sources share this step, which may also be a set itself.
+            first = held._replace(language=pivot)
+            second = held._replace(sources=translated(first, set_key(first)))
+            translated(second, pivot_key(held, pivot))
+
+    def lacks_pivots(self, row: Row) -> bool:
+        return any(pivot_key(*route) not in row.translations for route in self.pivots)
 
     def lacks_links(self, row: Row) -> bool:
         return self.gold is not None and pairs_key(*self.gold[:3]) not in row.links
@@ -105,6 +131,7 @@ class Task:
             last.precisions,
             self.corpora.held_out_by,
             self.whole_lines,
+            terms=self.terms,
         )
 
 
@@ -117,12 +144,10 @@ def with_warm_ups(tasks: list[Task], folder: Path) -> list[Task]:
     """Give each task the longest plain run that it shares with another.
 
     That is exact: an update's batch and random numbers follow from the seed and its number alone.
+    A warm-up that runs out of patience ends where a plain arm would, and arms with EAL go on.
     """
     groups: dict[str, list[Task]] = {}
-    # A plain run that may stop early may do so within the updates that it would share.
-    for task in (
-        own for own in tasks if own.settings.eal.enabled or not own.settings.train.patience
-    ):
+    for task in tasks:
         key = fingerprint(migrations.warm_up_name(task.plain_values()), task.data)
         groups.setdefault(key, []).append(task)
     parents: dict[str, Task] = {}
@@ -137,11 +162,11 @@ def with_warm_ups(tasks: list[Task], folder: Path) -> list[Task]:
                 name=f"{length:,} shared updates, seed {first.settings.train.seed}",
                 folder=folder / f"{key}-{length}",
                 settings=Settings.from_values(
-                    values
-                    | {"eal.enabled": False, "train.max_updates": length, "train.patience": 0}
+                    values | {"eal.enabled": False, "train.max_updates": length}
                 ),
                 row=None,
                 sets=(),
+                pivots=(),
                 parent=parent,
             )
             parents |= {

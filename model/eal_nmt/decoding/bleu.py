@@ -50,14 +50,14 @@ def default_tokenizer(references: Iterable[str]) -> str:
 def bleu(
     hypotheses: Iterable[str], references: Iterable[str], tokenizer: str | None = None
 ) -> float:
-    return _measure(_bleu_metric(references, tokenizer), hypotheses, [references])[0]
+    return _measure(bleu_metric(references, tokenizer), hypotheses, [references])[0]
 
 
 def score(
     hypotheses: Iterable[str], references: Sequence[Iterable[str]], tokenizer: str | None = None
 ) -> Scores:
     """Score against one text of references or several. Each text is read more than once."""
-    value, signature = _measure(_bleu_metric(references[0], tokenizer), hypotheses, references)
+    value, signature = _measure(bleu_metric(references[0], tokenizer), hypotheses, references)
     chrf, chrf_signature = _measure(CHRF(), hypotheses, references)
     return Scores(value, chrf, signature, chrf_signature)
 
@@ -66,7 +66,7 @@ def _measure(
     metric: Metric, hypotheses: Iterable[str], references: Sequence[Iterable[str]]
 ) -> tuple[float, str]:
     """Sum sacrebleu's counts part by part. Its own call holds the n-grams of all lines at once."""
-    rows = zip(*map(_composed, (hypotheses, *references)), strict=True)
+    rows = zip(*map(composed, (hypotheses, *references)), strict=True)
     sums: list[Any] = []
     while part := list(islice(rows, _LINES_AT_ONCE)):
         own, *right = map(list, zip(*part, strict=True))
@@ -78,7 +78,7 @@ def _measure(
     return metric._aggregate_and_compute(sums).score, str(metric.get_signature())
 
 
-def _composed(lines: Iterable[str]) -> Iterator[str]:
+def composed(lines: Iterable[str]) -> Iterator[str]:
     """Accents may be stored composed or not, and the text is the same."""
     return (normalize("NFC", line) for line in lines)
 
@@ -87,8 +87,8 @@ def paired_bootstrap(
     baseline: Sequence[str], other: Sequence[str], references: Sequence[str], tokenizer: str | None
 ) -> float:
     """Return the probability of so large a difference in BLEU between equally good systems."""
-    baseline, other, references = (list(_composed(text)) for text in (baseline, other, references))
-    metrics = {"BLEU": _bleu_metric(references, tokenizer)}
+    baseline, other, references = (list(composed(text)) for text in (baseline, other, references))
+    metrics = {"BLEU": bleu_metric(references, tokenizer)}
     systems: Any = [("a", baseline), ("b", other)]
     results: Any = PairedTest(systems, metrics, [references], "bs", n_samples=1000)()[1]
     first, second = results["BLEU"]
@@ -96,7 +96,7 @@ def paired_bootstrap(
     return 1.0 if first.score == second.score else float(second.p_value)
 
 
-def _bleu_metric(references: Iterable[str], tokenizer: str | None) -> BLEU:
+def bleu_metric(references: Iterable[str], tokenizer: str | None) -> BLEU:
     if tokenizer in (None, "", "auto"):
         tokenizer = default_tokenizer(references)
     if tokenizer not in BLEU.TOKENIZERS:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from eal_nmt.runs import migrations
 from eal_nmt.runs.folder import read_json
-from eal_nmt.runs.rows import Row
+from eal_nmt.runs.rows import Row, Terms
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import locked_folder, write_whole
 
@@ -39,12 +39,23 @@ class ComparisonFolder:
         self.path = path
         self.summary_path = path / "comparison.json"
         self.table_path = path / "table.md"
+        self.terms_path = path / "terms.json"
         self.results = path / "results"
         self.runs = path / "runs"
         self.warm_ups = path / "warm-ups"
 
     def run(self, arm: str, seed: int) -> Path:
         return self.runs / f"{arm}.seed-{seed}"
+
+    def terms(self) -> Terms | None:
+        path = self.terms_path
+        if not path.exists():
+            return None
+        return read_json(path, lambda content: Terms(**migrations.terms(content, path)))
+
+    def write_terms(self, terms: Terms) -> None:
+        content = {"format": migrations.ROW} | terms.as_json()
+        write_whole(self.terms_path, json.dumps(content, indent=2).encode() + b"\n")
 
     @contextmanager
     def opened(self, shared: bool) -> Iterator[None]:

@@ -88,14 +88,34 @@ def row(content: Content, path: Path) -> Content:
         content["precisions"] = []
     if version < 3:
         content |= {"held_out_by": "source", "whole_lines": True}
-        content["settings"] = _settings_of_format_1(content["settings"])
-    if version < 4:
-        content["settings"] = _ADAM_ONE_WAY | content["settings"]
-    if version < 5:
-        content["settings"] = _TO_THE_END | content["settings"]
     if version < 6:
-        content["settings"] = _SINUSOIDS_WHOLE_BATCH | content["settings"]
-    return content | {"settings": _stored_settings(content["settings"], path)}
+        content["terms"] = {"equal": "updates", "settings": None}
+    return content | {
+        "settings": _row_settings(content["settings"], version, path),
+        "terms": _terms(content["terms"], version, path),
+    }
+
+
+def terms(content: Content, path: Path) -> Content:
+    """A comparison's terms are a part of each row, so their own file has the rows' format."""
+    return _terms(content, _format(content, ROW, path), path)
+
+
+def _terms(content: Content, version: int, path: Path) -> Content:
+    values = content["settings"]
+    return content | {"settings": values and _row_settings(values, version, path)}
+
+
+def _row_settings(values: Content, version: int, path: Path) -> Settings:
+    if version < 3:
+        values = _settings_of_format_1(values)
+    if version < 4:
+        values = _ADAM_ONE_WAY | values
+    if version < 5:
+        values = _TO_THE_END | values
+    if version < 6:
+        values = _SINUSOIDS_WHOLE_BATCH | values
+    return _stored_settings(values, path)
 
 
 def comparison(content: Content, path: Path) -> Content:

@@ -14,27 +14,32 @@ import pytest
 import torch
 
 import eal_nmt
-from eal_nmt.comparison.arms import SETS, Arm, choose_arms, read_set
-from eal_nmt.comparison.table import make_table
+from eal_nmt.comparison.arms import EQUAL, SETS, Arm, choose_arms, read_set
+from eal_nmt.comparison.scores import ScoredSet
+from eal_nmt.comparison.table import make_tables
 from eal_nmt.data.holdout import HeldOut
+from eal_nmt.data.overlap import Overlap
 from eal_nmt.decoding import bleu
 from eal_nmt.recipes import read_recipe, with_preset
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.rows import Row, read_row, set_key
+from eal_nmt.runs.rows import UNPLANNED, Row, read_row, set_key
 from eal_nmt.settings import DECLARED, Settings
+from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.updater import Updater
 from tests.nmt.support import (
     ROOT,
     cells,
     compare_arguments,
     launch,
+    pairs_of,
     results,
     train_arguments,
+    without_valid,
     write,
 )
 
 ONE_ARM = "--arm", "plain", "--seeds", 1
-AS_BY_DEFAULT = {"eal.warmup": 625, "train.valid_every": 250}
+AS_BY_DEFAULT = {"eal.warmup": 625, "train.valid_every": 250, "model.positions": "sinusoidal"}
 
 
 @pytest.fixture
@@ -50,8 +55,10 @@ def test_arms_share_their_plain_updates_and_equal_runs_of_their_own(eal, data, t
     arms = [
         word for arm in read_set("paper") + read_set("controls")[1:] for word in ("--arm", arm.name)
     ]
-    table = cells(eal(*compare_arguments(data, tmp_path / "c", *arms, *early, "--seeds", 7)).out)
+    given = *arms, *early, "--seeds", 7, "--equal", "updates"
+    table = cells(eal(*compare_arguments(data, tmp_path / "c", *given)).out)
     assert [row["Updates"] for row in table.values()] == ["6", "10", "6", "6", "6", "6", "6"]
+    assert [row["Passes"] for row in table.values()] == ["6", "10", "10", "10", "10", "10", "11"]
     assert len(updates) == 10 + 4 * 4 + 5
     for arm, values in {
         "plain": {"eal__enabled": "false"},
@@ -65,6 +72,73 @@ def test_arms_share_their_plain_updates_and_equal_runs_of_their_own(eal, data, t
         values = {"train__max_updates": 6, "eal__warmup": 2, "train__valid_every": 3} | values
         eal(*train_arguments(data, tmp_path / arm, "--seed", 7, **values))
         assert results(tmp_path / f"c/runs/{arm}.seed-7") == results(tmp_path / arm), arm
+
+
+def test_each_arm_gets_the_updates_that_the_default_runs_passes_buy(eal, data, tmp_path, updates):
+    arms = "--arm", "plain", "--arm", "plain-equal-passes", "--arm", "eal-kl"
+    arms += "--arm", "third", "eal.share=0.34", "--arm", "late", "eal.warmup=4"
+    arms += "--arm", "short", "train.max_updates=3"
+    outcome = eal(*compare_arguments(data, tmp_path / "c", *arms, "--seeds", 1, eal__share=1))
+    assert {arm: (row["Updates"], row["Passes"]) for arm, row in cells(outcome.out).items()} == {
+        "plain": ("10", "10"),
+        "eal-kl": ("6", "10"),
+        "third": ("8", "10"),
+        "late": ("7", "10"),
+        "short": ("3", "4"),
+    }
+    assert "plain-equal-passes is left out, since plain makes as many passes" in outcome.err
+    assert "at equal cost, with a budget of 10 passes" in outcome.out
+    assert len(updates) == 10 + 4 + 6 + 3 + 1
+    values = {"train__max_updates": 8, "eal__warmup": 2, "train__valid_every": 3}
+    eal(*train_arguments(data, tmp_path / "alone", eal__share=0.34, **values))
+    assert results(tmp_path / "c/runs/third.seed-1") == results(tmp_path / "alone")
+
+
+def test_an_arm_with_more_updates_starts_eal_where_the_others_do():
+    shared = {"train.max_updates": 1000, "eal.share": 1.0}
+    settings = Arm("half", {"eal.share": 0.5}).settings(shared, 1, budget=1750)
+    assert (settings.eal.warmup, settings.train.max_updates) == (250, 1250)
+
+
+@pytest.mark.parametrize(("equal", "other", "length"), [(*EQUAL, "10"), (*EQUAL[::-1], "6")])
+def test_a_comparison_keeps_its_way_and_its_budget(
+    eal, refused, data, tmp_path, equal, other, length
+):
+    def command(out, *extra):
+        given = compare_arguments(data, tmp_path / out, "--results", tmp_path / "rows", *extra)
+        return [word for word in given if out == "a" or "max_updates" not in str(word)]
+
+    eal(*command("a", "--arm", "eal-kl", "--seeds", 1, "--equal", equal))
+    assert f"began at equal {equal}" in refused(*command("b", *ONE_ARM, "--equal", other))
+    assert cells(eal(*command("b", *ONE_ARM)).out)["plain"]["Updates"] == length
+
+
+@pytest.mark.parametrize("warmup", [2, 6])
+def test_arms_with_patience_share_their_plain_updates_and_end_as_runs_of_their_own(
+    eal, data, tmp_path, updates, monkeypatch, warmup
+):
+    no_gain = {"valid_loss": 1.0, "valid_bleu": 0.0}
+    monkeypatch.setattr(Validation, "__call__", lambda *_: no_gain)
+    values = {"train__max_updates": 20, "train__valid_every": 2, "train__patience": 1}
+    values |= {"eal__warmup": warmup, "eal__share": 1}
+    given = compare_arguments(data, tmp_path / "c", *ONE_ARM, "--arm", "eal-kl", **values)
+    table = cells(eal(*given).out)
+    assert [row["Passes"] for row in table.values()] == ["4", str(warmup + 4)]
+    assert len(updates) == 4 + (warmup + 2) - min(warmup, 4)
+    for arm, flags in {"plain": ["--no-eal"], "eal-kl": []}.items():
+        eal(*train_arguments(data, tmp_path / arm, *flags, **values))
+        assert results(tmp_path / f"c/runs/{arm}.seed-1") == results(tmp_path / arm), arm
+
+
+def test_the_table_says_what_a_set_shares_with_the_training_text(eal, data, tmp_path):
+    (a, b, c), unseen = pairs_of(data)[:3], pairs_of(data, "test")[0]
+    pairs = [a, (b[0], unseen[1]), (unseen[0], c[1]), (c[0], unseen[1]), unseen]
+    test = "--test", write(tmp_path / "test.tsv", map("\t".join, pairs))
+    table = eal(*compare_arguments(data, tmp_path / "c", *ONE_ARM, *test)).out
+    assert "training text: 3 sources, 2 targets and 1 whole pairs of 5." in table
+    # Pairs that are held out of the corpus are not trained on.
+    table = eal(*without_valid(compare_arguments(data, tmp_path / "d", *ONE_ARM))).out
+    assert "training text: 0 sources, 0 targets and 0 whole pairs of 7." in table
 
 
 def test_finished_rows_are_not_repeated_even_without_their_runs(eal, data, tmp_path, updates):
@@ -82,7 +156,7 @@ def test_finished_rows_are_not_repeated_even_without_their_runs(eal, data, tmp_p
     partial = cells(compare("b", "--seeds", 1, 2, "--arm", "eal", "--no-train"))
     assert (partial["plain"]["Seeds"], partial["eal"]["Seeds"], updates) == ("1", "0", [])
     assert cells(compare("b", "--seeds", 1, 2))["plain"]["Seeds"] == "2"
-    assert len(updates) == 6
+    assert len(updates) == 10
 
 
 def test_a_row_of_another_experiment_is_refused_and_kept(eal, refused, data, tmp_path):
@@ -105,7 +179,7 @@ def test_a_new_test_set_is_added_to_a_row_and_never_trains_it_again(eal, data, t
     table = compare("test").out
     shutil.rmtree(tmp_path / "runs")
     assert "its weights are not in" in compare("train", status=1).err
-    assert (compare("test").out, len(updates)) == (table, 6)
+    assert (compare("test").out, len(updates)) == (table, 10)
     assert "| : |" not in table
 
 
@@ -144,9 +218,10 @@ def test_a_copied_warm_up_is_on_the_disk_before_it_counts_as_begun(trained, tmp_
 def test_other_defaults_for_eal_change_no_stored_result(eal, data, tmp_path, monkeypatch, updates):
     table = eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out
     monkeypatch.setattr(DECLARED["eal.kl"], "default", 5.0)
-    assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
+    monkeypatch.setattr(DECLARED["eal.share"], "default", 0.1)
+    assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 10)
     shutil.rmtree(tmp_path / "results")  # as if the run had been stopped before its row
-    assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 6)
+    assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 10)
 
 
 def test_new_arms_keep_the_defaults_that_the_comparison_began_with(
@@ -211,7 +286,7 @@ def test_the_stored_rows_are_of_the_arms_that_bear_their_names(arms, folder, sha
     found = {tuple(path.stem.split(".seed-")): read_row(path) for path in paths.iterdir()}
     assert {name for name, _ in found} == by_name.keys()
     for (name, seed), row in found.items():
-        settings = by_name[name].settings(shared, int(seed))
+        settings = by_name[name].settings(with_preset(shared), int(seed))
         assert row.settings.decisive_values() == settings.decisive_values(), name
 
 
@@ -287,17 +362,19 @@ def test_the_table_has_means_spreads_and_sacrebleus_own_p(data, tmp_path):
 
     rows = {"a": {1: row(4, 1.0), 2: row(3, 2.0)}, "b": {2: row(4, 1.0)}, "c": {2: row(4, 1.0)}}
     arms = [Arm("a", {}), Arm("b", {}), Arm("c", {}, control="b")]
-    header, a, b, c = make_table("", arms, rows, held, "auto").cells
+    scored = ScoredSet(held, Overlap(150, 0, 0, 0), "auto")
+    header, a, b, c = make_tables("Test", arms, rows, [scored], UNPLANNED)[0].cells
     assert a[2] == "1,000"  # the longest run's, since each may stop early
     third, quarter = (bleu.bleu(system(every), references) for every in (3, 4))
     spread = f"{(third + quarter) / 2:.2f} ± {statistics.stdev([third, quarter]):.2f}"
-    assert (header[3], a[3], a[5:]) == ("BLEU", spread, ["1.500 ± 0.707", "1.5", "", "", "", ""])
+    assert (header[4], a[4], a[6:]) == ("BLEU", spread, ["1.500 ± 0.707", "1.5", "", "", "", ""])
     files = [write(tmp_path / str(every), system(every)) for every in (3, 4)]
     command = "-m", "sacrebleu", data / "train.tgt", "-i", *files, "--paired-bs", "-f", "json"
     theirs = json.loads(subprocess.check_output([sys.executable, *command]))[1]["BLEU"]["p_value"]
     assert 0.002 < theirs < 0.5
-    assert b[7:9] == [f"{quarter - third:+.2f}", f"{theirs:.3f}"]
-    assert c[9:] == ["+0.00", "1.000"]
+    assert b[8:10] == [f"{quarter - third:+.2f}", f"{theirs:.3f}"]
+    assert b[5] == f"{bleu.score(system(4), [references]).chrf:.2f}"
+    assert c[10:] == ["+0.00", "1.000"]
 
 
 @pytest.mark.parametrize("name", SETS)

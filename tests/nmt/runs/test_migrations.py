@@ -105,14 +105,16 @@ def test_a_run_of_0_4_resumes_with_the_same_losses_whatever_the_defaults(eal, st
 def test_a_comparison_of_0_4_keeps_its_rows_and_goes_on_from_its_warm_up(eal, stored):
     stored("0.4.0")
     row, table = Path("comparison/results/plain.seed-1.json"), Path("comparison/table.md")
-    before = row.read_bytes(), table.read_text().splitlines()[4]
+    before, figures = row.read_bytes(), cells(table.read_text())["plain"]
     eal("report", "comparison")
     arms = "--arm", "plain", "--arm", "eal-kl", "--seeds", 1, "--max-updates", 20
     log = eal("compare", *GIVEN, *arms, "--out", "comparison").err
     assert "resuming at update 10" in log
-    assert "it began with: eal.gamma=0.1, model.dropout=0.1, model.positions=sinusoidal" in log
-    assert "sinusoidal, train.average=0.0" in log
-    assert (row.read_bytes(), table.read_text().splitlines()[4]) == before
+    kept = re.findall(r"it began with: (.*)", log)[0].split(", ")
+    assert {"eal.gamma=0.1", "model.dropout=0.1", "train.average=0.0"} <= set(kept)
+    assert "model.positions=sinusoidal" in kept
+    assert row.read_bytes() == before
+    assert cells(table.read_text())["plain"] == figures | {"Passes": "20"}
     assert_same_losses(Path("comparison/runs/eal-kl.seed-1"), "eal-kl.jsonl")
     assert json.loads(row.with_name("eal-kl.seed-1.json").read_text())["whole_lines"]
 
@@ -161,6 +163,17 @@ def test_a_comparison_of_0_7_keeps_its_rows_and_goes_on_from_its_arm_and_its_war
         assert before[arm].items() <= table[arm].items()
     for arm in ("eal-kl", "r-drop"):
         assert_same_losses(Path(f"comparison/runs/{arm}.seed-1"), f"{arm}.jsonl")
+
+
+def test_a_comparison_of_0_7_that_has_only_a_warm_up_goes_on_from_it(eal, stored):
+    stored("0.7.0")
+    for name in ("results", "runs"):
+        shutil.rmtree(Path("comparison", name))
+    given = "--arm", "plain", "--arm", "r-drop", "--seeds", 1, "--max-updates", 24
+    outcome = eal("compare", *GIVEN, *given, "--out", "comparison")
+    assert [row["Updates"] for row in cells(outcome.out).values()] == ["24", "24"]
+    assert len(list(Path("comparison/warm-ups").iterdir())) == 1
+    assert_same_losses(Path("comparison/runs/r-drop.seed-1"), "r-drop.jsonl")
 
 
 @pytest.mark.parametrize(("command", "out"), [("train", "run"), ("compare", "comparison")])
