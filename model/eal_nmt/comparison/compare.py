@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
 from eal_nmt.alignment.gold import GoldFiles
 from eal_nmt.alignment.gold_set import read_gold_set
 from eal_nmt.comparison.arms import Arm
@@ -27,6 +29,7 @@ from eal_nmt.runs.rows import Row, Terms, fingerprint, read_row, set_key
 from eal_nmt.settings import Settings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
+from eal_nmt.training import plan
 from eal_nmt.training.request import Request
 
 
@@ -63,9 +66,7 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
         valid_sets, test_sets = as_sets(valid), as_sets(test)
         gold = comparison.gold and read_gold_set(comparison.gold, reader)
         languages = Languages(training) if len(shared.languages()) > 1 else None
-        terms = history.terms(comparison.equal) or Terms(
-            comparison.equal or "cost", Settings.from_values(shared.asked.expanded())
-        )
+        terms = history.terms(comparison.equal) or _new_terms(comparison, training, slots)
     if gold:
         gold = gold._replace(language=choose_language(shared.languages(), gold.language))
     texts = _text_digests(shared, training, valid)
@@ -114,6 +115,14 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
         tables = make_tables(kind, arms, rows, scored, terms, gold)
         folder.write(tables, rows)
     return Outcome(tables, [task.name for task in failed])
+
+
+def _new_terms(comparison: Comparison, training: list[Bitext], slots: list[str]) -> Terms:
+    """Plan the run that `eal train` would make on the first device."""
+    shared = comparison.shared
+    planned = plan.choose(shared, training, torch.device(slots[0])) if slots else {}
+    settings = Settings.from_values(planned | shared.asked.expanded())
+    return Terms(comparison.equal or "cost", settings, list(planned))
 
 
 def _hold_out(training: list[Bitext], keys: list[Keys], by: str) -> tuple[list[Bitext], list[Keys]]:

@@ -14,7 +14,11 @@ from eal_nmt.system.progress import say
 from eal_nmt.training.request import Request
 
 # A planned value does not suit an arm that changes the setting from which it follows.
-_PLANNED_FROM = {"train.learning_rate": "train.optimizer", "eal.warmup": "train.max_updates"}
+_PLANNED_FROM = {
+    "train.learning_rate": "train.optimizer",
+    "train.accumulate": "train.update_batches",
+    "eal.warmup": "train.max_updates",
+}
 
 
 class History:

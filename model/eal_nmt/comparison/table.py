@@ -1,7 +1,6 @@
 """Rows of arms and seeds, as a table for each scored set and for the means over directions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from statistics import fmean, stdev
 
 from eal_nmt.alignment.gold_set import GoldSet
@@ -105,7 +104,10 @@ def _cells(
             ("Arm", name),
             ("Seeds", str(len(seeds))),
             ("Updates", f"{_updates(longest):,}" if longest else ""),
-            ("Passes", f"{_passes(longest):,.0f}" if longest else ""),
+            (
+                "Passes",
+                f"{longest.settings.passes_until(_updates(longest)):,.0f}" if longest else "",
+            ),
             ("BLEU", _spread(bleus, 2)),
         ]
         if all(held.zero_shot for held in scores):
@@ -132,12 +134,6 @@ def _cells(
 
 def _updates(row: Row) -> int:
     return int(row.curve[-1]["update"])
-
-
-def _passes(row: Row) -> float:
-    """Return what the row has spent, which is less than it might if it ran out of patience."""
-    train = replace(row.settings.train, max_updates=_updates(row))
-    return replace(row.settings, train=train).passes
 
 
 def _error_rates(rows: dict[int, Row], gold: GoldSet) -> list[float]:

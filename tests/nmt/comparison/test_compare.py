@@ -20,10 +20,12 @@ from eal_nmt.comparison.table import make_tables
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.data.overlap import Overlap
 from eal_nmt.decoding import bleu
+from eal_nmt.decoding.translator import Translation, Translator
 from eal_nmt.recipes import read_recipe, with_preset
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.rows import UNPLANNED, Row, read_row, set_key
 from eal_nmt.settings import DECLARED, Settings
+from eal_nmt.training import plan
 from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.updater import Updater
 from tests.nmt.support import (
@@ -50,6 +52,16 @@ def updates(monkeypatch):
     return made
 
 
+@pytest.fixture
+def no_search(monkeypatch):
+    """An untrained model writes to its length limit, which is most of a test's time."""
+
+    def copy(self, lines, *_):
+        return [Translation([line], [0.0], set()) for line in lines]
+
+    monkeypatch.setattr(Translator, "translate", copy)
+
+
 def test_arms_share_their_plain_updates_and_equal_runs_of_their_own(eal, data, tmp_path, updates):
     early = "--arm", "early", "eal.warmup=1", "eal.kl=1"
     arms = [
@@ -74,6 +86,7 @@ def test_arms_share_their_plain_updates_and_equal_runs_of_their_own(eal, data, t
         assert results(tmp_path / f"c/runs/{arm}.seed-7") == results(tmp_path / arm), arm
 
 
+@pytest.mark.usefixtures("no_search")
 def test_each_arm_gets_the_updates_that_the_default_runs_passes_buy(eal, data, tmp_path, updates):
     arms = "--arm", "plain", "--arm", "plain-equal-passes", "--arm", "eal-kl"
     arms += "--arm", "third", "eal.share=0.34", "--arm", "late", "eal.warmup=4"
@@ -101,11 +114,13 @@ def test_an_arm_with_more_updates_starts_eal_where_the_others_do():
 
 
 @pytest.mark.parametrize(("equal", "other", "length"), [(*EQUAL, "10"), (*EQUAL[::-1], "6")])
+@pytest.mark.usefixtures("no_search")
 def test_a_comparison_keeps_its_way_and_its_budget(
     eal, refused, data, tmp_path, equal, other, length
 ):
     def command(out, *extra):
-        given = compare_arguments(data, tmp_path / out, "--results", tmp_path / "rows", *extra)
+        extra += "--preset", "auto", "--results", tmp_path / "rows"
+        given = compare_arguments(data, tmp_path / out, *extra)
         return [word for word in given if out == "a" or "max_updates" not in str(word)]
 
     eal(*command("a", "--arm", "eal-kl", "--seeds", 1, "--equal", equal))
@@ -114,6 +129,7 @@ def test_a_comparison_keeps_its_way_and_its_budget(
 
 
 @pytest.mark.parametrize("warmup", [2, 6])
+@pytest.mark.usefixtures("no_search")
 def test_arms_with_patience_share_their_plain_updates_and_end_as_runs_of_their_own(
     eal, data, tmp_path, updates, monkeypatch, warmup
 ):
@@ -130,6 +146,49 @@ def test_arms_with_patience_share_their_plain_updates_and_end_as_runs_of_their_o
         assert results(tmp_path / f"c/runs/{arm}.seed-1") == results(tmp_path / arm), arm
 
 
+@pytest.mark.usefixtures("no_search")
+def test_one_plan_serves_all_arms_and_seeds_on_any_machine(eal, data, tmp_path, monkeypatch):
+    def compare(*extra, status=0):
+        given = compare_arguments(data, tmp_path, "--preset", "auto", "--seeds", 1, *extra)
+        left_open = re.compile("--set=(train.max_updates|eal.warmup)")
+        return eal(*(word for word in given if not left_open.search(str(word))), status=status)
+
+    def on_a_machine_that_plans(**values):
+        def schedule(tokens, languages, limits, ranks, asked):
+            return {key: v for key, v in planned.items() if key not in asked}
+
+        planned = {key.replace("__", "."): value for key, value in values.items()}
+        monkeypatch.setattr(plan, "schedule", schedule)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    on_a_machine_that_plans(train__max_updates=4, eal__warmup=3, train__learning_rate=0.001)
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "fork", interrupt)
+        compare("--arm", "plain", "--arm", "eal-kl", status=130)
+    assert [len(list(tmp_path.glob(f"{name}/*"))) for name in ("warm-ups", "runs")] == [1, 0]
+    on_a_machine_that_plans(train__max_updates=9, model__dropout=0.3)
+    arms = "--arm", "plain", "--arm", "eal-kl", "--arm", "adam", "train.optimizer=adam"
+    arms += "--arm", "long", "train.max_updates=8"
+    table = compare(*arms).out
+    rows = {path.name.split(".")[0]: read_row(path).settings for path in tmp_path.glob("results/*")}
+    assert {
+        arm: (s.train.max_updates, s.plain_updates, s.train.learning_rate, s.model.dropout)
+        for arm, s in rows.items()
+    } == {
+        "plain": (round(rows["eal-kl"].passes), round(rows["eal-kl"].passes), 0.001, 0.05),
+        "eal-kl": (4, 3, 0.001, 0.05),
+        "adam": (4, 3, 0.003, 0.05),
+        "long": (8, 2, 0.001, 0.05),
+    }
+    monkeypatch.setattr(plan, "choose", None)
+    for name in ("runs", "warm-ups"):
+        shutil.rmtree(tmp_path / name)
+    assert compare(*arms, "--no-train").out == table
+
+
+@pytest.mark.usefixtures("no_search")
 def test_the_table_says_what_a_set_shares_with_the_training_text(eal, data, tmp_path):
     (a, b, c), unseen = pairs_of(data)[:3], pairs_of(data, "test")[0]
     pairs = [a, (b[0], unseen[1]), (unseen[0], c[1]), (c[0], unseen[1]), unseen]
@@ -224,6 +283,7 @@ def test_other_defaults_for_eal_change_no_stored_result(eal, data, tmp_path, mon
     assert (eal(*compare_arguments(data, tmp_path, *ONE_ARM)).out, len(updates)) == (table, 10)
 
 
+@pytest.mark.usefixtures("no_search")
 def test_new_arms_keep_the_defaults_that_the_comparison_began_with(
     eal, data, tmp_path, monkeypatch
 ):
