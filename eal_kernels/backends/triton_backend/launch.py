@@ -22,8 +22,10 @@ class Kernel:
     and alignment of the tensors. That is a much cheaper look-up than Triton's own.
     """
 
-    def __init__(self, function: Callable[..., None], warps: int = 4) -> None:
-        self.options = COMPILE_OPTIONS | {"num_warps": warps}
+    def __init__(
+        self, function: Callable[..., None], warps: int = 4, registers: int | None = None
+    ) -> None:
+        self.options = COMPILE_OPTIONS | {"num_warps": warps, "maxnreg": registers}
         parameters = inspect.signature(function).parameters.values()
         numbers = [p.name for p in parameters if isinstance(p.annotation, tl.dtype)]
         # A slice of a mask starts at any byte, and nothing is gained by knowing which.

@@ -34,7 +34,10 @@ class Softmax(NamedTuple):
 
 @triton.jit
 def tile(start: tl.tensor, entries: tl.tensor) -> tl.tuple:
-    """Return a tile's columns, and which lie in a vector that holds an entry."""
+    """Return a tile's columns, and which lie in a vector that holds an entry.
+
+    A mask that ended within a vector would turn all wide loads into narrow ones.
+    """
     starts = start + tl.arange(0, LANES)[:, None] * VECTOR
     columns = starts + tl.arange(0, VECTOR)[None, :]
     return columns, tl.broadcast_to(starts < entries, (LANES, VECTOR))
@@ -54,22 +57,12 @@ def capped(logits: tl.tensor, softcap: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def load(
-    row: tl.tensor, start: tl.tensor, entries: tl.tensor, softcap: tl.tensor, CAPPED: tl.constexpr
+    addresses: tl.tensor, present: tl.tensor, softcap: tl.tensor, CAPPED: tl.constexpr
 ) -> tl.tensor:
-    columns, present = tile(start, entries)
-    # A mask that ended within a vector would turn all wide loads into narrow ones.
-    logits = tl.where(columns < entries, tl.load(row + columns, present).to(tl.float32), 0.0)
+    logits = tl.load(addresses, present).to(tl.float32)
     if CAPPED:
         logits = capped(logits, softcap)
     return logits
-
-
-@triton.jit
-def load_one(address: tl.tensor, softcap: tl.tensor, CAPPED: tl.constexpr) -> tl.tensor:
-    logit = tl.load(address).to(tl.float32)
-    if CAPPED:
-        logit = capped(logit, softcap)
-    return logit
 
 
 @triton.jit
@@ -94,7 +87,7 @@ def add_tile(sums: Sums, logits: tl.tensor, gap: tl.tensor, exists: tl.tensor) -
     if gap is not None:
         gaps = gaps * shrink + tl.sum(weights * gap, 1)
     total = sums.total * shrink + tl.sum(weights, 1)
-    return Sums(top, total, gaps, sums.logits + tl.sum(logits, 1))
+    return Sums(top, total, gaps, sums.logits + tl.sum(tl.where(exists, logits, 0.0), 1))
 
 
 @triton.jit
@@ -169,18 +162,18 @@ def _loss_rows(
     first_sums, second_sums = no_sums(), no_sums()
     for start in range(0, entries, _TILE):
         columns, present = tile(start, entries)
-        x = load(first_row, start, entries, softcap, CAPPED)
+        x = load(first_row + columns, present, softcap, CAPPED)
         if PASSES == 2:
-            y = load(second_row, start, entries, softcap, CAPPED)
+            y = load(second_row + columns, present, softcap, CAPPED)
             gap = gap_between(x, y)
             first_sums = add_tile(first_sums, x, gap, columns < entries)
             second_sums = add_tile(second_sums, y, gap, columns < entries)
         else:
             first_sums = add_tile(first_sums, x, None, columns < entries)
-    right = load_one(first_row + place, softcap, CAPPED)
+    right = load(first_row + place, None, softcap, CAPPED)
     first = summarise(first_sums, terms, right, stray, on_label, on_each)
     if PASSES == 2:
-        right = load_one(second_row + place, softcap, CAPPED)
+        right = load(second_row + place, None, softcap, CAPPED)
         second = summarise(second_sums, terms + 1, right, stray, on_label, on_each)
         tl.store(terms + 2, (first.mean_gap - second.mean_gap) * 0.5)
 
@@ -196,11 +189,11 @@ def _loss_rows(
         for done in range(0, entries, _TILE):
             columns, present = tile(last - done, entries)
             wanted = tl.where(columns == place, on_label + on_each, on_each)
-            x = load(first_row, last - done, entries, softcap, CAPPED)
+            x = load(first_row + columns, present, softcap, CAPPED)
             p = tl.exp(x - first.top) * first.inverse
             of_x = first_factor * (p - wanted)
             if PASSES == 2:
-                y = load(second_row, last - done, entries, softcap, CAPPED)
+                y = load(second_row + columns, present, softcap, CAPPED)
                 q = tl.exp(y - second.top) * second.inverse
                 gap = gap_between(x, y)
                 of_x += pull * ((p - q) + p * (gap - first.mean_gap))
@@ -209,7 +202,7 @@ def _loss_rows(
             tl.store(first_row + columns, uncapped(of_x, x, softcap, CAPPED), present)
 
 
-row_kernel = Kernel(_loss_rows, warps=_WARPS)
+row_kernel = Kernel(_loss_rows, warps=_WARPS, registers=64)  # two programs to a multiprocessor
 
 
 def loss_rows(
