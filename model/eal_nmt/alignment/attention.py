@@ -1,6 +1,7 @@
 """A trained model's weights between source and target, from its subwords to the user's words."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from eal_kernels import alignment_weights
 from eal_nmt.alignment.picks import Aligned, Weighed, join
 from eal_nmt.alignment.readings import Reading
+from eal_nmt.alignment.spelling import Sentence, Spelling
 from eal_nmt.batch import PAD, REVERSE, Batch, Example, collate
 from eal_nmt.data.links import Links, split_words
 from eal_nmt.data.subwords import MOST_SUBWORDS
@@ -22,7 +24,7 @@ _PAIRS_AT_ONCE = 5000
 _SHARPNESS = 10  # the combined reading's factor on a cosine
 
 _Words = Sequence[Sequence[int]]  # the subwords of each word
-_Pair = tuple[_Words, _Words]
+_Pair = tuple[Sentence, Sentence]
 Views = tuple[Weighed, Weighed | None]  # from source to target, and back if the model goes there
 
 
@@ -73,6 +75,10 @@ class Aligner:
         self.device, self.reading = translator.device, reading
         self.tag, self.longest = self.subwords.tag(language), translator.lengths.longest_source
 
+    @cached_property
+    def _spelling(self) -> Spelling:
+        return Spelling(self.subwords)
+
     def align(self, sources: Sequence[str], targets: Sequence[str]) -> Iterator[Aligned]:
         return (join(*views, None) for views in self.weigh(sources, targets))
 
@@ -81,15 +87,17 @@ class Aligner:
         long = []
         for start in range(0, len(sources), _PAIRS_AT_ONCE):
             chunk = slice(start, start + _PAIRS_AT_ONCE)
-            pairs = self._encode_pairs(sources[chunk], targets[chunk])
-            long += [n for n, pair in enumerate(pairs, start + 1) if _size(pair[0]) > self.longest]
-            yield from self.weigh_encoded(pairs)
+            sides = (map(self._encode, lines[chunk]) for lines in (sources, targets))
+            pairs = list(zip(*sides, strict=True))
+            long += [n for n, (x, _) in enumerate(pairs, start + 1) if len(x.ids) > self.longest]
+            yield from self._weigh(pairs)
         if long:
             say(f"longer than any training sentence, so the links are poor: {name_lines(long)}")
 
     def sentence_links(self, pairs: Sequence[tuple[str, str]]) -> Iterator[Links]:
         """Link sentences to their translations. A copy is linked word for word."""
-        encoded = [(self._encode(source), self._encode(target)) for source, target in pairs]
+        encode = self.subwords.encode_words  # these are written as the model read and wrote them
+        encoded = [(encode(split_words(x)), encode(split_words(y))) for x, y in pairs]
         worth = [p if max(map(_size, p)) <= MOST_SUBWORDS else ([], []) for p in encoded]
         for (source, target), views in zip(encoded, self.weigh_encoded(worth), strict=True):
             yield (
@@ -98,18 +106,19 @@ class Aligner:
                 else join(*views, None).links
             )
 
-    def _encode(self, line: str) -> _Words:
-        return self.subwords.encode_words(split_words(line))
+    def _encode(self, line: str) -> Sentence:
+        return self._spelling.encode(split_words(line))
 
-    def _encode_pairs(self, sources: Sequence[str], targets: Sequence[str]) -> list[_Pair]:
-        return list(zip(map(self._encode, sources), map(self._encode, targets), strict=True))
+    def weigh_encoded(self, pairs: Sequence[tuple[_Words, _Words]]) -> list[Views]:
+        return self._weigh([(Sentence.of_words(x), Sentence.of_words(y)) for x, y in pairs])
 
-    def weigh_encoded(self, pairs: Sequence[_Pair]) -> list[Views]:
+    def _weigh(self, pairs: Sequence[_Pair]) -> list[Views]:
         how, both_ways = self.reading.how, self.reading.both_ways
-        there = [np.zeros((len(x), len(y)), np.float32) for x, y in pairs]
+        there = [np.zeros((len(x.spans), len(y.spans)), np.float32) for x, y in pairs]
         back = [weights.T for weights in there]
-        whole = [index for index, pair in enumerate(pairs) if all(pair)]
-        for group in forward_batches(self.model, [max(map(_size, pairs[i])) + 1 for i in whole]):
+        whole = [index for index, (x, y) in enumerate(pairs) if x.ids and y.ids]
+        sizes = [max(len(side.ids) for side in pairs[index]) + 1 for index in whole]
+        for group in forward_batches(self.model, sizes):
             indices = [whole[place] for place in group]
             own = [pairs[index] for index in indices]
             factors = self._likeness(own) if how == "combined" else [np.float32(1)] * len(own)
@@ -132,7 +141,8 @@ class Aligner:
             raise UserError("the model's attention is not finite: its training has diverged.")
         transposed = self.reading.how in ("transposed", "combined")
         for (source, target), own in zip(pairs, weights.cpu().numpy(), strict=True):
-            yield by_word(own[len(tag) :], _lengths(source), _lengths(target), transposed)
+            gathered = own[len(tag) :][np.ix_(_places(source), _places(target))]
+            yield by_word(gathered, _lengths(source), _lengths(target), transposed)
 
     @torch.inference_mode()
     def _likeness(self, pairs: list[_Pair]) -> list[np.ndarray]:
@@ -146,14 +156,16 @@ class Aligner:
             ids = self._collate(own, tag).source
             states = self.model.encode(self.model.embed(ids), ids != PAD)[:, len(tag) :]
             lines = zip(states.cpu().numpy(), own, strict=True)
-            words = [_summed(line, _lengths(side)) for line, (side, _) in lines]
+            words = [_summed(line[_places(side)], _lengths(side)) for line, (side, _) in lines]
             sides.append([rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in words])
+        # Words with the same subwords must tie, however a matrix product rounds their rows.
         return [
-            np.exp(_SHARPNESS * source @ target.T) for source, target in zip(*sides, strict=True)
+            np.exp(_SHARPNESS * source @ target.T)[np.ix_(_first_twins(x), _first_twins(y))]
+            for source, target, (x, y) in zip(*sides, pairs, strict=True)
         ]
 
     def _collate(self, pairs: list[_Pair], tag: list[int]) -> Batch:
-        examples = [Example(tag, [*chain(*source)], [*chain(*target)]) for source, target in pairs]
+        examples = [Example(tag, source.ids, target.ids) for source, target in pairs]
         return collate(examples).to(self.device)
 
     @torch.inference_mode()
@@ -173,8 +185,19 @@ def _swapped(pairs: list[_Pair]) -> list[_Pair]:
     return [(target, source) for source, target in pairs]
 
 
-def _lengths(words: _Words) -> list[int]:
-    return [len(word) for word in words]
+def _lengths(sentence: Sentence) -> list[int]:
+    return list(map(len, sentence.spans))
+
+
+def _places(sentence: Sentence) -> list[int]:
+    """Return each word's subwords in turn, so one that several words share comes again."""
+    return [*chain(*sentence.spans)]
+
+
+def _first_twins(sentence: Sentence) -> list[int]:
+    """Return for each word the first one that has the same subwords."""
+    first: dict[range, int] = {}
+    return [first.setdefault(span, number) for number, span in enumerate(sentence.spans)]
 
 
 def _size(words: _Words) -> int:

@@ -26,8 +26,12 @@ class Weighed(NamedTuple):
 
 
 def _best(weights: np.ndarray) -> Links:
-    """Let each row pick a column."""
-    return set(enumerate(weights.argmax(1).tolist())) if weights.size else set()
+    """Let each row pick a column, with the equal ones beside it: words within one subword."""
+    if not weights.size:
+        return set()
+    twins = np.cumsum([False, *(weights[:, 1:] != weights[:, :-1]).any(0)])
+    rows, columns = np.nonzero(twins[weights.argmax(1), None] == twins)
+    return set(zip(rows.tolist(), columns.tolist(), strict=True))
 
 
 def join(there: Weighed, back: Weighed | None, how: str | None) -> Aligned:
