@@ -6,6 +6,7 @@ import torch
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from eal_kernels import linear_cross_entropy
 from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer, eal_loss
 from tests.kernels.hf.support import (
     ALL_FAMILIES,
@@ -168,3 +169,18 @@ def test_prompt_tuning_is_refused_before_any_update_but_may_train_a_baseline(tmp
         trainer.train()
     assert trainer.state.global_step == 0
     assert make_trainer(EalSeq2SeqTrainer, model, tmp_path, {"eal": False}).train().global_step == 1
+
+
+def test_a_soft_cap_gives_gemma_2_its_own_loss_and_gradient():
+    config = transformers.Gemma2Config(
+        vocab_size=50, hidden_size=16, intermediate_size=16, num_hidden_layers=1, head_dim=8,
+        num_attention_heads=2, num_key_value_heads=1, initializer_range=1.0,
+        final_logit_softcapping=5.0,
+    )  # fmt: skip
+    torch.manual_seed(0)
+    model, ids = transformers.Gemma2ForCausalLM(config), torch.randint(3, 50, (2, 7))
+    states, labels = model.model(ids).last_hidden_state[:, :-1], ids[:, 1:]
+    loss = linear_cross_entropy(states, model.lm_head.weight, labels, softcap=5.0) / labels.numel()
+    expected = model(ids, labels=ids).loss
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(gradient(model, loss), gradient(model, expected))
