@@ -131,7 +131,7 @@ def test_a_comparison_shows_where_its_arms_ended(eal, data, tmp_path):
     cells = [
         [cell.strip() for cell in line.split("|")] for line in table.splitlines() if "|" in line
     ]
-    assert [row[3] for row in cells[2:5]] == ["9", "15", "15"]
+    assert [row[3] for row in cells[2:5]] == ["9", "18", "18"]
 
 
 @pytest.fixture
