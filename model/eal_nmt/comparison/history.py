@@ -8,7 +8,7 @@ from eal_nmt.comparison.arms import Arm
 from eal_nmt.runs.comparison import ComparisonFolder
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.rows import UNPLANNED, Terms, read_row
-from eal_nmt.settings import Settings
+from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
 from eal_nmt.training.request import Request
@@ -74,14 +74,23 @@ class History:
         return rules[0] if rules and not shared.valid else shared.held_out_by
 
     def name_kept(self, arms: Sequence[Arm], terms: Terms) -> None:
-        """Name the settings that are neither the command's, an arm's nor the defaults."""
-        if not self.rows and not self._records:
-            return
-        kept = set()
-        for arm in arms:
-            fresh = arm.settings(self._asked, 1, terms.budget).values()
-            values = self.settings(arm, 1, terms).decisive_values()
-            kept |= {f"{key}={v}".lower() for key, v in values.items() if v != fresh[key]}
+        """Name the settings that are neither the command's, an arm's, the plan's nor defaults."""
+        if terms.settings is None:
+            values = [
+                item
+                for arm in arms
+                for item in arm.kept_values(self._begun).items()
+                if item[0] not in arm.values
+            ]
+        else:
+            values = list(terms.settings.given_values().items())
+        kept = {
+            f"{key}={value}".lower()
+            for key, value in values
+            if key not in (*self._asked, *terms.planned, "train.seed")
+            and value != DECLARED[key].default
+            and not DECLARED[key].metadata["free"]
+        }
         if kept:
             listed = ", ".join(sorted(kept))
             say(f"note: the comparison keeps the settings that it began with: {listed}")

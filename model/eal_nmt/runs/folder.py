@@ -44,7 +44,8 @@ def require_no_stored_file(output: Path) -> None:
     run = RunFolder(path.parent.parent if path.parent.name == "checkpoints" else path.parent)
     parts = run.record_path, run.subwords_path, run.weights_path, run.metrics_path, run.skipped_path
     in_run = run.record_path.exists() and (path in parts or path.parent == run.checkpoints.folder)
-    if in_run or path.name == "comparison.json" or path.match("*.seed-*.json"):
+    is_terms = path.name == "terms.json" and path.with_name("comparison.json").exists()
+    if in_run or is_terms or path.name == "comparison.json" or path.match("*.seed-*.json"):
         raise UserError(f"{output} is a part of a run or a comparison. Choose another output.")
 
 

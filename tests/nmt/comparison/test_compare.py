@@ -139,8 +139,9 @@ def test_arms_with_patience_share_their_plain_updates_and_end_as_runs_of_their_o
     values |= {"eal__warmup": warmup, "eal__share": 1}
     given = compare_arguments(data, tmp_path / "c", *ONE_ARM, "--arm", "eal-kl", **values)
     table = cells(eal(*given).out)
-    assert [row["Passes"] for row in table.values()] == ["4", str(warmup + 4)]
-    assert len(updates) == 4 + (warmup + 2) - min(warmup, 4)
+    # Each arm's first validation is its best, and the second ends it.
+    assert [row["Passes"] for row in table.values()] == ["4", str(warmup + 2 * 4)]
+    assert len(updates) == 4 + (warmup + 4) - min(warmup, 4)
     for arm, flags in {"plain": ["--no-eal"], "eal-kl": []}.items():
         eal(*train_arguments(data, tmp_path / arm, *flags, **values))
         assert results(tmp_path / f"c/runs/{arm}.seed-1") == results(tmp_path / arm), arm
@@ -171,7 +172,8 @@ def test_one_plan_serves_all_arms_and_seeds_on_any_machine(eal, data, tmp_path, 
     on_a_machine_that_plans(train__max_updates=9, model__dropout=0.3)
     arms = "--arm", "plain", "--arm", "eal-kl", "--arm", "adam", "train.optimizer=adam"
     arms += "--arm", "long", "train.max_updates=8"
-    table = compare(*arms).out
+    table, log = compare(*arms)[1:]
+    assert "keeps the settings that it began with" not in log
     rows = {path.name.split(".")[0]: read_row(path).settings for path in tmp_path.glob("results/*")}
     assert {
         arm: (s.train.max_updates, s.plain_updates, s.train.learning_rate, s.model.dropout)
@@ -182,6 +184,8 @@ def test_one_plan_serves_all_arms_and_seeds_on_any_machine(eal, data, tmp_path, 
         "adam": (4, 3, 0.003, 0.05),
         "long": (8, 2, 0.001, 0.05),
     }
+    over_terms = "translate", tmp_path / "runs/plain.seed-1", "--output", tmp_path / "terms.json"
+    assert "is a part of a run or a comparison" in eal(*over_terms, stdin=b"a", status=1).err
     monkeypatch.setattr(plan, "choose", None)
     for name in ("runs", "warm-ups"):
         shutil.rmtree(tmp_path / name)
