@@ -196,7 +196,8 @@ def test_a_run_goes_on_with_its_stored_settings_though_its_recipe_has_changed(
     eal(*command("parts", 3, "--recipe", "paper-eal", "--seed", 5, "--eal-warmup", 1))
     monkeypatch.setattr(recipes, "read_recipe", lambda _: {"eal.kl": 1.0})
     said = eal(*command("parts", 6, "--recipe", "paper-eal")).err
-    kept = "model.positions=sinusoidal, train.seed=5, train.optimizer=adam, train.average=0.0, eal.gamma=0.1, eal.kl=0"
+    kept = "model.positions=sinusoidal, train.seed=5, train.optimizer=adam, train.average=0.0, "
+    kept += "eal.gamma=0.1, eal.kl=0"
     assert f"has stored: {kept}" in said
     assert course(tmp_path / "parts") == course(tmp_path / "whole")
     assert "eal.kl was 0" in refused(*command("parts", 6, "--recipe", "demo"))
