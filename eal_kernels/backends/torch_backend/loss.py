@@ -45,7 +45,7 @@ def loss_rows(
         part, size = slice(start, start + step), min(step, rows - start)
         values = (tanh_buffer if softcap else buffer)[:size].copy_(logits[part])
         if softcap:
-            values.mul_(1 / softcap).tanh_()
+            _tanh_(values, softcap, scratch=buffer[:size])
         shifted = torch.sub(values, values.amax(2, keepdim=True), out=buffer[:size])
         torch.mul(shifted.gather(2, places[part]), options.on_label, out=expected[part])
         if options.on_each:  # or a logit of -inf would give NaN
@@ -80,3 +80,23 @@ def loss_rows(
     if paired:
         terms[:, 2] = mean_gap.mean((1, 2))
     terms.masked_fill_(ignored, 0.0).masked_fill_(stray, torch.nan)
+
+
+def _tanh_(values: Tensor, softcap: float, scratch: Tensor) -> None:
+    """Replace the values by tanh(values / softcap).
+
+    On a CPU torch's tanh goes to MKL, which on AMD takes twice as long as these nine divisions.
+    They find coth of an eighth of the argument by its continued fraction, and double that three
+    times. Terms of one sign are added throughout, so nothing cancels.
+    """
+    if not values.is_cpu or values.dtype != torch.float32:
+        values.mul_(1 / softcap).tanh_()
+        return
+    one = values.new_ones(())
+    values.clamp_(-9 * softcap, 9 * softcap)  # beyond this, tanh is 1 in fp32
+    coth = inverse = torch.div(one * (8 * softcap), values, out=values)
+    for odd in (7, 5, 3, 1):
+        coth = torch.addcdiv(inverse, one, coth, value=1 / (odd * (odd + 2)), out=scratch)
+    for times in (1, 2, 4):  # from times * coth(u) to 2 * times * coth(2u)
+        torch.addcdiv(coth, one, coth, value=times**2, out=coth)
+    torch.div(one * 8, coth, out=values)
