@@ -25,6 +25,8 @@ def check(updater: Updater, batch: Batch, with_eal: bool) -> None:
     """Raise on a mismatch. No weight changes, and the next update seeds its own draws."""
     rows = max(1, _TOKENS // max(batch.source.shape[1], batch.target.shape[1]))
     small = Batch(*(tensor[:rows] for tensor in batch.tensors()))
+    if updater.graphs:
+        updater.graphs.drop()  # those of the other kind of update, whose memory float64 may need
     _check_kernels(updater, small.to(updater.ranks.device), with_eal)
     if updater.graphs:
         _check_replay(updater, small, with_eal)
