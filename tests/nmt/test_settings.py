@@ -1,4 +1,3 @@
-from dataclasses import replace
 from operator import attrgetter
 
 import pytest
@@ -27,18 +26,10 @@ def test_presets_have_their_published_shapes(name, shape):
     assert (*sizes, settings.data.subwords, settings.eal.layer) == shape
 
 
-def test_the_default_is_the_measured_arm_and_the_papers_method_has_a_name():
-    def measured(arm):
-        return read_row(ROOT / f"bench/results/{arm}.seed-1.json").settings
-
-    default, longer = (
-        Settings.from_values({"model.positions": "sinusoidal"}),
-        {"max_updates": 4000, "valid_every": 250},
-    )
-    default = replace(default, train=replace(default.train, **longer))
-    assert default.decisive_values() == measured("multi30k/eal-kl").decisive_values()
+def test_the_recipe_of_the_papers_method_is_the_measured_arm():
+    measured = read_row(ROOT / "bench/results/multi30k-paper/eal.seed-1.json").settings
     paper = Settings.from_values(recipes.read_recipe("paper-eal") | {"train.max_updates": 6000})
-    assert (paper.train, paper.eal) == attrgetter("train", "eal")(measured("multi30k-paper/eal"))
+    assert (paper.train, paper.eal) == attrgetter("train", "eal")(measured)
 
 
 def test_the_defaults_are_the_tiny_preset():

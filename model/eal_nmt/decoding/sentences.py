@@ -110,7 +110,7 @@ def _lists_with(word: str) -> int:
     """Count the languages in which the word, with a full stop, is an abbreviation."""
     if not 0 < len(word) <= _LONGEST_ABBREVIATION:
         return 0
-    import sentencex  # only here, so that `make gpu-all` runs on a card's bare image
+    import sentencex  # only here, since most lines never need it
 
     probe = f"Xx {word}. Yy"
     return sum(len(list(sentencex.segment(language, probe))) == 1 for language in _LANGUAGES)

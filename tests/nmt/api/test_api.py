@@ -45,7 +45,7 @@ def test_an_interrupted_call_resumes_to_the_commands_result(eal, data, tmp_path,
         if number == 3:
             os.kill(os.getpid(), signal.SIGINT)
 
-    eal(*train_arguments(data, tmp_path / "command", "--max-updates", 8))
+    eal(*train_arguments(data, tmp_path / "command", "--preset", "auto", "--max-updates", 8))
     monkeypatch.setattr(Updater, "update", interrupting)
     with pytest.raises(KeyboardInterrupt):
         train()

@@ -337,7 +337,6 @@ def test_gold_links_put_each_arms_aer_beside_its_bleu(eal, refused, data, tmp_pa
     ("arms", "folder", "shared"),
     [
         ("paper", "multi30k-paper", read_recipe("adam-kl") | {"train.max_updates": 6000}),
-        ("controls", "multi30k", {"train.max_updates": 4000} | AS_BY_DEFAULT),
         (
             f"{ROOT}/bench/search.toml",
             "multi30k-search",
