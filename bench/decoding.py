@@ -1,8 +1,8 @@
 """What each part of `eal translate` gives, on Multi30k's validation set from German to English.
 
-python -m bench.decoding DATA RUN [--second RUN] [--reverse RUN] [--multilingual RUN]
+python -m bench.decoding DATA RUN [--second RUN] [--reverse RUN]
 
-DATA holds train and val in .de, .en and .fr. The multilingual run knows no de-fr pair.
+DATA holds train and val in .de and .en.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from eal_nmt.decoding.bleu import bleu, paired_bootstrap
 from eal_nmt.decoding.translator import SearchSettings
 from eal_nmt.system import progress
 
-PARTS = ("restoring", "glossary", "rescoring", "ensemble", "channel", "zero-shot")
+PARTS = ("restoring", "glossary", "rescoring", "ensemble", "channel")
 KINDS = ("number", "URL", "placeholder")
 TERMS, RARE = 100, 5
 
@@ -147,22 +147,6 @@ class Bench:
             options = {"reverse_model": self.options.reverse, "reverse_weight": weight}
             yield self.gain(f"Reverse weight {weight}", self.translate(self.sources, **options))
 
-    def zero_shot(self) -> Iterator[str]:
-        if run := self.options.multilingual:
-            french, english = self.read("val.fr"), self.translate(self.sources, run, to="en")
-            known = [
-                Counter(" ".join(self.read(f"train.{own}")).split()) for own in ("fr", "de", "en")
-            ]
-            for label, lines in (
-                ("de→fr", self.sources),
-                ("de→en→fr", english),
-                ("en→fr", self.references),
-            ):
-                texts = self.translate(lines, run, to="fr")
-                words = " ".join(texts).split()
-                share = sum(known[0][w] > max(known[1][w], known[2][w]) for w in words) / len(words)
-                yield f"{label}: BLEU {bleu(texts, french):.2f}, {share:.0%} French words"
-
 
 def _after(line: str, place: int, item: str) -> str:
     words = split_words(line)
@@ -172,7 +156,7 @@ def _after(line: str, place: int, item: str) -> str:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("data", "run", "--second", "--reverse", "--multilingual"):
+    for name in ("data", "run", "--second", "--reverse"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--weights", type=float, nargs="+", default=[0.25, 0.5, 1.0])
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
@@ -181,7 +165,7 @@ def main(argv: list[str] | None = None) -> None:
     bench = Bench(options)
     print(f"The default: BLEU {bleu(bench.default, bench.references):.2f}")
     for part in options.parts:
-        for line in getattr(bench, part.replace("-", "_"))():
+        for line in getattr(bench, part)():
             print(line, flush=True)
 
 
