@@ -4,6 +4,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from eal_nmt import positions
+
 CUDA = torch.device("cuda", 0)
 READS = {"item", "tolist", "numpy", "__bool__", "__int__", "__float__", "__index__"}
 SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "repeat_interleave"}
@@ -24,6 +26,11 @@ class Waits(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.count, self.under_way = 0, []
+        positions._built.cache_clear()
+
+    def __exit__(self, *error):
+        positions._built.cache_clear()  # or a real GPU would get the tables that only pass for its
+        return super().__exit__(*error)
 
     def wait(self):
         self.count += 1

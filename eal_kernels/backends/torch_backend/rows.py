@@ -155,4 +155,7 @@ def _bags(table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor) -> Te
 def _spend_beta_warning() -> None:
     """Torch warns of its first CSR tensor, which the op's caller can do nothing about."""
     with warnings.catch_warnings(action="ignore"):
-        torch.zeros(1, 1, device="cpu").to_sparse_csr()
+        first = torch.zeros(1, 1, device="cpu").to_sparse_csr()
+        # Torch 2.11 has another warning for the first one that is built from its indices.
+        parts = first.crow_indices(), first.col_indices(), first.values()
+        torch.sparse_csr_tensor(*parts, first.shape, device="cpu", check_invariants=False)

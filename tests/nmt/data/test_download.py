@@ -49,7 +49,10 @@ def small(mirror, data, monkeypatch):
 
 
 def test_the_real_corpus_passes_its_checksums(eal, mirror, data_dir, tmp_path):
-    real = {path.name: path.read_bytes() for path in (data_dir / "multi30k").iterdir()}
+    names = [
+        f"{part}.{side}" for part in ("train", "val", "test2016") for side in ("de", "en", "fr")
+    ]
+    real = {name: (data_dir / "multi30k" / name).read_bytes() for name in names}
     for name, text in real.items():
         publish(mirror[0], name, text)
     eal(*mirror[1])
