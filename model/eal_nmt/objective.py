@@ -47,7 +47,7 @@ class Objective(nn.Module):
         source, target = self.model.embed(batch.source), self.model.embed(batch.target)
         inputs, source_mask = target[:, :-1], batch.source != PAD
         first = self.model(source, inputs, source_mask)
-        # The first rows get the second pass. A batch's rows come in a random order.
+        # The first rows get the second pass. If that is not all, the loop has shuffled them.
         paired = (len(source) * self._paired_percent + 99) // 100 if with_eal else 0
         total, terms, real = source.new_zeros(()), {}, batch.labels != PAD
         if paired:

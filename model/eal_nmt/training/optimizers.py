@@ -1,6 +1,7 @@
 """Adam and Muon. The rate and whether to skip a step are tensors, so a CUDA graph can hold it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +29,7 @@ class Adam:
         weights: list[Tensor] = list(self.parameters.values())
         steps, means, squares = self._moments.values()
         adam(
-            weights, _gradients(weights), means, squares, [], steps, fused=True,
+            weights, gradients_of(weights), means, squares, [], steps, fused=True,
             grad_scale=scale if isinstance(scale, Tensor) else None, found_inf=(~finite).float(),
             lr=rate, beta1=0.9, beta2=0.98, eps=1e-8, weight_decay=0.0, amsgrad=False,
             maximize=False,
@@ -42,7 +43,7 @@ class Adam:
         }
 
 
-def _gradients(weights: list[Tensor]) -> list[Tensor]:
+def gradients_of(weights: Iterable[Tensor]) -> list[Tensor]:
     return [weight.grad for weight in weights if weight.grad is not None]
 
 
@@ -79,7 +80,7 @@ class Muon:
         taken = finite.float()
         for names, momentum in self._groups:
             weights: list[Tensor] = [self.parameters[name] for name in names]
-            gradient = torch.stack(_gradients(weights))
+            gradient = torch.stack(gradients_of(weights))
             gradient.div_(scale).nan_to_num_(0.0, 0.0, 0.0)
             momentum.lerp_(gradient, (1 - MOMENTUM) * taken)
             direction = orthogonalize(gradient.lerp_(momentum, MOMENTUM), self._dtype)

@@ -12,6 +12,7 @@ from eal_kernels import accuracy, reference
 from eal_nmt.batch import PAD, Batch
 from eal_nmt.system.devices import DTYPES
 from eal_nmt.system.errors import UserError
+from eal_nmt.training.optimizers import gradients_of
 from eal_nmt.training.updater import Updater
 
 _TOKENS = 256
@@ -68,7 +69,7 @@ def _check_kernels(updater: Updater, batch: Batch, with_eal: bool) -> None:
 def _check_replay(updater: Updater, batch: Batch, with_eal: bool) -> None:
     def gradient(batches: list[Batch], eager: bool) -> Results:
         updater.add_gradients(0, batches, updater.settings.batch_tokens, with_eal, eager)
-        parts = [p.grad.flatten() for p in updater.parameters.values() if p.grad is not None]
+        parts = [part.flatten() for part in gradients_of(updater.parameters.values())]
         return {"gradient": torch.cat(parts)}
 
     # The graph is captured on other words, so a replay that ignores its input is caught.

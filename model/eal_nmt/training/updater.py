@@ -15,7 +15,7 @@ from eal_nmt.settings import TrainSettings
 from eal_nmt.system.devices import DTYPES, choose_precision, first_line, no_cudnn_attention, pinned
 from eal_nmt.system.errors import UserError
 from eal_nmt.training.graphs import GraphedPass, Pass, has_graphs
-from eal_nmt.training.optimizers import Adam, Muon
+from eal_nmt.training.optimizers import Adam, Muon, gradients_of
 from eal_nmt.training.ranks import Ranks
 
 MOST_SKIPPED_IN_A_ROW = 20
@@ -181,7 +181,7 @@ class Updater:
     @torch.no_grad()
     def _step(self) -> None:
         weights: list[Tensor] = list(self.parameters.values())
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        gradients = gradients_of(weights)
         scale = self._scale()
         norm = nn.utils.get_total_norm(gradients, foreach=True) / scale
         finite = norm.isfinite() & self._terms.sum().isfinite()
