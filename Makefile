@@ -24,7 +24,7 @@ demo: $(INSTALLED)-train
 test: $(INSTALLED)-dev
 	$(ONE_THREAD) $(BIN)/python $(PYTEST)
 
-QUICK := $(addprefix tests/nmt/,data decoding/test_search.py decoding/test_sentences.py system test_objective.py) \
+QUICK := $(addprefix tests/nmt/,data decoding/test_search.py translation/test_sentences.py system test_objective.py) \
 	tests/kernels/test_values.py tests/kernels/loss/test_values.py
 quick: $(INSTALLED)-dev
 	$(ONE_THREAD) $(BIN)/python $(PYTEST) $(QUICK) -k 'not triton and not cuda'

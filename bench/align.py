@@ -21,7 +21,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "model"))
 import eal_nmt  # noqa: E402
-from eal_nmt.data.lines import as_bytes, read_lines  # noqa: E402
+from eal_nmt.data.formats.lines import as_bytes, read_lines  # noqa: E402
 from eal_nmt.data.links import to_pharaoh  # noqa: E402
 
 PARTS = ("sizes", "methods", "cores", "ten-times", "noise")

@@ -16,9 +16,9 @@ import torch
 from bench.train.ours import Trainer
 from bench.train.workloads import Training
 from eal_nmt.batch import Batch
-from eal_nmt.comparison.arms import Arm, read_set
 from eal_nmt.data.batches import Batches, Stream
-from eal_nmt.data.corpus import Files, reading
+from eal_nmt.data.formats.corpus import Files, reading
+from eal_nmt.experiments.compare.arms import Arm, read_set
 from eal_nmt.recipes import Asked, read_assignment
 from eal_nmt.settings import Settings
 from eal_nmt.system.devices import choose_device

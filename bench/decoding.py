@@ -17,12 +17,12 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "model"))
 import eal_nmt
-from eal_nmt.data.lines import as_bytes, read_lines
+from eal_nmt.bleu import bleu, paired_bootstrap
+from eal_nmt.data.formats.lines import as_bytes, read_lines
 from eal_nmt.data.links import Links, split_words
 from eal_nmt.data.words import bare
-from eal_nmt.decoding.bleu import bleu, paired_bootstrap
-from eal_nmt.decoding.translator import SearchSettings
 from eal_nmt.system import progress
+from eal_nmt.translation.translator import SearchSettings
 
 PARTS = ("restoring", "glossary", "rescoring", "ensemble", "channel")
 KINDS = ("number", "URL", "placeholder")

@@ -18,13 +18,13 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "model"))
 import eal_nmt
-from eal_nmt.data.lines import read_lines
-from eal_nmt.decoding.bleu import bleu
-from eal_nmt.decoding.translator import SearchSettings
+from eal_nmt.bleu import bleu
+from eal_nmt.data.formats.lines import read_lines
 from eal_nmt.export import export
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.process import keep_freed_memory
+from eal_nmt.translation.translator import SearchSettings, Translator
 
 TARGET = 0.99  # the share of greedy translations that an fp32 export must keep
 _BATCH, _ROUNDS = 32, 3
@@ -83,7 +83,7 @@ def compare(run: Path, source: Path, reference: Path, to: str | None, beam: int)
     if not lines or len(lines) != len(references):
         raise UserError(f"{source} has {len(lines)} lines and {reference} {len(references)}.")
     language = RunFolder(run).record().language(to)
-    translator = RunFolder(run).translator(torch.device("cpu"))
+    translator = Translator(RunFolder(run).load(torch.device("cpu")))
     search = SearchSettings(beam, whole_lines=True)  # as the other tools take them
     ours = translator.translate(lines, language, search, lambda _: None)
 

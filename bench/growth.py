@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = str(ROOT), str(ROOT / "model")
-from eal_nmt.data.lines import read_lines  # noqa: E402
+from eal_nmt.data.formats.lines import read_lines  # noqa: E402
 
 _TRANSLATED = 2000  # lines, since the search is slow
 _COMMANDS = {

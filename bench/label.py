@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from bench.table3 import eflomal_links, read_pairs
-from eal_nmt.data.lines import as_bytes
+from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.data.links import split_words, to_pharaoh
 
 

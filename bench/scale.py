@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "model"))
-from eal_nmt.data.lines import as_bytes, read_lines  # noqa: E402
+from eal_nmt.data.formats.lines import as_bytes, read_lines  # noqa: E402
 
 
 def until_first_update(folder: Path, run: str) -> tuple[float, float]:

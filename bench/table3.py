@@ -17,16 +17,16 @@ from bench.align import ROOT, build_parser
 
 sys.path.insert(0, str(ROOT / "model"))
 import eal_nmt
-from eal_nmt.alignment import estimation
-from eal_nmt.alignment.aer import Rates, rates
-from eal_nmt.alignment.aligner import METHODS
-from eal_nmt.alignment.gold import Gold, read_gold
-from eal_nmt.alignment.symmetrize import symmetrize
+from eal_nmt.alignment.links.aer import Rates, rates
+from eal_nmt.alignment.links.gold import Gold, read_gold
+from eal_nmt.alignment.links.symmetrize import symmetrize
+from eal_nmt.alignment.statistical import estimation
+from eal_nmt.alignment.statistical.aligner import METHODS
 from eal_nmt.cli.arguments import add_device
-from eal_nmt.data.corpus import Files, reading
-from eal_nmt.data.lines import as_bytes
+from eal_nmt.data.formats.corpus import Files, reading
+from eal_nmt.data.formats.lines import as_bytes
+from eal_nmt.data.formats.text import as_text
 from eal_nmt.data.links import Links, read_links, split_words, to_pharaoh
-from eal_nmt.data.text import as_text
 from eal_nmt.recipes import gather, read_recipe
 from eal_nmt.system.files import write_whole
 from eal_nmt.system.process import keep_freed_memory

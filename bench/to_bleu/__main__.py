@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench.table3 import ROOT, read_pairs
 from bench.to_bleu.contenders import Contender, Eal, Peer, Timed, train
-from eal_nmt.decoding import bleu
+from eal_nmt import bleu
 
 NAMES = ("ours", "release", "peer")
 

@@ -15,7 +15,7 @@ from bench.train.hugging_face import config_values, summed_loss
 from bench.train.workloads import BEAM, real_labels
 from eal_nmt.batch import END, PAD, Batch, Example, collate
 from eal_nmt.data.batches import by_length
-from eal_nmt.data.lines import read_lines
+from eal_nmt.data.formats.lines import read_lines
 from eal_nmt.data.subwords import Subwords, learn
 from eal_nmt.settings import Settings
 from eal_nmt.system.devices import DTYPES, choose_precision, no_cudnn_attention

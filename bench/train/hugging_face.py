@@ -9,10 +9,10 @@ from torch.nn import functional
 from bench.train.worker import Unavailable, count_parameters, finite
 from bench.train.workloads import BEAM, FIRST_TEXT_ID, Decoding, Training, real_labels, trimmed
 from eal_nmt.batch import END, PAD, START
-from eal_nmt.decoding.translator import SearchSettings
 from eal_nmt.settings import Settings
 from eal_nmt.system.devices import DTYPES
 from eal_nmt.training.updater import learning_rate
+from eal_nmt.translation.translator import SearchSettings
 
 try:
     import transformers

@@ -13,7 +13,7 @@ from eal_nmt.batch import END, PAD, Batch, Example, collate
 from eal_nmt.data.batches import Batches
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.encoding import EncodedCorpus
-from eal_nmt.data.lines import read_lines
+from eal_nmt.data.formats.lines import read_lines
 from eal_nmt.data.subwords import Subwords, learn
 from eal_nmt.decoding.batching import search_batches
 from eal_nmt.recipes import with_preset

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from eal_nmt.api.runs import average, compare, demo, train
     from eal_nmt.api.text import check, download, score, tokenize
     from eal_nmt.api.translating import rescore, translate
-    from eal_nmt.data.corpus import Files
+    from eal_nmt.data.formats.corpus import Files
 
 __all__ = [
     "Aligner", "Files", "Model", "UserError", "aer", "align", "average", "check", "compare", "demo",
@@ -22,7 +22,7 @@ __all__ = [
 ]  # fmt: skip
 # Those that need no torch come first.
 _HOMES = (
-    "data.corpus", "api.text", "api.links", "api.aligning", "api.outputs", "api.model",
+    "data.formats.corpus", "api.text", "api.links", "api.aligning", "api.outputs", "api.model",
     "api.translating", "api.runs",
 )  # fmt: skip
 

@@ -1,1 +1,1 @@
-"""Word alignment: links, their error rate, symmetrisation and the IBM models."""
+"""Word alignment: statistical aligners, neural ones, and what is done with links."""

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from eal_nmt.alignment.gold import GoldFiles
-from eal_nmt.data.corpus import AnyPath, Corpus, Files, as_files, paths_of
-from eal_nmt.data.lines import require_no_input
+from eal_nmt.alignment.links.gold import GoldFiles
+from eal_nmt.data.formats.corpus import AnyPath, Corpus, Files, as_files, paths_of
+from eal_nmt.data.formats.lines import require_no_input
 from eal_nmt.settings import Rule
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import require_unprotected

@@ -7,12 +7,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from eal_nmt.alignment.symmetrize import HEURISTICS
+from eal_nmt.alignment.links.symmetrize import HEURISTICS
 from eal_nmt.api import as_lines, checked_output, require
-from eal_nmt.data import corpus as corpora
-from eal_nmt.data.corpus import AnyPath, Bitext, Corpus, as_files
+from eal_nmt.data.formats import corpus as corpora
+from eal_nmt.data.formats.corpus import AnyPath, Bitext, Corpus, as_files
+from eal_nmt.data.formats.text import require_parallel
 from eal_nmt.data.links import LINES_TO_CHECK, Links
-from eal_nmt.data.text import require_parallel
 from eal_nmt.data.words import require_spaces
 from eal_nmt.settings import one_of, whole
 from eal_nmt.system.errors import UserError
@@ -20,8 +20,8 @@ from eal_nmt.system.files import replacing, require_folder, write_whole
 from eal_nmt.system.progress import Progress
 
 if TYPE_CHECKING:
-    from eal_nmt.alignment.aligner import Linked, Trained
-    from eal_nmt.alignment.attention import Views
+    from eal_nmt.alignment.neural.attention import Views
+    from eal_nmt.alignment.statistical.aligner import Linked, Trained
 
 METHODS = ("hmm", "diagonal", "ibm1")
 JOINS = (*HEURISTICS, "forward", "reverse")
@@ -45,7 +45,7 @@ class Aligner:
         return [pair.score for pair in self._on_lines(sources, targets, None)]
 
     def save(self, file: AnyPath) -> None:
-        from eal_nmt.alignment import stored
+        from eal_nmt.alignment.statistical import stored
 
         write_whole(checked_output(file, []), stored.as_file(self._trained))
 
@@ -69,7 +69,7 @@ def train_aligner(corpus: Corpus, *, method: str = "hmm", threads: int | None = 
 
 def load_aligner(file: AnyPath) -> Aligner:
     """Open a file that `Aligner.save` or `eal align --save` wrote."""
-    from eal_nmt.alignment import stored
+    from eal_nmt.alignment.statistical import stored
 
     return Aligner(stored.read(Path(file)))
 
@@ -116,7 +116,7 @@ def align(
         require_folder(output)
 
     def by_models(forward: AnyPath, sources: list[str], targets: list[str]) -> Iterator[Links]:
-        from eal_nmt.alignment.picks import join
+        from eal_nmt.alignment.neural.extraction import extract_links
 
         options = reading, layer, device
         if reverse_model is None and source_language and _is_run(forward):
@@ -126,7 +126,7 @@ def align(
             languages = to, source_language
             back = _views(reverse_model, targets, sources, languages, None, "--from", *options)
             views = ((one[0], other[0]) for one, other in zip(views, back, strict=True))
-        return (join(*own, symmetrize).links for own in views)
+        return (extract_links(*own, symmetrize).links for own in views)
 
     def by_statistics(text: Bitext) -> Iterator["Linked"]:
         if aligner is not None:
@@ -166,7 +166,7 @@ def _spaced(text: Bitext) -> Bitext:
 def _train(
     text: Bitext, method: str, how: str | None, threads: int | None
 ) -> tuple["Trained", Iterator["Linked"]]:
-    from eal_nmt.alignment import aligner, estimation
+    from eal_nmt.alignment.statistical import aligner, estimation
 
     require(one_of(*METHODS), method=method)
     return estimation.train_and_apply(text.pairs(), aligner.METHODS[method], how, threads)
@@ -202,7 +202,7 @@ def _views(
 ) -> Iterator["Views"]:
     """`option` is the one that names the language which this model translates into."""
     from eal_nmt.api.model import Model
-    from eal_nmt.system.devices import choose_device, naming_exhaustion
+    from eal_nmt.system.devices import choose_device, explain_oom
 
     if _is_run(name):
         if prefix is not None:
@@ -213,9 +213,9 @@ def _views(
         return
     if importlib.util.find_spec("transformers") is None:
         raise UserError(f"{name} is no run. For a Hugging Face model, install eal-kernels[hf].")
-    from eal_nmt.alignment.pretrained import Pretrained
+    from eal_nmt.alignment.neural.pretrained import Pretrained
     from eal_nmt.export.modeling_rotary import MODELS
 
-    with naming_exhaustion("Split the longest lines."):
+    with explain_oom("Split the longest lines."):
         model = Pretrained(str(name), choose_device(device), languages, prefix, MODELS)
         yield from model.weigh(sources, targets, reading, layer)

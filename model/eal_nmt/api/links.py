@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from eal_nmt.alignment import lexicon as lexicons
-from eal_nmt.alignment import symmetrize as joining
-from eal_nmt.alignment.aer import Rates, rates
-from eal_nmt.alignment.gold import read_gold
-from eal_nmt.alignment.phrases import LONGEST, Phrase, phrase_table
+from eal_nmt.alignment.links import lexicon as lexicons
+from eal_nmt.alignment.links import symmetrize as joining
+from eal_nmt.alignment.links.aer import Rates, rates
+from eal_nmt.alignment.links.gold import read_gold
+from eal_nmt.alignment.links.phrases import LONGEST, Phrase, phrase_table
 from eal_nmt.api import checked_output, require
-from eal_nmt.data import corpus as corpora
-from eal_nmt.data.corpus import AnyPath, Corpus, as_files
+from eal_nmt.data.formats import corpus as corpora
+from eal_nmt.data.formats.corpus import AnyPath, Corpus, as_files
 from eal_nmt.data.links import (
     LINES_TO_CHECK,
     Links,
@@ -83,8 +83,8 @@ def heatmap(
     device: str = "auto",
 ) -> None:
     """Draw one pair's `links`, or a `model`'s attention, as SVG or PNG."""
-    from eal_nmt.pictures import drawing
-    from eal_nmt.pictures.heat_map import heat_map
+    from eal_nmt.experiments.pictures import drawing
+    from eal_nmt.experiments.pictures.heat_map import heat_map
 
     require(whole(1), line=line)
     if (links is None) == (model is None):

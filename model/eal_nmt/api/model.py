@@ -5,22 +5,23 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from eal_nmt.alignment.attention import Aligner, Views
-from eal_nmt.alignment.picks import Aligned, join
-from eal_nmt.alignment.readings import choose_reading
+from eal_nmt.alignment.neural.attention import RunAligner, Views
+from eal_nmt.alignment.neural.extraction import Aligned, extract_links
+from eal_nmt.alignment.neural.readings import choose_reading
 from eal_nmt.api import as_lines
-from eal_nmt.api.pipeline import Options, Pipeline
-from eal_nmt.data.corpus import AnyPath
+from eal_nmt.data.formats.corpus import AnyPath
+from eal_nmt.data.formats.text import require_parallel
 from eal_nmt.data.links import Links
-from eal_nmt.data.text import require_parallel
-from eal_nmt.decoding import rescoring
-from eal_nmt.decoding.rescoring import Rescored
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.scores import Tested
-from eal_nmt.system.devices import DTYPES, choose_device, choose_precision, naming_exhaustion
+from eal_nmt.system.devices import DTYPES, choose_device, choose_precision, explain_oom
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import Progress
 from eal_nmt.transformer import Transformer
+from eal_nmt.translation import rescoring
+from eal_nmt.translation.pipeline import Options, Pipeline
+from eal_nmt.translation.rescoring import Rescored
+from eal_nmt.translation.translator import Translator
 
 
 class Model:
@@ -29,7 +30,8 @@ class Model:
     def __init__(self, run: AnyPath, device: str = "auto") -> None:
         self.path = Path(run)
         self.record = RunFolder(self.path).record()
-        self.translator = RunFolder(self.path).translator(choose_device(device))
+        self.trained = RunFolder(self.path).load(choose_device(device))
+        self.translator = Translator(self.trained)
         self._update = RunFolder(self.path).weights_update() or 0
         self.tests: dict[str, Tested] = {}  # by name, if it comes from `train`
         self._by_precision = {"fp32": self.translator.model}
@@ -45,7 +47,7 @@ class Model:
     ) -> list[Rescored]:
         """Return each pair's log p(target|source), in all and for each token."""
         sources, targets = self._pairs(sources, targets)
-        with naming_exhaustion("Split the longest lines."):
+        with explain_oom("Split the longest lines."):
             return rescoring.rescore(self.translator, sources, targets, self.record.language(to))
 
     def align(
@@ -69,7 +71,10 @@ class Model:
         layer: int | str | None = None,
     ) -> Iterator[Aligned]:
         """Like `align`, but yield pair by pair, and with the weights behind the links."""
-        return (join(*views, None) for views in self._weighed(sources, targets, to, reading, layer))
+        return (
+            extract_links(*views, None)
+            for views in self._weighed(sources, targets, to, reading, layer)
+        )
 
     def _cast(self, precision: str) -> Transformer:
         """Return the weights in a precision. Under autocast, each step would cast them anew."""
@@ -78,7 +83,7 @@ class Model:
         if precision == "bf16" and lacks_bf16:
             raise UserError("--precision bf16 needs a GPU of sm_80 or newer. Use fp16.")
         if precision not in self._by_precision:
-            with naming_exhaustion("Use --precision fp32, which needs no copy of the weights."):
+            with explain_oom("Use --precision fp32, which needs no copy of the weights."):
                 weights = copy.deepcopy(self.translator.model).to(DTYPES[precision])
             self._by_precision[precision] = weights
         return self._by_precision[precision]
@@ -93,8 +98,8 @@ class Model:
     ) -> Iterator[Views]:
         sources, targets = self._pairs(sources, targets)
         chosen = choose_reading(self.record, self._update, reading, layer)
-        aligner = Aligner(self.translator, self.record.language(to), chosen)
-        with naming_exhaustion("Split the longest lines."):
+        aligner = RunAligner(self.trained, self.record.language(to), chosen)
+        with explain_oom("Split the longest lines."):
             self._require_direction(sources, targets, self.record.language(to))
             yield from aligner.weigh(sources, targets)
 

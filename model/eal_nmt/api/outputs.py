@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from eal_nmt.api import Gold, as_gold, checked_output
-from eal_nmt.data.corpus import AnyPath, Corpus, as_files, reading
+from eal_nmt.data.formats.corpus import AnyPath, Corpus, as_files, reading
 from eal_nmt.export import export
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import write_whole
@@ -21,9 +21,9 @@ def write_report(
     device: str = "auto",
 ) -> Path:
     """Write one page about a run or a comparison, and return its path."""
-    from eal_nmt.alignment.gold_set import read_gold_set
-    from eal_nmt.report.page import write_page
-    from eal_nmt.report.subjects import gather
+    from eal_nmt.experiments.gold_set import read_gold_set
+    from eal_nmt.experiments.report.page import write_page
+    from eal_nmt.experiments.report.subjects import gather
 
     if to and text is None and gold is None:
         raise UserError("--to goes with --text or --gold.")

@@ -6,11 +6,11 @@ from pathlib import Path
 from eal_nmt import recipes
 from eal_nmt.api import Corpora, Gold, as_gold, as_list, as_path, require
 from eal_nmt.api.model import Model
-from eal_nmt.comparison import compare as comparing
-from eal_nmt.comparison.arms import EQUAL, NamedArm, choose_arms
-from eal_nmt.comparison.workers import choose_slots
 from eal_nmt.data import synthetic
-from eal_nmt.data.corpus import AnyPath, Corpus
+from eal_nmt.data.formats.corpus import AnyPath, Corpus
+from eal_nmt.experiments.compare import compare as comparing
+from eal_nmt.experiments.compare.arms import EQUAL, NamedArm, choose_arms
+from eal_nmt.experiments.compare.workers import choose_slots
 from eal_nmt.runs import average as averaging
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.settings import one_of, whole

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 
 from eal_nmt.api import Corpora, as_list, require
 from eal_nmt.data import words
-from eal_nmt.data.corpus import SOURCE, TARGET, AnyPath, reading
-from eal_nmt.data.forms import HEAD, Spec
-from eal_nmt.data.text import Text, parallel
+from eal_nmt.data.formats.corpus import SOURCE, TARGET, AnyPath, reading
+from eal_nmt.data.formats.rows import HEAD, Spec
+from eal_nmt.data.formats.text import Text, parallel
 from eal_nmt.settings import one_of
 from eal_nmt.system.errors import UserError
 
 if TYPE_CHECKING:
+    from eal_nmt.bleu import Scores
     from eal_nmt.data.check import Check
-    from eal_nmt.decoding.bleu import Scores
 
 
 def score(hypotheses: AnyPath, *references: AnyPath, tokenize: str | None = None) -> "Scores":
     """Return BLEU and chrF of a file, against one file of references or several."""
-    from eal_nmt.decoding import bleu
+    from eal_nmt import bleu
 
     if not references:
         raise UserError("give a file of references.")

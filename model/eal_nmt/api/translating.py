@@ -10,18 +10,18 @@ from typing import Any, BinaryIO
 
 from eal_nmt.api import checked_output, require
 from eal_nmt.api.model import Model
-from eal_nmt.api.pipeline import Options, Pipeline
-from eal_nmt.data.corpus import SOURCE, AnyPath, Corpus, as_files, reading
-from eal_nmt.data.lines import STDIN, as_bytes, in_chunks, packing
+from eal_nmt.data.formats.corpus import SOURCE, AnyPath, Corpus, as_files, reading
+from eal_nmt.data.formats.lines import STDIN, as_bytes, in_chunks, packing
+from eal_nmt.data.formats.text import Text
 from eal_nmt.data.links import LINES_TO_CHECK, to_pharaoh
-from eal_nmt.data.text import Text
-from eal_nmt.decoding import rescoring
-from eal_nmt.decoding.rescoring import Rescored
-from eal_nmt.decoding.translator import Translation
 from eal_nmt.settings import whole
-from eal_nmt.system.devices import naming_exhaustion
+from eal_nmt.system.devices import explain_oom
 from eal_nmt.system.files import replacing
 from eal_nmt.system.progress import Progress
+from eal_nmt.translation import rescoring
+from eal_nmt.translation.pipeline import Options, Pipeline
+from eal_nmt.translation.rescoring import Rescored
+from eal_nmt.translation.translator import Translation
 
 # Enough lines to fill batches of like lengths. More would only take memory.
 _CHARACTERS_AT_ONCE, _CHARACTERS_ON_A_GPU = 2**17, 2**20
@@ -88,7 +88,7 @@ def rescore(
     """Yield each pair's log p(target|source). A fault in the files raises before the first."""
     model = Model(run, device)
     language = model.record.language(to)
-    with reading() as reader, naming_exhaustion("Split the longest lines."):
+    with reading() as reader, explain_oom("Split the longest lines."):
         text = reader.corpus(as_files(corpus))
         for side in (text.source, text.target):
             model.translator.subwords.require_short(side, side.name)

@@ -7,7 +7,7 @@ from pathlib import Path
 import eal_nmt
 from eal_nmt.api.aligning import JOINS, METHODS
 from eal_nmt.cli.arguments import add_corpus, add_reading, corpus, keywords, positive
-from eal_nmt.data.lines import in_chunks
+from eal_nmt.data.formats.lines import in_chunks
 from eal_nmt.data.links import to_pharaoh
 
 

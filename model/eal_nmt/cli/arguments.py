@@ -4,8 +4,8 @@ import argparse
 import math
 from typing import Any, NoReturn
 
-from eal_nmt.alignment.readings import READINGS
-from eal_nmt.data.corpus import Files
+from eal_nmt.alignment.neural.readings import READINGS
+from eal_nmt.data.formats.corpus import Files
 from eal_nmt.system.errors import UserError
 
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 import eal_nmt
-from eal_nmt.data.corpus import Corpus, Files, holds_pairs
+from eal_nmt.data.formats.corpus import Corpus, Files, holds_pairs
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import eal_nmt
 from eal_nmt.cli import training_options
 from eal_nmt.cli.arguments import add_gold_set, positive
-from eal_nmt.comparison.arms import EQUAL, SETS, NamedArm
+from eal_nmt.experiments.compare.arms import EQUAL, SETS, NamedArm
 from eal_nmt.recipes import split_assignment
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say

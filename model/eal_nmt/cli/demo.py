@@ -6,7 +6,7 @@ from pathlib import Path
 import eal_nmt
 from eal_nmt.cli.arguments import add_device, keywords
 from eal_nmt.cli.train import print_scores
-from eal_nmt.data.lines import read_lines
+from eal_nmt.data.formats.lines import read_lines
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from eal_nmt.cli.arguments import (
     keywords,
     positive,
 )
-from eal_nmt.data.lines import as_bytes
+from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.system.tables import tsv_row
 
 

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import eal_nmt
-from eal_nmt.alignment.phrases import LONGEST
+from eal_nmt.alignment.links.phrases import LONGEST
 from eal_nmt.cli.arguments import add_corpus, corpus, keywords, positive
 
 

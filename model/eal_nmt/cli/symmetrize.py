@@ -4,7 +4,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
 import eal_nmt
-from eal_nmt.alignment.symmetrize import HEURISTICS
+from eal_nmt.alignment.links.symmetrize import HEURISTICS
 from eal_nmt.cli.arguments import (
     keywords,
 )

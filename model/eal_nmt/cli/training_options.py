@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from eal_nmt import recipes, settings
-from eal_nmt.data.corpus import LANGUAGE, Files, holds_pairs
+from eal_nmt.data.formats.corpus import LANGUAGE, Files, holds_pairs
 from eal_nmt.system.errors import UserError
 
 _SHORTHANDS = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import eal_nmt
 from eal_nmt.cli.arguments import add_device, exponent, keywords, positive
-from eal_nmt.data.lines import STDIN
+from eal_nmt.data.formats.lines import STDIN
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -19,11 +19,11 @@ import numpy as np
 import sentencepiece
 from filelock import FileLock
 
-from eal_nmt.data.corpus import Bitext
-from eal_nmt.data.lines import in_chunks
+from eal_nmt.data.formats.corpus import Bitext
+from eal_nmt.data.formats.lines import in_chunks
+from eal_nmt.data.formats.text import Text
 from eal_nmt.data.overlap import Keys, key_of
 from eal_nmt.data.subwords import Subwords, count_characters, learn
-from eal_nmt.data.text import Text
 from eal_nmt.settings import DataSettings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import remove_partial_files, replacing, write_whole

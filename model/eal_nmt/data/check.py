@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eal_nmt.data.corpus import Bitext
-from eal_nmt.data.lines import in_chunks
+from eal_nmt.data.formats.corpus import Bitext
+from eal_nmt.data.formats.lines import in_chunks
+from eal_nmt.data.formats.text import Text
 from eal_nmt.data.overlap import Keys, Overlap, keys_of, overlap
-from eal_nmt.data.text import Text
 from eal_nmt.system.progress import Progress, counted, name_lines, printable
 
 _LOPSIDED = 2.5

@@ -6,7 +6,7 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
-from eal_nmt.data.lines import as_bytes, read_lines
+from eal_nmt.data.formats.lines import as_bytes, read_lines
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import naming_failures, write_whole
 from eal_nmt.system.progress import say

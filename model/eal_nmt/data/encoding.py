@@ -7,7 +7,7 @@ import numpy as np
 from eal_nmt.batch import BACK_TRANSLATED, REVERSE, Example
 from eal_nmt.data import cache, guides
 from eal_nmt.data.cache import Encoded
-from eal_nmt.data.corpus import Bitext
+from eal_nmt.data.formats.corpus import Bitext
 from eal_nmt.data.subwords import Subwords
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, name_lines, say

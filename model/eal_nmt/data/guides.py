@@ -8,9 +8,9 @@ import numpy as np
 
 from eal_nmt.data import cache
 from eal_nmt.data.cache import Encoded
+from eal_nmt.data.formats.text import Text
 from eal_nmt.data.links import linked_words
 from eal_nmt.data.subwords import WORD_START, Subwords
-from eal_nmt.data.text import Text
 from eal_nmt.system.errors import UserError
 
 _LINES_AT_ONCE = 2000

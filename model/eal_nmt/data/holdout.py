@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eal_nmt.data.corpus import Bitext
+from eal_nmt.data.formats.corpus import Bitext
+from eal_nmt.data.formats.text import as_text
 from eal_nmt.data.overlap import Keys
-from eal_nmt.data.text import as_text
 from eal_nmt.system.errors import UserError
 
 MOST_PAIRS = 1000

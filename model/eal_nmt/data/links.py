@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import islice, starmap
 from unicodedata import normalize
 
-from eal_nmt.data.text import Text
+from eal_nmt.data.formats.text import Text
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import name_lines, say
 

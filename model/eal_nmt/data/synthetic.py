@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from eal_nmt.data.lines import as_bytes
+from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import write_whole
 

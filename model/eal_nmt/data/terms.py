@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from unicodedata import normalize
 
-from eal_nmt.data.corpus import AnyPath, Files, reading
-from eal_nmt.data.forms import KEYED, Spec
+from eal_nmt.data.formats.corpus import AnyPath, Files, reading
+from eal_nmt.data.formats.rows import KEYED, Spec
 from eal_nmt.data.subwords import UNSAFE
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import excerpt

@@ -1,1 +1,1 @@
-"""From a model to translations, and their BLEU."""
+"""Scorers, beam search and sampling, on tensors alone."""

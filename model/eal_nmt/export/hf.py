@@ -12,11 +12,11 @@ from torch import Tensor
 from transformers import GenerationConfig, MarianConfig, PegasusConfig, PreTrainedConfig
 
 from eal_nmt.batch import END, PAD, START
-from eal_nmt.decoding.translator import SearchSettings
 from eal_nmt.export import modeling_rotary
 from eal_nmt.export.hf_tokenizer import write_tokenizer
 from eal_nmt.export.trained import Trained
 from eal_nmt.positions import ROTARY_BASE
+from eal_nmt.translation.translator import SearchSettings
 
 _CODE = Path(modeling_rotary.__file__)
 _MARKS: dict[str, Any] = {

@@ -25,13 +25,13 @@ class Trained:
     @classmethod
     def load(cls, path: Path) -> Self:
         run = RunFolder(path)
-        record, translator = run.record(), run.translator(_CPU)
-        subwords = translator.subwords
+        record, trained = run.record(), run.load(_CPU)
+        subwords = trained.subwords
         tags = [subwords.pieces[subwords.tag(language)[0]] for language in record.languages]
         # A low `max_tokens` keeps pairs out of training. It is no reason to cut a translation.
         longest = max(512, record.settings.data.max_tokens, record.lengths.longest_source) + 2
         only_tag, tags_to_choose = (tags[0], []) if len(tags) == 1 else (None, tags)
-        return cls(translator.model, subwords, only_tag, tags_to_choose, longest)
+        return cls(trained.model, subwords, only_tag, tags_to_choose, longest)
 
     @property
     def is_rotary(self) -> bool:

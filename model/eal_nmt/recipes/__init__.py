@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from eal_nmt import settings
-from eal_nmt.data.lines import read_lines
+from eal_nmt.data.formats.lines import read_lines
 from eal_nmt.system.errors import UserError
 
 _FOLDER = Path(__file__).parent

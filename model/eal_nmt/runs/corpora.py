@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from eal_nmt.data import cache, holdout
-from eal_nmt.data.corpus import Bitext, Files, Reader, paths_of
+from eal_nmt.data.formats.corpus import Bitext, Files, Reader, paths_of
+from eal_nmt.data.formats.lines import is_pipe
+from eal_nmt.data.formats.text import Text
 from eal_nmt.data.holdout import HeldOut
-from eal_nmt.data.lines import is_pipe
 from eal_nmt.data.overlap import Keys
-from eal_nmt.data.text import Text
 from eal_nmt.runs.folder import RunFolder, read_json
 from eal_nmt.runs.record import Record
 from eal_nmt.system.errors import UserError

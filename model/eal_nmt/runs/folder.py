@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import torch
 
 from eal_nmt.data.subwords import Subwords
-from eal_nmt.decoding.translator import Lengths, Translator
 from eal_nmt.runs import migrations
 from eal_nmt.runs.checkpoints import Checkpoints, State, read_note, read_tensors
 from eal_nmt.runs.metrics import read_metrics
 from eal_nmt.runs.record import Record
+from eal_nmt.runs.trained import Lengths, TrainedModel
 from eal_nmt.settings import Settings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import (
@@ -136,7 +136,7 @@ class RunFolder:
         tensors, note = migrations.checkpoint(*read_tensors(path, prefix), self.rows(), path)
         return tensors, State(**note)
 
-    def translator(self, device: torch.device) -> Translator:
+    def load(self, device: torch.device) -> TrainedModel:
         record = self.record()
         weights, _ = self.weights()
         subwords = self.subwords(record)
@@ -146,4 +146,4 @@ class RunFolder:
             model.load_state_dict(weights)
         except RuntimeError as error:
             raise UserError(f"{self.weights_path} does not fit this run's settings.") from error
-        return Translator(model.to(device).eval(), subwords, record.lengths)
+        return TrainedModel(model.to(device).eval(), subwords, record.lengths)

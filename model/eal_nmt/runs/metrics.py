@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from eal_nmt.data.lines import as_bytes
+from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import appending, write_whole
 

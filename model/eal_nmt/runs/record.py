@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from eal_nmt.decoding.translator import Lengths
+from eal_nmt.runs.trained import Lengths
 from eal_nmt.settings import Settings
 from eal_nmt.system.errors import UserError
 

@@ -5,10 +5,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from eal_nmt.bleu import Scores
+from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.data.holdout import HeldOut
-from eal_nmt.data.lines import as_bytes
 from eal_nmt.data.overlap import Overlap
-from eal_nmt.decoding.bleu import Scores
 from eal_nmt.runs.folder import RunFolder, read_json
 from eal_nmt.runs.rows import fingerprint
 from eal_nmt.system.errors import UserError

@@ -80,7 +80,7 @@ def _naming_unusable(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def borrowing(device: torch.device) -> Iterator[None]:
+def use_device(device: torch.device) -> Iterator[None]:
     """Make a device the current one. On leaving, restore the caller's, and its random state."""
     cards = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(cards), torch.cuda.device(device) if cards else nullcontext():
@@ -114,7 +114,7 @@ def to_host(*tensors: Tensor) -> list[Tensor]:
 
 
 @contextmanager
-def naming_exhaustion(remedy: str) -> Iterator[None]:
+def explain_oom(remedy: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:

@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 import torch
 
+from eal_nmt import bleu
 from eal_nmt.batch import PAD
 from eal_nmt.data.batches import Batches
 from eal_nmt.data.encoding import EncodedCorpus
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.data.overlap import Overlap
-from eal_nmt.decoding import bleu
-from eal_nmt.decoding.translator import SearchSettings, Translator
 from eal_nmt.runs import scores
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.settings import TrainSettings
 from eal_nmt.system.progress import Progress, say
 from eal_nmt.training.updater import Updater
+from eal_nmt.translation.translator import SearchSettings, Translator
 
 
 class Validation:
@@ -62,7 +62,7 @@ def run_tests(
     run: RunFolder, sets: list[HeldOut], seen: list[Overlap], device: torch.device
 ) -> dict[str, scores.Tested]:
     """Translate with the run's best weights, and keep the translations and scores in its folder."""
-    translator, results = run.translator(device), {}
+    translator, results = Translator(run.load(device)), {}
     tokenizer = run.record().settings.train.bleu_tokenizer
     for held, overlap in zip(sets, seen, strict=True):
         name = f"test{held.name}"

@@ -8,7 +8,6 @@ from contextlib import suppress
 import numpy as np
 
 from eal_nmt.data.batches import Batches, Stream
-from eal_nmt.decoding.translator import Translator
 from eal_nmt.runs.checkpoints import State, write_tensors
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.metrics import Metrics
@@ -20,6 +19,7 @@ from eal_nmt.training import self_check
 from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.forecast import Forecast
 from eal_nmt.training.updater import MOST_SKIPPED_IN_A_ROW, Updater, learning_rate
+from eal_nmt.translation.translator import Translator
 
 REPORT_EVERY = 25
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from eal_nmt.data import cache
-from eal_nmt.data.corpus import Bitext
+from eal_nmt.data.formats.corpus import Bitext
 from eal_nmt.settings import AUTO, SCHEDULES, DataSettings, TrainSettings
 from eal_nmt.system.devices import choose_precision
 from eal_nmt.training.request import Request

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, distributed
 
 from eal_nmt.system import progress
-from eal_nmt.system.devices import borrowing, choose_device, first_line
+from eal_nmt.system.devices import choose_device, first_line, use_device
 from eal_nmt.system.errors import UserError
 
 # The other ranks wait for the first while it encodes a large corpus or validates.
@@ -84,12 +84,12 @@ def join_ranks(device_name: str) -> Iterator[Ranks]:
     device = choose_device(device_name, int(os.environ.get("LOCAL_RANK", "0")))
     # Cluster tools set WORLD_SIZE too; only a launcher also gives each process its RANK.
     if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", "1")) == 1:
-        with borrowing(device):
+        with use_device(device):
             yield Ranks(device)
         return
     if ":" in device_name and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
         raise UserError(f"--device {device_name} would put all ranks on one card. Use cuda.")
-    with borrowing(device), connected(device) as ranks:
+    with use_device(device), connected(device) as ranks:
         yield ranks
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from eal_nmt.data.corpus import Bitext, Files, Reader
+from eal_nmt.data.formats.corpus import Bitext, Files, Reader
 from eal_nmt.recipes import Asked
 from eal_nmt.settings import POSITIVE
 from eal_nmt.system.errors import UserError

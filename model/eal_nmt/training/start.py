@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eal_nmt.data import cache, holdout
-from eal_nmt.data.corpus import Bitext, Reader
 from eal_nmt.data.encoding import EncodedCorpus, encode
-from eal_nmt.data.lines import as_bytes
+from eal_nmt.data.formats.corpus import Bitext, Reader
+from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.data.subwords import Subwords, adopt
-from eal_nmt.decoding.translator import Lengths
 from eal_nmt.runs import corpora
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.record import Record
+from eal_nmt.runs.trained import Lengths
 from eal_nmt.system.files import write_whole
 from eal_nmt.system.progress import counted, say
 from eal_nmt.system.tables import tsv_row

@@ -10,17 +10,16 @@ import torch
 from eal_kernels import backends
 from eal_nmt.data import cache
 from eal_nmt.data.batches import Batches
-from eal_nmt.data.corpus import reading
+from eal_nmt.data.formats.corpus import reading
+from eal_nmt.data.formats.lines import is_pipe
 from eal_nmt.data.holdout import HeldOut, as_sets
-from eal_nmt.data.lines import is_pipe
 from eal_nmt.data.overlap import Overlap, keys_of, overlap
-from eal_nmt.decoding.sentences import split_sentences
-from eal_nmt.decoding.translator import Translator
 from eal_nmt.objective import Objective
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.scores import Tested
+from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.settings import Settings
-from eal_nmt.system.devices import DTYPES, choose_precision, naming_exhaustion
+from eal_nmt.system.devices import DTYPES, choose_precision, explain_oom
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, say
 from eal_nmt.training.evaluation import Validation, run_tests
@@ -30,6 +29,8 @@ from eal_nmt.training.request import Request
 from eal_nmt.training.start import Started, start
 from eal_nmt.training.updater import Updater, seed_torch
 from eal_nmt.transformer import Transformer
+from eal_nmt.translation.sentences import split_sentences
+from eal_nmt.translation.translator import Translator
 
 
 class Finished(NamedTuple):
@@ -59,7 +60,7 @@ def train(request: Request) -> Finished:
         for line in (line for held in (*valid, *test) for line in held.sources):
             split_sentences(line, ())
         more = "train.update_batches" if settings.train.update_batches else "train.accumulate"
-        with naming_exhaustion(
+        with explain_oom(
             f"Lower train.batch_tokens (now {settings.train.batch_tokens}) and raise {more} to "
             "match. A run that has begun takes a new batch size through --init-from and another "
             "--out."
@@ -68,7 +69,7 @@ def train(request: Request) -> Finished:
         if not ranks.main or request.to_be_continued:
             return Finished(ranks.device, {})
         _say_best(run, valid, seen[: len(valid)])
-        with naming_exhaustion("Use `eal translate` with a lower --batch-tokens."):
+        with explain_oom("Use `eal translate` with a lower --batch-tokens."):
             return Finished(ranks.device, run_tests(run, test, seen[len(valid) :], ranks.device))
 
 
@@ -138,7 +139,7 @@ def _train(request: Request, started: Started, validation: Validation, ranks: Ra
     say(_describe(settings, batches, ranks.count))
     if settings.eal.enabled and settings.eal.warmup >= settings.train.max_updates:
         say(f"note: the run ends within eal.warmup ({settings.eal.warmup}), before EAL starts")
-    translator = Translator(updater.kept.model, subwords, started.record.lengths)
+    translator = Translator(TrainedModel(updater.kept.model, subwords, started.record.lengths))
     Loop(run, started.record, updater, translator, batches, validation).train(
         request.to_be_continued
     )

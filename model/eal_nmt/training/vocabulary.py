@@ -1,10 +1,10 @@
 """A new run's subwords: another run's, the user's own, or learned from the training text."""
 
 from eal_nmt.data import cache
-from eal_nmt.data.corpus import Bitext
 from eal_nmt.data.encoding import sampling_shares
+from eal_nmt.data.formats.corpus import Bitext
+from eal_nmt.data.formats.text import Text
 from eal_nmt.data.subwords import Subwords, adopt
-from eal_nmt.data.text import Text
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.settings import DataSettings
 from eal_nmt.system.errors import UserError

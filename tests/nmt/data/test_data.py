@@ -9,10 +9,10 @@ from eal_nmt.batch import END, PAD, START
 from eal_nmt.data import cache, synthetic
 from eal_nmt.data.batches import Batches, Stream
 from eal_nmt.data.cache import Encoded
-from eal_nmt.data.corpus import Files, Reader
 from eal_nmt.data.encoding import EncodedCorpus, encode
+from eal_nmt.data.formats.corpus import Files, Reader
+from eal_nmt.data.formats.text import as_text
 from eal_nmt.data.subwords import Subwords, learn
-from eal_nmt.data.text import as_text
 from eal_nmt.settings import DataSettings
 from eal_nmt.system.errors import UserError
 

@@ -10,9 +10,9 @@ from eal_nmt.decoding import batching
 from eal_nmt.decoding.sampling import Sampling, sample
 from eal_nmt.decoding.scorer import Ensemble, ModelScorer
 from eal_nmt.decoding.search import beam_search
-from eal_nmt.decoding.translator import SearchSettings
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.transformer import Transformer
+from eal_nmt.translation.translator import SearchSettings, Translator
 from tests.nmt.support import FIRST_TEXT_ID, random_batch, small_settings
 from tests.nmt.waits import Waits, put_on_card
 
@@ -103,7 +103,7 @@ def test_a_search_that_runs_to_its_limit_keeps_to_a_quarter_of_the_memory(
 
 
 def test_a_default_batch_that_finds_no_room_is_halved_and_a_chosen_one_is_not(trained, data):
-    translator = RunFolder(trained).translator(torch.device("cpu"))
+    translator = Translator(RunFolder(trained).load(torch.device("cpu")))
     lines, search = (data / "test.src").read_text().splitlines(), translator._search
     expected = [one.text for one in translator.translate(lines, None, SearchSettings(), int)]
 

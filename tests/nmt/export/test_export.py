@@ -18,11 +18,11 @@ from bench import export as bench
 from eal_nmt.batch import END, PAD, START
 from eal_nmt.cli import main
 from eal_nmt.data.subwords import Subwords, learn
-from eal_nmt.decoding.translator import SearchSettings
 from eal_nmt.export import PACKAGES, export
 from eal_nmt.runs.checkpoints import write_tensors
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.settings import DataSettings
+from eal_nmt.translation.translator import SearchSettings, Translator
 from tests.nmt.support import ROOT, train_arguments, write
 
 STORED = ROOT / "tests/nmt/runs/stored-by-0.1.0"
@@ -100,7 +100,7 @@ def needs(format):
 
 
 def ours(run):
-    return RunFolder(run).translator(torch.device("cpu"))
+    return Translator(RunFolder(run).load(torch.device("cpu")))
 
 
 def choices(name):

@@ -3,7 +3,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from eal_nmt.comparison.workers import choose_slots
+from eal_nmt.experiments.compare.workers import choose_slots
 from eal_nmt.system import devices
 from eal_nmt.system.errors import UserError
 from tests.nmt.support import launch, train_arguments
@@ -109,7 +109,7 @@ def test_a_comparison_names_a_bad_driver_before_it_starts_a_run(machine, counted
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_driver_holds_no_context_for_a_comparisons_parent():
     script = (
-        "import torch; from eal_nmt.comparison.workers import choose_slots;"
+        "import torch; from eal_nmt.experiments.compare.workers import choose_slots;"
         "print(choose_slots(['auto'], 1)[0], torch._C._cuda_hasPrimaryContext(0))"
     )
     assert launch(python=("-c", script)).communicate(timeout=120)[0] == "cuda:0 False\n"

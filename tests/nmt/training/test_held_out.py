@@ -6,7 +6,7 @@ import re
 import pytest
 
 import eal_nmt
-from eal_nmt.data.corpus import reading
+from eal_nmt.data.formats.corpus import reading
 from eal_nmt.runs.corpora import validation_pairs
 from eal_nmt.runs.folder import RunFolder
 from tests.nmt.support import course, pairs_of, train_arguments, without_valid, write

@@ -6,8 +6,8 @@ import torch
 
 from eal_nmt.batch import PAD
 from eal_nmt.data.batches import Batches
-from eal_nmt.data.corpus import Files, Reader
 from eal_nmt.data.encoding import encode
+from eal_nmt.data.formats.corpus import Files, Reader
 from eal_nmt.data.subwords import WORD_START
 from eal_nmt.objective import link_loss
 from eal_nmt.runs.folder import RunFolder

@@ -8,12 +8,12 @@ import sentencepiece
 from tokenizers import Tokenizer
 
 import eal_nmt
-from eal_nmt.alignment.placing import words_of
 from eal_nmt.batch import BACK_TRANSLATED, PAD
 from eal_nmt.data.subwords import Subwords, adopt
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.updater import Updater
+from eal_nmt.translation.placing import words_of
 from tests.nmt.support import (
     compare_arguments,
     pairs_of,

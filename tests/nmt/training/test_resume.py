@@ -7,8 +7,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from eal_nmt import recipes
-from eal_nmt.decoding import bleu
+from eal_nmt import bleu, recipes
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.training import updater as updater_module
 from eal_nmt.training.evaluation import Validation

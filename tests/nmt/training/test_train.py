@@ -196,7 +196,7 @@ def test_the_averaged_weights_are_the_ones_validated_and_kept(trained, data):
     assert note["update"] == state.update
     assert all(torch.equal(weights[name], checkpoint[f"model.{name}"]) for name in weights)
     assert not any(torch.equal(weights[name], checkpoint[f"latest.{name}"]) for name in weights)
-    translator = run.translator(torch.device("cpu"))
+    translator = eal_nmt.load(run.path, device="cpu").translator
     sides = map(translator.subwords.encode, zip(*pairs_of(data, "valid"), strict=True))
     batch = collate([Example([], *pair) for pair in zip(*sides, strict=True)])
     loss = Objective(translator.model, run.record().settings, 0).eval()(batch, False).total

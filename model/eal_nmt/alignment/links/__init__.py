@@ -1,0 +1,1 @@
+"""What is done with links: gold, AER, symmetrising, lexicon, phrases and projection."""

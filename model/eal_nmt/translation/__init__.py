@@ -1,0 +1,1 @@
+"""The one way from lines to their translations."""

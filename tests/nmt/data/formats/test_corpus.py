@@ -1,0 +1,193 @@
+"""One reader takes a corpus in every form, for every command."""
+
+import csv
+import gzip
+import io
+import json
+import zipfile
+from xml.sax.saxutils import escape
+
+import pytest
+
+from eal_nmt.data.formats.corpus import Files, Reader
+from eal_nmt.system.errors import UserError
+from tests.nmt.support import pairs_of, results, train_arguments, without_valid, write
+
+PAIRS = [("Ja, bra.", "Yes, good."), ('Han sa "nej".', "He said <no>."), ("Grüße; 猫", "Regards")]
+
+
+def by_csv(rows, **options):
+    csv.writer(text := io.StringIO(), **options).writerows(rows)
+    return text.getvalue()
+
+
+def by_lines(make):
+    return "".join(f"{make(number, *pair)}\n" for number, pair in enumerate(PAIRS))
+
+
+def unit(_, source, target):
+    variants = ("sv-SE", f"<bpt>{{b}}</bpt><hi>{escape(source)}</hi>"), ("EN", escape(target))
+    return "<tu>{}</tu>".format(
+        "".join(f'<tuv xml:lang="{x}"><seg>{y}</seg></tuv>' for x, y in variants)
+    )
+
+
+TSV = by_lines(lambda _, s, t: f"{s}\t{t}")
+TMX = f'<?xml version="1.0"?>\n<tmx><header/><body>{by_lines(unit)}</body></tmx>'
+HUGGING_FACE = by_lines(lambda n, s, t: json.dumps({"id": n, "translation": {"sv": s, "en": t}}))
+FORMS = {
+    "a.tsv": TSV,
+    "swe.txt": TSV,
+    "trailing.tsv": TSV.replace("\n", "\t\n"),
+    "links.tsv": by_lines(lambda _, s, t: f"{s}\t{t}\t0-0 1p1"),
+    "ids.tsv": by_lines(lambda n, s, t: f"{n}\t{s}\t{n}\t{t}"),
+    "credits.txt:2,1": by_lines(lambda _, s, t: f"{t}\t{s}\tCC-BY 2.0"),
+    "notes.tsv:1,2": by_lines(lambda n, s, t: f"{s}\t{t}" + "\ta note" * bool(n)),
+    "header.tsv:swe_Latn,eng_Latn": f"swe_Latn\teng_Latn\n{TSV}",
+    "excel.tsv": by_csv(PAIRS, delimiter="\t"),
+    "quoted.tsv": by_csv(PAIRS, delimiter="\t", quoting=csv.QUOTE_ALL),
+    "a.csv:1,2": by_csv(PAIRS),
+    "pandas.csv:sv,en": by_csv([("", "sv", "en"), *((n, *pair) for n, pair in enumerate(PAIRS))]),
+    "semicolons.csv:sv,en": by_csv([("sv", "en"), *PAIRS], delimiter=";"),
+    "breaks.csv:1,2": by_csv([(s.replace(" ", "\r\n"), t) for s, t in PAIRS]),
+    "unnamed:csv:1,2": by_csv(PAIRS),
+    "pipes.txt": by_lines(lambda _, s, t: f"{s} ||| {t}"),
+    "a.jsonl": by_lines(lambda _, s, t: json.dumps({"src": s, "tgt": t})),
+    "hub.json": HUGGING_FACE,
+    "hub.txt:sv,en": HUGGING_FACE,
+    "a.tmx": TMX,
+    "a.xml:sv,en": TMX,
+}
+
+
+def read(path, tmp_path):
+    return list(Reader(tmp_path).corpus(Files(path)).pairs())
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_same_pairs_packed_or_not(tmp_path, name, capsys):
+    file, colon, rest = name.partition(":")
+    content = FORMS[name].encode()
+    (tmp_path / file).write_bytes(content)
+    (tmp_path / f"{file}.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + content))
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("_about.txt", "")
+        archive.writestr(file, content)
+    for path in (file, f"{file}.gz", f"all.zip/{file}"):
+        assert read(tmp_path / f"{path}{colon}{rest}", tmp_path) == PAIRS
+    assert capsys.readouterr().err.count("first pair is «Ja, bra.» and «Yes, good.»") == 3
+
+
+def test_tmx_says_its_own_encoding_and_may_lack_a_side(tmp_path):
+    text = TMX.replace('"1.0"', '"1.0" encoding="UTF-16"').replace('lang="EN"', 'lang="fr"', 1)
+    (tmp_path / "a.tmx").write_bytes(text.encode("utf-16"))
+    assert read(tmp_path / "a.tmx:sv,en", tmp_path) == [(PAIRS[0][0], ""), *PAIRS[1:]]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "cause"),
+    [
+        ("a.tsv", ["a b\tc", "c,d"], "line 2: it has 1 column where 2"),
+        ("a.tsv", ["a b\tc\t", "d e\tf\t", "g\th\ti\t"], "line 3: it has 4 columns where 2"),
+        ("a.tsv", ["a b\tc d\te f"], "has 3 columns of text"),
+        (
+            "a.tsv",
+            ["English\tSwedish", "A dog.\tEn hund."],
+            r"a.tsv:English,Swedish, or.*a.tsv:1,2",
+        ),
+        ("a.tsv", ["", "\t", "原文\t译文", "a b\tc"], "line 3: .* may be a header"),
+        ("a.tsv", ['"Ja, bra."\tYes.'], "line 1: the quotation marks may be"),
+        (
+            "a.tsv:de,fr",
+            ["de\ten", "a\tb"],
+            "has no column 'fr'. Its 2 columns, from 1: «de», «en»",
+        ),
+        ("a.tsv:0,1", ["a\tb"], "has no column '0'"),
+        ("a.csv", ["a b,c d"], "may be a header"),
+        ("a.csv:1,2", ["a,b", "c, d,e"], "line 2: it has 3 columns"),
+        ("a.csv:1,2", ["a,b", '"c,d'], "line 2: its quoting is broken"),
+        ("a.txt", ["a,b", "c,d"], "does not hold a source and a target"),
+        (
+            "a.jsonl",
+            ['{"de": "a", "en": "b"}'] * 3 + ['{"de": "a"}'],
+            "line 4: it has no text under en",
+        ),
+        ("a.jsonl", ['{"de": "a", "en": "b", "fr": "c"}'], "has 3 columns of text"),
+        ("a.jsonl", ['{"de": "\\ud83d", "en": "b"}'], "line 1: not a JSON object of sound text"),
+        ("a.jsonl", ['{"de": "a", "en": "b"}', '{"en": "c", "de": "d"}'], "in either order"),
+        ("a.csv:de,en", ["de,en"], "a header and no text"),
+        ("a.tsv", ["1\tEin Hund.", "2\tEine Katze."], "does not hold a source and a target"),
+        ("a.jsonl", ['{"id": "doc1", "text": "Ein Hund."}'], "does not hold a source and a"),
+        ("a.jsonl", ['{"de": "Ein Hund", "en": ["A dog"], "from": "web"}'], "3 columns of text"),
+        ("a.tmx", ["<tmx><body><tu>"], "is not sound XML"),
+    ],
+)
+def test_doubt_and_faults_are_named(tmp_path, name, lines, cause):
+    write(tmp_path / name.partition(":")[0], lines)
+    with pytest.raises(UserError, match=cause):
+        read(tmp_path / name, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("a.tsv", ["Es\tIt", "Hund\tdog"]),
+        ("a.tsv:1,2", ["Es\tIt", "Es regnet.\tIt rains."]),
+        ("a.tsv", ["Geh.\tGo.", "Es regnet.\tIt rains."]),
+        ("a.tsv", ['"Go!"\t"Geh!"'] * 30 + ['He said "no".\t"Nein", sagte er.']),
+        ("a.tsv", ['"Go!"\tGeh!']),
+        ("a.tsv:tsv", ['"Ja, bra."\tYes.']),
+        ("a:1,2.tsv", ["a b\tc"]),
+    ],
+)
+def test_text_that_only_looks_like_a_header_or_quoting_is_kept(tmp_path, name, lines):
+    write(tmp_path / (name if name.endswith(".tsv") else "a.tsv"), lines)
+    assert read(tmp_path / name, tmp_path) == [tuple(line.split("\t")) for line in lines]
+
+
+def test_one_file_trains_as_its_two_columns_do(eal, data, tmp_path):
+    text = "\ufeff" + "\r\n".join(map("\t".join, pairs_of(data)))
+    (tmp_path / "a.tsv.gz").write_bytes(gzip.compress(text.encode()))
+    for name, given in {
+        "two": (),
+        "one": ("--train", tmp_path / "a.tsv.gz"),
+        "in": ("--train", "-"),
+    }.items():
+        eal(
+            *train_arguments(data, tmp_path / name, "--max-updates", 2, *given), stdin=text.encode()
+        )
+    assert results(tmp_path / "one") == results(tmp_path / "two") == results(tmp_path / "in")
+
+
+def test_one_file_takes_a_language_and_blank_lines(eal, data, tmp_path):
+    path = write(tmp_path / "deu.txt", ["", "alone\t", *map("\t".join, pairs_of(data))])
+    arguments = train_arguments(data, tmp_path / "run", "--max-updates", 1, "--train", path, "en")
+    assert "a blank side: lines 1 and 2" in eal(*without_valid(arguments)).err
+    assert json.loads((tmp_path / "run/run.json").read_text())["languages"] == ["en"]
+
+
+def test_every_command_reads_a_corpus_alike(eal, refused, data, trained, tmp_path):
+    source, target, links = (data / f"train.{side}" for side in ("src", "tgt", "links"))
+    rows = map(
+        "\t".join, zip(*(p.read_text().splitlines() for p in (source, target, links)), strict=True)
+    )
+    table = write(tmp_path / "a.tsv", rows)
+    for apart, together in [
+        (("score", target, target), ("score", target, table)),
+        (("translate", trained, "--input", source), ("translate", trained, "--input", table)),
+        (("align", source, target, "--model", trained), ("align", table, "--model", trained)),
+        (("lexicon", source, target, links), ("lexicon", table, f"{table}:3")),
+        (("aer", links, links), ("aer", links, f"{table}:3")),
+    ]:
+        assert eal(*together).out == eal(*apart).out
+    assert "is a corpus by itself" in refused(
+        *train_arguments(data, tmp_path / "r", "--train", table, table)
+    )
+    assert "/dev/stdin:lines" in refused("translate", trained, stdin=table.read_bytes())
+    assert eal("translate", trained, "--input", "/dev/stdin:lines", stdin=b"1\t2").out == "1\t2\n"
+
+
+def test_two_jsonl_files_are_read_as_their_text(tmp_path):
+    sides = [[json.dumps({"id": 1, "text": pair[side]}) for pair in PAIRS] for side in (0, 1)]
+    files = Files(f"{write(tmp_path / 'a.jsonl', sides[0])}:text", write(tmp_path / "b", sides[1]))
+    assert list(Reader(tmp_path).corpus(files).pairs()) == PAIRS
