@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import os
+import reprlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,18 @@ from filelock import FileLock, Timeout
 from eal_nmt.system.errors import UserError
 
 PARTIAL = ".partial"
+
+AnyPath = str | os.PathLike[str]
+
+
+def as_path(name: AnyPath) -> Path:
+    """Return a name from the Python API as a path, or say what was given in its place."""
+    if not isinstance(name, str | os.PathLike):
+        raise UserError(
+            f"the name of a file or folder is expected, not the {type(name).__name__} "
+            f"{reprlib.repr(name)}. Text must be in a file for this call."
+        )
+    return Path(name)
 
 
 @contextmanager

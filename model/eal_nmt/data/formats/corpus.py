@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,13 +21,11 @@ from eal_nmt.data.formats.lines import (
 from eal_nmt.data.formats.rows import Spec, form_of, quoting_of
 from eal_nmt.data.formats.text import Text, parallel, scan
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.files import naming_failures
+from eal_nmt.system.files import AnyPath, as_path, naming_failures
 from eal_nmt.system.progress import excerpt, say
 
 LANGUAGE = re.compile(r"[A-Za-z][\w-]{0,31}")
 SOURCE, TARGET = 0, 1
-
-AnyPath = str | PathLike[str]
 
 
 class Files(NamedTuple):
@@ -70,7 +67,7 @@ def as_files(corpus: Corpus) -> Files:
 
 
 def paths_of(names: Iterable[AnyPath | None]) -> list[Path]:
-    return [Spec.parse(Path(name)).path for name in names if name is not None]
+    return [Spec.parse(as_path(name)).path for name in names if name is not None]
 
 
 def holds_pairs(name: AnyPath) -> bool:

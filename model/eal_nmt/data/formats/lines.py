@@ -23,6 +23,12 @@ from eal_nmt.system.errors import UserError
 STDIN = Path("-")
 MAX_LINE_BYTES = 2**20
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
+    # With no name or time in gzip's header, equal contents give equal files.
+    ".gz": lambda file: gzip.GzipFile("", "wb", fileobj=file, mtime=0),
+    ".xz": partial(lzma.LZMAFile, mode="wb"),
+    ".bz2": partial(bz2.BZ2File, mode="wb"),
+}
 # How the first line of other files begins, only so that the message can say what they are.
 _NOT_TEXT = {
     rb"\xff\xfe|\xfe\xff|(.\0){3}": "UTF-16 or UTF-32. Save it as UTF-8",
