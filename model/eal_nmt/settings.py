@@ -34,6 +34,16 @@ def one_of(*names: str) -> Rule:
     return Rule(f"one of {', '.join(names)}", lambda v: v in names)
 
 
+def optional(rule: Rule) -> Rule:
+    return Rule(rule.words, lambda v: v is None or rule.holds(v))
+
+
+def require(rule: Rule, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if not rule.holds(value):
+            raise UserError(f"{name} must be {rule.words}, not {value!r}.")
+
+
 def or_auto(rule: Rule) -> Rule:
     return Rule(f"{rule.words}, or auto", lambda v: v == AUTO or rule.holds(v))
 

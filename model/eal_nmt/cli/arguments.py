@@ -60,10 +60,9 @@ def corpus(names: list[str]) -> Files:
 
 
 def keywords(options: argparse.Namespace, *positional: str) -> dict[str, Any]:
-    """Return the options that a call takes under their own names: all but these."""
-    return {
-        key: value for key, value in vars(options).items() if key not in ("command", *positional)
-    }
+    """Return the options that were given, but for these. The call has the others' defaults."""
+    given = {key: value for key, value in vars(options).items() if value is not None}
+    return {key: value for key, value in given.items() if key not in ("command", *positional)}
 
 
 def add_gold(parser: argparse.ArgumentParser) -> None:

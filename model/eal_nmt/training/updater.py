@@ -47,6 +47,7 @@ class Updater:
         self.kept = (
             copy.deepcopy(objective).requires_grad_(False) if settings.average else objective
         )
+        self.ema = self.kept
         matrices = {
             name: parameter
             for name, parameter in self.parameters.items()
