@@ -3,13 +3,15 @@
 import re
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
-from typing import Self
+from typing import Self, TypeVar
 
 from rich import progress as bars
 from rich.console import Console
 from rich.table import Column
+
+T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 15.0
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -123,3 +125,11 @@ class Progress:
             left = seconds * (total - done) / (done - start)
             parts.append(f"{timedelta(seconds=round(left))} left")
         return "  ".join(part for part in parts if part)
+
+
+def tracked(steps: Iterable[T], label: str, total: int | None) -> Iterator[T]:
+    """Yield the steps, and show their progress."""
+    with Progress(label, total) as progress:
+        for step in steps:
+            yield step
+            progress.advance()
