@@ -106,14 +106,16 @@ gpu-sanitize: cuda
 			tests/kernels/test_masks.py tests/kernels/loss/test_values.py || exit 1; \
 	done
 
+CHECKOUT = PYTHONPATH="$(CURDIR)/model$${PYTHONPATH:+:$$PYTHONPATH}"
+
 gpu-op: cuda
-	$(PYTHON) -m bench.op
+	$(CHECKOUT) $(PYTHON) -m bench.op
 
 gpu-train: cuda
-	$(PYTHON) -m bench.train
+	$(CHECKOUT) $(PYTHON) -m bench.train
 
 gpu-adapter: cuda
-	$(PYTHON) -m bench.adapter --size nllb-600m
+	$(CHECKOUT) $(PYTHON) -m bench.train.adapter --size nllb-600m
 
 # `make gpu-all OUT=FOLDER`. Each step is a target, such as `make step-loss OUT=FOLDER`.
 
@@ -184,7 +186,7 @@ step-update:
 	$(step) $(TRAIN_BENCH) --parts train --presets $(call on_gpu,tiny base,tiny --rounds 3)
 
 step-adapter:
-	$(step) -m bench.adapter --device $(DEVICE) --json {}/adapter.json --rounds 5 --families m2m_100 \
+	$(step) -m bench.train.adapter --device $(DEVICE) --json {}/adapter.json --rounds 5 --families m2m_100 \
 		--size $(call with_40_gb,nllb-600m,$(call on_gpu,nllb-vocabulary,tiny))
 
 step-search:

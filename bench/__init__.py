@@ -1,1 +1,1 @@
-"""Benchmarks of the op and the trainer, each beside its baselines in one run."""
+"""Benchmarks of the ops and the trainer, each beside its baselines in one run."""

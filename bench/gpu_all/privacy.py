@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bench.gpu_all import ROOT
+from bench.common import ROOT
 
 
 def scrub(value: Any) -> Any:
@@ -35,7 +35,7 @@ def _private_patterns() -> list[tuple[re.Pattern[str], str]]:
         folders["~"] = Path.home()
     with suppress(KeyError, OSError):  # nor a name
         names["<user>"] = getpass.getuser(), ""
-    paths = {str(form): label for label, p in folders.items() for form in (p, p.resolve())}
+    paths = {str(path): label for label, p in folders.items() for path in (p, p.resolve())}
     patterns = [
         (re.compile(rf"(?<![\w.>]){re.escape(path)}(?![\w-])"), paths[path])
         for path in sorted(paths, key=len, reverse=True)  # one may lie inside another

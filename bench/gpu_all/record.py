@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from bench.common import Comparison, comparisons_table, table
 from bench.gpu_all.privacy import scrub
-from bench.targets import targets_table
 
 SUMMARY, JSON, LOG = "gpu-all.md", "gpu-all.json", "gpu-all.log"
 
@@ -30,10 +30,9 @@ def add(out: Path, name: str, step: Step, output: str) -> None:
 
 
 def summary(steps: dict[str, Step]) -> str:
-    lines = ["| Step | Status | Seconds | Notes |", "|---|---|--:|---|"]
-    targets = []
+    rows, comparisons = [], []
     for name, step in steps.items():
-        notes = "; ".join(step["notes"])
-        lines.append(f"| {name} | {step['status']} | {step['seconds']} | {notes} |")
-        targets += step["results"].get("targets", [])
-    return "\n".join([*lines, "", targets_table(targets)] if targets else lines)
+        rows.append([name, step["status"], "; ".join(step["notes"]), str(step["seconds"])])
+        comparisons += [Comparison(*each) for each in step["results"].get("comparisons", [])]
+    text = table(["Step", "Status", "Notes", "Seconds"], rows, text_columns=3)
+    return f"{text}\n\n{comparisons_table(comparisons)}" if comparisons else text

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from bench.gpu_all import ROOT
+from bench.common import environment
 from bench.gpu_all.record import Step
 
 _TIMED_OUT = 124
@@ -51,11 +51,9 @@ def run(command: list[str], limit: int) -> tuple[Step, str]:
 
 
 def _environment(scratch: Path) -> dict[str, str]:
-    # The checkout is what runs. nvcc and ninja often lie in these folders without being on PATH.
-    sources = [ROOT, ROOT / "model", os.environ.get("PYTHONPATH")]
+    # nvcc and ninja often lie in these folders without being on PATH.
     programs = [os.environ.get("PATH"), Path(sys.executable).parent, "/usr/local/cuda/bin"]
-    return os.environ | {
-        "PYTHONPATH": os.pathsep.join(map(str, filter(None, sources))),
+    return environment() | {
         "PATH": os.pathsep.join(map(str, filter(None, programs))),
         "PYTHONUNBUFFERED": "1",
         "HF_HUB_OFFLINE": "1",

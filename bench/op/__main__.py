@@ -14,9 +14,8 @@ from typing import Any
 import pytest
 import torch
 
-from bench.op import loss_baselines, loss_shapes, mixup_shapes
+from bench.op import loss_baselines, loss_shapes, mixup_shapes, report
 from bench.op.mixup_baselines import BASELINES
-from bench.op.targets import targets
 from eal_kernels import __version__, backends
 
 _SHAPES = {"mixup": list(mixup_shapes.SHAPES), "loss": list(loss_shapes.SHAPES)}
@@ -118,12 +117,10 @@ def main(arguments: list[str] | None = None) -> int:
             "notes": list(plan.notes[op]),
             "rows": [row for row in rows if row],
         }
-        results["targets"] = [target.as_json() for target in targets(results)]
+        results["comparisons"] = list(report.comparisons(results))
         paths.append(options.out / f"{_FILES[op]}-{re.sub('[^a-z0-9]+', '-', name.lower())}.json")
         paths[-1].write_text(_one_row_a_line(results), encoding="utf-8")
-    # Only now, so that the figures are kept on a machine with no matplotlib.
-    from bench.op import report
-
+    # The plots come last, so that a machine with no matplotlib still gets all figures.
     for path in paths:
         report.main([str(path)])
     return int(status)
@@ -144,7 +141,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
         help=f"of {', '.join(shapes)} (default: all of the mixup's, and two of the loss's)",
     )
     add("--calls", nargs="+", choices=loss_shapes.CALLS, default=loss_shapes.CALLS, help="losses")
-    add("--judged", action="store_true", help="only the mixup's cases that its targets need")
+    add("--judged", action="store_true", help="only the mixup's headline and its bandwidth")
     add("--seconds", type=float, default=1.0, help="of timing for each case (default: 1)")
     add("--no-compile", action="store_true", help="leave out torch.compile of the baselines")
     add("--compile-only", action="store_true", help="fill the compilers' caches; time nothing")
@@ -184,7 +181,7 @@ def _machine(op: backends.Op, device: torch.device, info: dict[str, Any]) -> dic
 
 def _one_row_a_line(results: dict[str, Any]) -> str:
     text = json.dumps(results, ensure_ascii=False)
-    return re.sub(r'(?<=[\[ ])(\{"(shape|claim)")', r"\n\1", text).replace(" \n", "\n") + "\n"
+    return re.sub(r'(?<=[\[ ])(\{"shape")', r"\n\1", text).replace(" \n", "\n") + "\n"
 
 
 if __name__ == "__main__":

@@ -21,13 +21,12 @@ SHAPES = {
     "32k": Shape(4096, 32_000, 512),
     "256k": Shape(4096, 256_206, 1024),
 }
-# Those that each device has targets for, and runs unless others are named.
+# Those that each device runs unless others are named.
 JUDGED = {"cpu": ("4k", "32k"), "cuda": ("32k", "256k")}
 CALLS = ("two_pass_loss", "linear_cross_entropy")
-# Each call's options, with the most that each may cost on a CPU, over the plain call's time.
 OPTIONS = {
-    "two_pass_loss": {"token_weights": 1.15, "softcap": 1.15},
-    "linear_cross_entropy": {"token_weights": 1.15, "softcap": 1.15, 'reduction="none"': 1.5},
+    "two_pass_loss": ("token_weights", "softcap"),
+    "linear_cross_entropy": ("token_weights", "softcap", 'reduction="none"'),
 }
 
 

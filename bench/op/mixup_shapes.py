@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bench.lengths import length_pairs
+from bench.op.lengths import length_pairs
 from bench.op.mixup_baselines import RATIO
 
 
@@ -56,7 +56,7 @@ class Batch(NamedTuple):
 
 def make_batch(shape: Shape, device: torch.device) -> Batch:
     """Make the batch that a trainer which sorts by length would have at the mean length."""
-    pairs = [(m + 1, n + 1) for m, n in length_pairs(40_000, stretch=shape.stretch)]  # end marks
+    pairs = [(m + 1, n + 1) for m, n in length_pairs(40_000, stretch=shape.stretch)]  # with EOS
     length = round(statistics.fmean(map(max, pairs)))
     pairs = [pair for pair in pairs if 0.85 * length < max(pair) <= length]
     lengths = torch.tensor(pairs[: shape.tokens // length], device=device)

@@ -3,16 +3,19 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-
-from bench.op.targets import targets
-from bench.targets import ratio, targets_table
+from bench import common
+from bench.common import Comparison
 
 Row = dict[str, Any]
+_BASELINE_KINDS = {
+    "eager": "eager code", "compiled": "compiled code",
+    "compiled chunks": "code compiled over chunks", "torch chunks": "torch's chunked loss",
+    "liger": "Liger-Kernel", "cut": "Cut Cross-Entropy", "copy": "a plain copy",
+}  # fmt: skip
 _COLOURS = {
     "ours": "#0072b2", "option": "#56b4e9", "eager": "#e69f00", "compiled": "#009e73",
     "compiled chunks": "#009e73", "copy": "#777777",
@@ -20,36 +23,48 @@ _COLOURS = {
 _LIBRARY_COLOUR = "#cc79a7"
 
 
-def table(results: dict[str, Any]) -> str:
-    machine = results["machine"]
-    lines = [
-        f"# {_title(results)}",
-        "",
-        f"{machine['hardware']}; {machine['dtypes']}; {machine['versions']}.",
-        "",
-        targets_table([target.as_json() for target in targets(results)]),
-        "",
-        "| Shape | Contender | Wall µs | IQR µs | Kernel µs | Python | Peak MB | Speed-up |",
-        "|---|---|--:|--:|--:|--:|--:|--:|",
-    ]
+def comparisons(results: dict[str, Any]) -> Iterator[Comparison]:
+    """Put the backend that `auto` takes beside the best baseline of each kind."""
+    auto = results["machine"]["auto"]
     for shape, rows in _by_shape(results).items():
-        eager = min((row["wall_us"] for row in rows if row["kind"] == "eager"), default=None)
+        for ours in (row for row in rows if (row["kind"], row["name"]) == ("ours", auto)):
+            for kind, words in _BASELINE_KINDS.items():
+                if wall := _least(rows, kind, "wall_us"):
+                    yield Comparison(f"`{shape}` against {words}, µs", ours["wall_us"], wall)
+            if peak := _least(rows, "eager", "peak_mb"):
+                yield Comparison(f"`{shape}` against eager code, peak MB", ours["peak_mb"], peak)
+
+
+def table(results: dict[str, Any]) -> str:
+    machine, lines = results["machine"], []
+    for shape, rows in _by_shape(results).items():
+        eager = _least(rows, "eager", "wall_us")
         for row in rows:
-            speed_up = ratio(eager, row["wall_us"])
             cells = (
                 f"`{shape}`: {row['size']}" if row is rows[0] else "",
                 f"**{_label(row)}**" if row["kind"] == "ours" else _label(row),
                 *(f"{row[key]:,.0f}" for key in ("wall_us", "iqr_us", "kernel_us")),
                 f"{max(0.0, 1 - row['kernel_us'] / row['wall_us']):.0%}",
                 f"{row['peak_mb']:,.1f}",
-                "" if speed_up is None else f"{speed_up:.2f}",
+                f"{eager / row['wall_us']:.2f}" if eager else "",
             )
-            lines.append(f"| {' | '.join(cells)} |")
-    lines += ["", "Speed-ups are on the shape's fastest eager baseline."]
-    return "\n".join([*lines, *(f"\n{note}" for note in results["notes"])]) + "\n"
+            lines.append(cells)
+    header = "Shape", "Contender", "Wall µs", "IQR µs", "Kernel µs", "Python", "Peak MB", "Speed-up"
+    parts = [
+        f"# {_title(results)}",
+        f"{machine['hardware']}; {machine['dtypes']}; {machine['versions']}.",
+        f"Ours is the `{machine['auto']}` backend, and a baseline is the best of its kind.",
+        common.comparisons_table(comparisons(results)),
+        common.table(header, lines, text_columns=2),
+        "Speed-ups are on the shape's fastest eager baseline.",
+    ]
+    return "\n\n".join([*parts, *results["notes"]]) + "\n"
 
 
-def plot(results: dict[str, Any]) -> Figure:
+def plot(results: dict[str, Any], path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+
     shapes = _by_shape(results)
     columns = 2 if len(shapes) > 1 else 1
     lines = max(1, -(-len(shapes) // columns))
@@ -65,12 +80,8 @@ def plot(results: dict[str, Any]) -> Figure:
         kernels = [min(row["kernel_us"], row["wall_us"]) / 1e3 for row in rows]
         bars = axes.barh(labels, walls, color=colours, alpha=0.35)
         axes.barh(labels, kernels, color=colours)
-        axes.bar_label(
-            bars,
-            [f"{wall:.3g}" if wall < 100 else f"{wall:,.0f}" for wall in walls],
-            padding=3,
-            fontsize=8,
-        )
+        texts = [f"{wall:.3g}" if wall < 100 else f"{wall:,.0f}" for wall in walls]
+        axes.bar_label(bars, texts, padding=3, fontsize=8)
         axes.set_title(f"{shape}: {rows[0]['size']}", fontsize=10, loc="left")
         axes.set_xlim(0, max(walls) * 1.12)
         axes.set_xlabel("ms", loc="right", labelpad=0)
@@ -79,7 +90,7 @@ def plot(results: dict[str, Any]) -> Figure:
     figure.suptitle(f"{_title(results)}\n{results['machine']['hardware']}")
     legend = [Patch(color="0.3", label="kernels"), Patch(color="0.3", alpha=0.35, label="Python")]
     figure.legend(handles=legend, loc="outside lower center", ncols=2, frameon=False)
-    return figure
+    figure.savefig(path, dpi=90)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -92,7 +103,7 @@ def main(arguments: list[str] | None = None) -> None:
     text = table(results)
     print(text)
     path.with_suffix(".md").write_text(text, encoding="utf-8")
-    plot(results).savefig(path.with_suffix(".png"), dpi=90)
+    plot(results, path.with_suffix(".png"))
     print(f"Wrote {path.with_suffix('')}.md and .png beside the JSON.", file=sys.stderr)
 
 
@@ -101,6 +112,10 @@ def _by_shape(results: dict[str, Any]) -> dict[str, list[Row]]:
     for row in results["rows"]:
         shapes.setdefault(row["shape"], []).append(row)
     return shapes
+
+
+def _least(rows: list[Row], kind: str, key: str) -> float | None:
+    return min((row[key] for row in rows if row["kind"] == kind), default=None)
 
 
 def _label(row: Row) -> str:

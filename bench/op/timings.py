@@ -39,7 +39,7 @@ def test_mixup(
     elif kind == "eager":
         step = step_of(BASELINES[name])
     else:
-        # The targets get the compiler at its best. Other shapes share a graph, as in real training.
+        # The headline gets the compiler at its best. Other shapes share a graph, as in training.
         dynamic = shape != mixup_shapes.HEADLINE
         step = step_of(_compile(BASELINES[name], fullgraph=True, dynamic=dynamic))
         _try(step, f"torch.compile of {name}")
@@ -83,7 +83,7 @@ def test_loss(
     row: dict[str, Any] = {"shape": f"{shape} {call}", "size": size, "kind": kind, "name": name}
     ours = kind in ("ours", "option")
     try:
-        # Kept with the times, to show that a library computed the same thing.
+        # Stored with the times, to show that a library computed the same thing.
         row["loss"] = float(step() if ours or kind == "eager" else _try(step, name))
         _measure(benchmark, step, device, seconds, row)
     except torch.OutOfMemoryError:
@@ -98,7 +98,7 @@ def _batch(make: Callable[..., Any], *arguments: object) -> Any:
 
 
 def _require(backend: str, device: torch.device, dtype: torch.dtype) -> None:
-    if reason := backends.refusal(backend, device, dtype):
+    if reason := backends.why_unavailable(backend, device, dtype):
         pytest.skip(f"{backend}: {reason}")
 
 

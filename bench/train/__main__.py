@@ -1,4 +1,4 @@
-"""Times training and decoding beside other toolkits, and says which targets are met."""
+"""Times training and decoding beside other toolkits."""
 
 import argparse
 import json
@@ -8,12 +8,14 @@ import re
 import sys
 import time
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from bench.train import ROOT, cpp_marian, eole_peer, plan, report
+from bench.common import ROOT
+from bench.train import cpp_marian, eole_peer, plan, report
 from bench.train.race import Track
 from eal_nmt.recipes import PRESETS, read_assignment
 from eal_nmt.settings import AUTO
@@ -35,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench.train", description=__doc__)
     add = parser.add_argument
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    add("--parts", nargs="+", choices=plan.PARTS, help="default: all, but no `compiled` on a CPU")
+    add("--parts", nargs="+", choices=plan.PARTS, default=plan.PARTS)
     add(
         "--presets",
         nargs="+",
@@ -49,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=_count, help="timed rounds")
     add("--limit", type=_count, metavar="SECONDS", help="for one contender in one race")
     add("--deadline", type=_count, metavar="SECONDS", help=f"for the run; {_GPU_SECONDS} on a GPU")
-    add("--json", type=Path, metavar="FILE", help="default: under bench/results/ for a full run")
+    add("--json", type=Path, metavar="FILE", default=ROOT / "build/bench/train.json")
     add("--install-eole", action="store_true", help="make .venv-eole from the network, and stop")
     add("--install-marian", action="store_true", help="the same for C++ Marian, in .venv-marian")
     return parser
@@ -63,15 +65,6 @@ def _hardware(device: torch.device) -> str:
     return named[1] if named else platform.machine()
 
 
-def _json_path(options: argparse.Namespace, device: torch.device) -> Path:
-    """Keep a partial run from replacing the results of a full one."""
-    narrowing = ("parts", "presets", "quick", "set", "batches", "rounds")
-    if any(getattr(options, name) for name in narrowing):
-        return ROOT / "build" / "train-partial.json"
-    name = re.sub(r"\W+", "-", _hardware(device).lower()) if device.type == "cuda" else "cpu"
-    return ROOT / "bench" / "results" / f"train-{name}.json"
-
-
 def _request(options: argparse.Namespace) -> plan.Request:
     device = choose_device(options.device)
     gpu = device.type == "cuda"
@@ -80,7 +73,7 @@ def _request(options: argparse.Namespace) -> plan.Request:
     return plan.Request(
         device,
         choose_precision(changes.get("train.precision", "auto"), device),
-        options.parts or [part for part in plan.PARTS if gpu or part != "compiled"],
+        options.parts,
         ["toy"] if options.quick else presets,
         changes,
         options.batches or (2 if options.quick else None),
@@ -92,7 +85,7 @@ def _request(options: argparse.Namespace) -> plan.Request:
 def _run(options: argparse.Namespace) -> int:
     request, start = _request(options), time.monotonic()
     gpu = request.device.type == "cuda"
-    path = options.json or _json_path(options, request.device)
+    path = options.json
     path.parent.mkdir(parents=True, exist_ok=True)
     record: dict[str, Any] = {
         "hardware": _hardware(request.device),
@@ -114,8 +107,8 @@ def _run(options: argparse.Namespace) -> int:
             section.results += track.race(contenders, work, rules)
             # Written after each race, so that a run that is cut short keeps what it has.
             record["seconds"] = round(time.monotonic() - start)
-            record["targets"] = report.targets(list(sections.values()), gpu)
-            record["sections"] = [report.as_json(section, gpu) for section in sections.values()]
+            record["comparisons"] = list(report.comparisons(list(sections.values())))
+            record["sections"] = [asdict(section) for section in sections.values()]
             record["notes"] = [
                 f"{section.preset}, {result.name} {result.status}: {result.note}"
                 for section in sections.values()
@@ -127,7 +120,7 @@ def _run(options: argparse.Namespace) -> int:
         f"{record['hardware']}, threads: {options.threads}, torch {torch.__version__}, "
         f"training in {request.precision}, decoding in fp32\n"
     )
-    print(report.table(list(sections.values()), gpu))
+    print(report.tables(list(sections.values())))
     print(f"wrote {path} after {record['seconds']} s", file=sys.stderr)
     results = [result for section in sections.values() for result in section.results]
     ours = [result for result in results if result.family.startswith(("ours", "op, "))]

@@ -1,4 +1,4 @@
-"""The C++ Marian toolkit, run as a command from a virtual environment of its own.
+"""The C++ Marian toolkit, run as a command from a separate virtual environment.
 
 Marian can neither be handed a batch nor be stepped from outside. So each batch gets a process whose
 corpus is that batch over and over, and which is held still except for one update at a time.
@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from bench.train import ROOT
+from bench.common import ROOT
 from bench.train.worker import Unavailable, finite
 from bench.train.workloads import FIRST_TEXT_ID, Training, real_labels
 from eal_nmt.batch import Batch

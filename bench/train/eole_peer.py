@@ -1,4 +1,4 @@
-"""eole's own model, loss and training step. It runs in a virtual environment of its own."""
+"""eole's own model, loss and training step. It runs in a separate virtual environment."""
 
 import importlib.metadata
 import importlib.util
@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from bench.train import ROOT
+from bench.common import ROOT
 from bench.train.worker import Unavailable, count_parameters, finite
 from bench.train.workloads import FIRST_TEXT_ID, Training, real_labels, trimmed
 from eal_nmt.batch import PAD
@@ -91,10 +91,10 @@ class Trainer:
         from eole.utils import Statistics
         from eole.utils.optimizers import Optimizer
 
-        marks = {"pad_token": "<blank>", "unk_token": "<unk>", "bos_token": "<s>"}
-        marks["eos_token"] = "</s>"
-        pieces = [*marks.values(), *map(str, range(FIRST_TEXT_ID, settings.data.subwords))]
-        vocabs = dict_to_vocabs({"src": pieces, "tgt": pieces, "specials": marks})
+        specials = {"pad_token": "<blank>", "unk_token": "<unk>", "bos_token": "<s>"}
+        specials["eos_token"] = "</s>"
+        pieces = [*specials.values(), *map(str, range(FIRST_TEXT_ID, settings.data.subwords))]
+        vocabs = dict_to_vocabs({"src": pieces, "tgt": pieces, "specials": specials})
         config = TrainConfig(**_config(settings))
         self.model = get_model_class(config.model).for_training(
             config.model, vocabs, config.training, device_id=-1

@@ -76,9 +76,7 @@ def _facts(model: torch.nn.Module) -> dict[str, Any]:
 class Trainer:
     """A bare loop: `transformers.Trainer` would only add to its time."""
 
-    def __init__(
-        self, work: Training, device: torch.device, *, attention: str, compiled: str | None = None
-    ) -> None:
+    def __init__(self, work: Training, device: torch.device, *, attention: str) -> None:
         self.model = build_model(work.settings, attention).to(device).train()
         self._train, self._device, self._number = work.settings.train, device, 0
         self._dtype = DTYPES[self._train.precision]
@@ -89,25 +87,16 @@ class Trainer:
             device.type, init_scale=2.0**15, enabled=self._dtype == torch.float16
         )
         self._tokens, self._total = work.tokens, torch.zeros((), device=device)
-        self._loss, self._compiled = self._summed_loss, compiled
-        if compiled:
-            # What an earlier model left in this process would count towards the recompile limit.
-            torch.compiler.reset()
-            self._loss = torch.compile(self._summed_loss, dynamic=True, mode=compiled)
-
-    def _summed_loss(self, source: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
-        return summed_loss(self.model, source, inputs, labels, self._train.label_smoothing)
 
     def run(self) -> None:
         self._total.zero_()
         for batch, tokens in self._batches:
             self._number += 1
             self._optimizer.zero_grad()
-            if self._compiled:
-                torch.compiler.cudagraph_mark_step_begin()
             source, target, _ = batch.to(self._device)
             with torch.autocast(self._device.type, self._dtype, self._dtype != torch.float32):
-                loss = self._loss(source, target[:, :-1].contiguous(), target[:, 1:].contiguous())
+                sides = source, target[:, :-1].contiguous(), target[:, 1:].contiguous()
+                loss = summed_loss(self.model, *sides, self._train.label_smoothing)
             self._total += loss.detach()
             self._scaler.scale(loss / tokens).backward()
             self._optimizer.param_groups[0]["lr"] = learning_rate(self._train, self._number)
@@ -119,7 +108,7 @@ class Trainer:
 
 
 class _ForcedLengths(transformers.LogitsProcessor):
-    """Bans the marks, and ends each sentence's beams at its length. It copies no scores."""
+    """Bans the special ids, and ends each sentence's beams at its length. It copies no scores."""
 
     def __init__(self, lengths: Tensor, device: torch.device) -> None:
         rows = lengths.repeat_interleave(BEAM)

@@ -60,7 +60,7 @@ class Op:
 
     def __init__(self, work: Training, device: torch.device, *, backend: str) -> None:
         dtype = DTYPES[work.settings.train.precision]
-        if why_not := backends.refusal(backend, device, dtype):
+        if why_not := backends.why_unavailable(backend, device, dtype):
             raise Unavailable(why_not)
         trainer = Trainer(work, device, eal=True, graphs=False)
         self._backend, self._autocast = backend, trainer.updater.autocast
@@ -107,8 +107,8 @@ class Decoder:
         self.translations = []
         for source, lengths in self._work.batches:
             scorer = ModelScorer(self.model, source.to(self._device))
-            found = beam_search(scorer, lengths, self._banned, BEAM)
-            self.translations += [hypotheses[0].ids for hypotheses in found]
+            searched = beam_search(scorer, lengths, self._banned, BEAM)
+            self.translations += [hypotheses[0].ids for hypotheses in searched]
 
     def facts(self) -> dict[str, Any]:
         self._work.require_lengths(self.translations)

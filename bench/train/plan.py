@@ -1,7 +1,7 @@
 """Which races a run holds: who runs, on what, and for how long."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +13,7 @@ from bench.train.race import Contender, Rules
 from bench.train.workloads import Decoding, Training
 from eal_kernels import backends
 
-PARTS = ("train", "op", "decode", "steps", "compiled")
-EVEN_DECODING = f"beam {workloads.BEAM}, one length a batch"
+PARTS = ("train", "op", "decode", "steps")
 DEFAULT = "ours, default"
 _ATTENTIONS = ("eager", "sdpa")
 # An EAL update of `base` holds two passes' activations, and its graphs keep them reserved.
@@ -25,7 +24,7 @@ _GPU_BYTES_EACH = 12 * 2**30
 class Request:
     device: torch.device
     precision: str
-    parts: list[str]
+    parts: Sequence[str]
     presets: list[str]
     changes: dict[str, Any]  # to the presets' settings
     batches: int | None
@@ -42,7 +41,7 @@ class Race(NamedTuple):
 
 
 def races(request: Request) -> Iterator[Race]:
-    """Yield the races that targets depend on first, so that a deadline cuts off the others."""
+    """Yield the main races first, so that a deadline cuts off the others."""
     gpu = request.device.type == "cuda"
     if "train" in request.parts:
         for preset in request.presets:
@@ -57,17 +56,6 @@ def races(request: Request) -> Iterator[Race]:
     for part in "decode", "steps":
         if part in request.parts:
             yield _decoding(request, request.presets[0], even=part == "steps")
-    if "compiled" in request.parts:
-        attention = "sdpa" if gpu else "eager"
-        for mode in ("reduce-overhead", "default") if gpu else ("default",):
-            options = {"attention": attention, "compiled": mode}
-            name = f"Hugging Face, compiled ({mode})"
-            maker = "bench.train.hugging_face:Trainer"
-            compiled = Contender(name, "Hugging Face compiled", maker, options)
-            for preset in request.presets:
-                race = _training(request, preset, [compiled])
-                limit = request.limit or (140 if gpu else 1200)
-                yield race._replace(rules=replace(race.rules, limit=limit))
 
 
 def _trainers(gpu: bool) -> list[Contender]:
@@ -123,10 +111,8 @@ def _training(request: Request, preset: str, contenders: list[Contender]) -> Rac
 def _decoding(request: Request, preset: str, *, even: bool) -> Race:
     settings = workloads.preset_settings(preset, request.changes)
     if preset != "toy" and (data := os.environ.get("EAL_DATA_DIR")):
-        text, sentences = (
-            "test2016",
-            workloads.multi30k_sentences(settings, Path(data) / "multi30k"),
-        )
+        text = "test2016"
+        sentences = workloads.multi30k_sentences(settings, Path(data) / "multi30k")
     else:
         count = 12 if preset == "toy" else 400
         text, sentences = "generated text", workloads.generated_sentences(settings, count)
@@ -137,5 +123,5 @@ def _decoding(request: Request, preset: str, *, even: bool) -> Race:
     rules = _rules(request, 1, 3 if request.device.type == "cuda" else 7)
     work = workloads.decoding(settings, sentences, request.device, even=even)
     if even:
-        return Race(preset, EVEN_DECODING, Decoding(settings, work.batches[::2]), contenders, rules)
+        work, text = Decoding(settings, work.batches[::2]), f"{text}, one length a batch"
     return Race(preset, f"beam {workloads.BEAM} on {text}", work, contenders, rules)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from typing import Any
 
-from bench.train import ROOT
+from bench.common import ROOT, environment
 
 # A configuration that is this much slower than another of its family runs no further rounds.
 _HOPELESS = 1.25
@@ -55,19 +55,19 @@ class Result:
 
 
 class _Worker:
-    def __init__(self, python: str, environment: dict[str, str]) -> None:
+    def __init__(self, python: str, variables: dict[str, str]) -> None:
         self.python = python
         self.modules: set[str] = set()
         self._ready = False
-        self._connection, theirs = Pipe()
-        with theirs:
+        self._connection, workers_end = Pipe()
+        with workers_end:
             # In a process group of its own, so that its compilers are ended with it.
             self._process = subprocess.Popen(
-                [python, "-c", _SERVE, str(theirs.fileno())],
+                [python, "-c", _SERVE, str(workers_end.fileno())],
                 cwd=ROOT,
-                env=environment,
+                env=variables,
                 stdout=2,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[workers_end.fileno()],
                 process_group=0,
             )
 
@@ -110,7 +110,7 @@ class Track:
 
     def __init__(self, device: str, threads: int, seconds: float) -> None:
         self._device, self._deadline = device, time.monotonic() + seconds
-        self._environment = os.environ | {
+        self._environment = environment() | {
             "OMP_NUM_THREADS": str(threads),
             "MKL_NUM_THREADS": str(threads),
             "HF_HUB_OFFLINE": "1",
@@ -200,12 +200,12 @@ class Track:
 
 def _hopeful(entries: list[_Entry]) -> list[_Entry]:
     sound = [entry for entry in entries if entry.result.status == "ok"]
-    kept = []
+    hopeful = []
     for entry in sound:
         result = entry.result
         best = min(other.result.median for other in sound if other.result.family == result.family)
         if result.median <= _HOPELESS * best:
-            kept.append(entry)
+            hopeful.append(entry)
         else:
             result.note = f"stopped after round {len(result.seconds)}: too far behind"
-    return kept
+    return hopeful

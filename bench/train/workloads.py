@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.lengths import length_pairs
+from bench.op.lengths import length_pairs
 from eal_nmt.batch import END, PAD, Batch, Example, collate
 from eal_nmt.data.batches import Batches
 from eal_nmt.data.cache import Encoded

@@ -8,11 +8,11 @@ import sys
 import pytest
 import torch
 
-from bench.gpu_all import ROOT, record
+from bench.common import ROOT, Comparison
+from bench.gpu_all import record
 from bench.gpu_all.__main__ import main
-from bench.targets import Target
 
-TARGET = Target("speed", 2, 1.5).as_json()
+SLOWER = list(Comparison("time", 2, 1.5))
 
 
 def step(out, name, code="", results=None, limit=60):
@@ -36,8 +36,8 @@ def make(folder, *arguments, megabytes=80_000, python=None):
 
 
 def test_each_step_is_recorded_and_one_failure_fails_the_summary(tmp_path, capsys):
-    assert step(tmp_path, "slow", results={"targets": [TARGET], "notes": ["no Liger"]}) == 0
-    assert main([str(tmp_path), "summary"]) == 0  # a missed target is a figure, and no fault
+    assert step(tmp_path, "slow", results={"comparisons": [SLOWER], "notes": ["no Liger"]}) == 0
+    assert main([str(tmp_path), "summary"]) == 0  # to be slower is no failure
     assert step(tmp_path, "exits", "sys.exit('out of luck')", {"rows": [1]}) == 1
     assert step(tmp_path, "garbled", "open('{}/results.json', 'w').write('[1,')") == 1
     capsys.readouterr()
@@ -46,7 +46,7 @@ def test_each_step_is_recorded_and_one_failure_fails_the_summary(tmp_path, capsy
     assert [each["status"] for each in steps.values()] == ["passed", "failed", "failed"]
     assert steps["exits"]["results"] == {"rows": [1]}
     assert summary in capsys.readouterr().out
-    for text in "| no Liger |", "| out of luck |", "| speed | ≥ 2 | 1.50 | MISSED |":
+    for text in "| no Liger |", "| out of luck |", "| time | 2.0 | 1.5 | 0.75 |":
         assert text in summary
     assert len(list(tmp_path.iterdir())) == 3
     main([str(tmp_path), "clear"])

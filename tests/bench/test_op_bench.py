@@ -1,4 +1,4 @@
-"""The op's benchmark compares like with like, and judges its figures rightly."""
+"""The op's benchmark compares like with like, and reports its figures rightly."""
 
 import functools
 import json
@@ -6,16 +6,15 @@ import statistics
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import pytest
 import torch
 
-from bench.lengths import length_pairs
+from bench.common import ROOT
 from bench.op import loss_baselines, loss_shapes, probes, report
+from bench.op.lengths import length_pairs
 from bench.op.mixup_baselines import BASELINES
 from bench.op.mixup_shapes import BANDWIDTH, HEADLINE, SHAPES, make_batch
-from bench.op.targets import targets
 from eal_kernels import accuracy, reference
 from tests.kernels.cases import Shape, make_case
 
@@ -31,11 +30,11 @@ def test_each_baseline_computes_the_op(name, dtypes, tolerance):
 
     case = make_case(dtypes, shape=Shape(sources=30))
     masks = {name: case.options[name] for name in ("source_mask", "target_mask")}
-    found, expected = (
+    actual, expected = (
         accuracy.results(op, case.tensors, case.grad, **masks)
         for op in (baseline, reference.align_mixup)
     )
-    torch.testing.assert_close(found, expected, rtol=0, atol=tolerance)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -100,80 +99,38 @@ def test_peak_memory_counts_what_is_held_at_once():
     assert probes.peak_bytes(step, CPU) == 6000
 
 
-def gpu_results(**changes):
-    figures = {
-        "triton": (HEADLINE, "ours", "triton", 100, 30),
-        "cuda": (HEADLINE, "ours", "cuda", 110, 30),
-        "slow": (HEADLINE, "eager", "sdpa", 900, 90),
-        "eager": (HEADLINE, "eager", "bmm+lerp", 210, 50),
-        "compiled": (HEADLINE, "compiled", "bmm+lerp", 160, 40),
-        "large": (BANDWIDTH, "ours", "triton", 260, 240),
-        "copy": (BANDWIDTH, "copy", "copy", 200, 0),
-    }
-    rows = []
-    for label, (shape, kind, name, wall, peak) in figures.items():
-        row = {"shape": shape, "kind": kind, "name": name, "wall_us": wall, "peak_mb": peak}
-        if changes.get(label, {}) is not None:
-            rows.append(row | {"size": "", "iqr_us": 1, "kernel_us": 50} | changes.get(label, {}))
-    machine = dict.fromkeys(["hardware", "dtypes", "versions"], "made up")
-    machine |= {"device": "cuda", "auto": "triton"}
-    return {"op": "mixup", "machine": machine, "notes": [], "rows": rows}
-
-
-@pytest.mark.parametrize(
-    ("changes", "exceptions"),
-    [
-        ({}, {}),
-        ({"eager": {"wall_us": 190}}, {0: "MISSED"}),
-        ({"compiled": {"wall_us": 140}}, {1: "MISSED"}),
-        ({"compiled": {"peak_mb": 30}}, {2: "MISSED"}),
-        ({"large": {"wall_us": 270}}, {3: "MISSED"}),
-        ({"cuda": {"wall_us": 125}}, {4: "MISSED"}),
-        ({"compiled": None, "cuda": None}, {1: "unmeasured", 4: "unmeasured"}),
-    ],
-)
-def test_each_target_is_judged_by_its_own_figures(changes, exceptions):
-    results = gpu_results(**changes)
-    verdicts = [exceptions.get(index, "met") for index in range(5)]
-    assert [target.verdict for target in targets(results)] == verdicts
-    assert report.table(results).count("| met |") == verdicts.count("met")
-
-
-@pytest.mark.parametrize(
-    ("device", "call", "name", "changes", "missed"),
-    [
-        ("cuda", "two_pass_loss", "PyTorch", {"wall_us": 390}, "on eager code"),
-        ("cuda", "two_pass_loss", "PyTorch", {"peak_mb": 49}, "peak memory"),
-        ("cuda", "two_pass_loss", "PyTorch on the whole batch", {"wall_us": 115}, "on compiled"),
-        ("cuda", "linear_cross_entropy", "PyTorch", {"wall_us": 149}, "on eager code"),
-        ("cuda", "linear_cross_entropy", "PyTorch over chunks", {"wall_us": 99}, "over chunks"),
-        ("cuda", "linear_cross_entropy", "Liger-Kernel, large chunks", {"wall_us": 99}, "Liger"),
-        ("cuda", "linear_cross_entropy", "Cut Cross-Entropy", {"wall_us": 1}, None),
-        ("cpu", "two_pass_loss", "PyTorch", {"wall_us": 190}, "on eager code"),
-        ("cpu", "two_pass_loss", "softcap", {"wall_us": 116}, "softcap"),
-        ("cpu", "linear_cross_entropy", "torch's chunked loss", {"wall_us": 99}, "torch's"),
-        ("cpu", "linear_cross_entropy", 'reduction="none"', {"wall_us": 149}, None),
-        ("cpu", "linear_cross_entropy", 'reduction="none"', {"wall_us": 151}, "reduction"),
-    ],
-)
-def test_each_target_of_the_loss_is_judged_by_its_figures(device, call, name, changes, missed):
-    figures = {"triton": ("ours", 100, 10)}
-    figures |= dict.fromkeys(loss_shapes.OPTIONS[call], ("option", 110, 10))
-    figures |= {label: (one.kind, 410, 51) for label, one in loss_baselines.BASELINES.items()}
-    rows = [
-        {"shape": f"32k {call}", "kind": kind, "name": label, "wall_us": wall, "peak_mb": peak}
-        | (changes if label == name else {})
-        for label, (kind, wall, peak) in figures.items()
+def test_the_automatic_backend_stands_beside_the_best_baseline_of_each_kind():
+    figures = [
+        (HEADLINE, "ours", "cuda", 90, 20),
+        (HEADLINE, "ours", "triton", 100, 30),
+        (HEADLINE, "option", "softcap", 110, 30),
+        (HEADLINE, "eager", "sdpa", 900, 45),
+        (HEADLINE, "eager", "bmm+lerp", 210, 50),
+        (HEADLINE, "liger", "Liger-Kernel", 80, 10),
+        (BANDWIDTH, "ours", "triton", 260, 240),
+        (BANDWIDTH, "copy", "copy", 200, 0),
+        ("where ours failed", "eager", "sdpa", 1, 1),
     ]
-    judged = targets({"op": "loss", "machine": {"device": device, "auto": "triton"}, "rows": rows})
-    faults = [target for target in judged if target.verdict not in ("met", "no target")]
-    assert [(missed in t.claim, t.verdict) for t in faults] == [(True, "MISSED")] * bool(missed)
+    keys = "shape", "kind", "name", "wall_us", "peak_mb"
+    rows = [dict(zip(keys, row, strict=True)) for row in figures]
+    assert list(report.comparisons({"machine": {"auto": "triton"}, "rows": rows})) == [
+        ("`wmt` against eager code, µs", 100, 210),
+        ("`wmt` against Liger-Kernel, µs", 100, 80),
+        ("`wmt` against eager code, peak MB", 30, 45),
+        ("`wmt-32k` against a plain copy, µs", 260, 200),
+    ]
+
+
+@pytest.mark.parametrize("name", ["op-cpu", "op-h100", "loss-cpu", "loss-h100"])
+def test_each_stored_table_is_that_of_its_timings(name):
+    path = ROOT / "bench/results" / f"{name}.json"
+    assert report.table(json.loads(path.read_text())) == path.with_suffix(".md").read_text()
 
 
 def test_one_command_writes_each_ops_json_table_and_plot(tmp_path):
     options = ["--device=cpu", "--shapes", HEADLINE, "4k", "--no-compile", "--seconds=0"]
     command = [sys.executable, "-m", "bench.op", *options, f"--out={tmp_path}"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     mixup, loss = (json.loads((tmp_path / f"{op}-cpu.json").read_text()) for op in ("op", "loss"))
     assert [row["name"] for row in mixup["rows"]] == ["torch", *BASELINES]
@@ -181,7 +138,7 @@ def test_one_command_writes_each_ops_json_table_and_plot(tmp_path):
     ours, eager = (next(r for r in loss["rows"] if r["kind"] == kind) for kind in ("ours", "eager"))
     assert ours["loss"] == pytest.approx(eager["loss"], rel=1e-3)
     assert 0 < ours["peak_mb"] < eager["peak_mb"] / 5
-    assert loss["targets"][0]["value"] == eager["wall_us"] / ours["wall_us"]
+    assert loss["comparisons"][0][1:] == [ours["wall_us"], eager["wall_us"]]
     for op in ("op", "loss"):
         assert (tmp_path / f"{op}-cpu.md").read_text() in done.stdout
         assert (tmp_path / f"{op}-cpu.png").read_bytes().startswith(b"\x89PNG")

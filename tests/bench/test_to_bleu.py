@@ -3,12 +3,11 @@ import random
 import pytest
 import torch
 
-from bench.to_bleu import __main__ as to_bleu
-from bench.to_bleu.contenders import Eal, Timed
+from bench.train import to_bleu
 from eal_nmt.batch import PAD, Example
 from eal_nmt.data import synthetic
 from eal_nmt.runs.folder import RunFolder
-from tests.nmt.support import ROOT, SMALL
+from tests.nmt.support import SMALL
 
 CPU = torch.device("cpu")
 
@@ -16,9 +15,9 @@ CPU = torch.device("cpu")
 @pytest.fixture
 def peer():
     pytest.importorskip("transformers")
-    from bench.to_bleu import peer
+    from bench.train import pegasus_peer
 
-    return peer
+    return pegasus_peer
 
 
 @pytest.fixture
@@ -28,11 +27,11 @@ def files(tmp_path):
 
 
 @pytest.mark.usefixtures("peer")
-def test_a_run_is_there_with_its_first_good_weights_and_a_limit_leaves_its_schedule(
+def test_a_run_is_timed_to_its_first_good_weights_and_a_limit_leaves_its_schedule(
     files, tmp_path, monkeypatch, capsys
 ):
     scores = iter([20.0, 50.0, 30.0])
-    monkeypatch.setattr(to_bleu.bleu, "bleu", lambda *_: next(scores, 10.0))
+    monkeypatch.setattr(to_bleu, "bleu", lambda *_: next(scores, 10.0))
     ours = " ".join(f"--set={key}={value}" for key, value in SMALL.items()) + " --max-updates=9000"
     peer = "--width 16 --layers 1 --subwords 400 --batch-tokens 256 --save-every 6"
     given = [*files, "--bleu=38", f"--out={tmp_path}", "--save-every=2", "--updates=6", "--curve"]
@@ -47,15 +46,16 @@ def test_a_run_is_there_with_its_first_good_weights_and_a_limit_leaves_its_sched
     assert run.record().settings.train.max_updates == 9000 > max(run.checkpoints.updates())
 
 
-def test_a_contender_that_fails_fails_the_command(files, tmp_path, monkeypatch, capsys):
-    started = []
-    monkeypatch.setattr(to_bleu, "train", lambda who, *_: started.append(who) or Timed({}, 0, True))
+def test_a_release_runs_from_its_checkout_and_may_fail_the_command(files, tmp_path, capsys):
     given = [*files, "--bleu=38", f"--out={tmp_path}", "--contenders=release"]
     with pytest.raises(SystemExit):
         to_bleu.main(given)
-    assert to_bleu.main([*given, f"--release={ROOT}"]) == 1
-    assert started == [Eal(ROOT, tmp_path / "release" / "run")]
-    assert "| release | failed |" in capsys.readouterr().out
+    (package := tmp_path / "old/model/eal_nmt").mkdir(parents=True)
+    (package / "__init__.py").write_text("raise SystemExit('the old release')")
+    assert to_bleu.main([*given, f"--release={tmp_path}/old"]) == 1
+    printed = capsys.readouterr()
+    assert "| release | failed |" in printed.out
+    assert "the old release" in printed.err
 
 
 def test_the_peer_learns_a_text_by_heart_and_translates_it_in_order(peer, tmp_path):

@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from bench.train import ROOT, cpp_marian, eole_peer, ours, plan, report, workloads
+from bench.common import ROOT, environment
+from bench.train import cpp_marian, eole_peer, ours, plan, report, workloads
 from bench.train.race import Contender, Result, Rules, Track, _Worker
 from bench.train.worker import Unavailable, count_parameters
 from eal_nmt.batch import PAD
@@ -38,27 +39,32 @@ def copy_weights(model, peer):
     for parameter in model.parameters():
         parameter += 0.05 * torch.randn_like(parameter)
 
-    def copy(own, *theirs):
+    def copy(layer, *theirs):
         for kind in ("weight", "bias"):
-            for module, part in zip(theirs, getattr(own, kind).chunk(len(theirs)), strict=True):
+            for module, part in zip(theirs, getattr(layer, kind).chunk(len(theirs)), strict=True):
                 getattr(module, kind).copy_(part)
 
     peer.model.shared.weight.copy_(model.embedding.weight)
     layers = [*peer.model.encoder.layers, *peer.model.decoder.layers]
-    for own, layer in zip([*model.encoder, *model.decoder], layers, strict=True):
+    for block, layer in zip([*model.encoder, *model.decoder], layers, strict=True):
         attention = layer.self_attn
-        copy(own.attention.query_key_value, attention.q_proj, attention.k_proj, attention.v_proj)
-        copy(own.attention.output, attention.out_proj)
-        copy(own.attention.norm, layer.self_attn_layer_norm)
-        copy(own.feed_forward.expand, layer.fc1)
-        copy(own.feed_forward.output, layer.fc2)
-        copy(own.feed_forward.norm, layer.final_layer_norm)
-        if hasattr(own, "cross_attention"):
+        copy(
+            block.attention.query_key_value,
+            attention.q_proj,
+            attention.k_proj,
+            attention.v_proj,
+        )
+        copy(block.attention.output, attention.out_proj)
+        copy(block.attention.norm, layer.self_attn_layer_norm)
+        copy(block.feed_forward.expand, layer.fc1)
+        copy(block.feed_forward.output, layer.fc2)
+        copy(block.feed_forward.norm, layer.final_layer_norm)
+        if hasattr(block, "cross_attention"):
             attention = layer.encoder_attn
-            copy(own.cross_attention.query, attention.q_proj)
-            copy(own.cross_attention.key_value, attention.k_proj, attention.v_proj)
-            copy(own.cross_attention.output, attention.out_proj)
-            copy(own.cross_attention.norm, layer.encoder_attn_layer_norm)
+            copy(block.cross_attention.query, attention.q_proj)
+            copy(block.cross_attention.key_value, attention.k_proj, attention.v_proj)
+            copy(block.cross_attention.output, attention.out_proj)
+            copy(block.cross_attention.norm, layer.encoder_attn_layer_norm)
 
 
 def loss_curve(trainer, runs):
@@ -74,26 +80,26 @@ def loss_curve(trainer, runs):
 def test_hugging_face_with_our_weights_follows_our_loss_curve(hugging_face, attention, batches):
     torch.manual_seed(0)
     work = toy_training(EXACT, batches)
-    own, peer = (
+    runner, peer = (
         ours.Trainer(work, CPU, eal=False),
         hugging_face.Trainer(work, CPU, attention=attention),
     )
-    copy_weights(own.model, peer.model)
-    curve = loss_curve(own, 8)
+    copy_weights(runner.model, peer.model)
+    curve = loss_curve(runner, 8)
     assert loss_curve(peer, 8) == pytest.approx(curve, rel=1e-4)
     assert curve[-1] < curve[0] - 0.5
-    assert count_parameters(peer.model) == count_parameters(own.model)
+    assert count_parameters(peer.model) == count_parameters(runner.model)
 
 
 def test_hugging_face_learns_in_fp16_with_loss_scaling_as_we_do(hugging_face):
     torch.manual_seed(0)
     work = toy_training(EXACT | {"train.precision": "fp16"}, 1)
-    own, peer = (
+    runner, peer = (
         ours.Trainer(work, CPU, eal=False),
         hugging_face.Trainer(work, CPU, attention="eager"),
     )
-    copy_weights(own.model, peer.model)
-    assert loss_curve(peer, 4) == pytest.approx(loss_curve(own, 4), rel=3e-3)
+    copy_weights(runner.model, peer.model)
+    assert loss_curve(peer, 4) == pytest.approx(loss_curve(runner, 4), rel=3e-3)
 
 
 @pytest.mark.parametrize("even", [False, True])
@@ -101,20 +107,20 @@ def test_generate_with_our_weights_finds_our_translations(hugging_face, even):
     torch.manual_seed(0)
     settings = workloads.preset_settings("toy", EXACT)
     work = workloads.decoding(settings, workloads.generated_sentences(settings, 6), CPU, even=even)
-    own, peer = (
+    runner, peer = (
         ours.Decoder(work, CPU),
         hugging_face.Decoder(work, CPU, attention="sdpa", pieces=1 + even),
     )
     # A tied embedding at its full size makes an untrained model repeat one token for ever.
-    own.model.embedding.weight.data *= 0.1
-    copy_weights(own.model, peer.model)
-    own.run()
+    runner.model.embedding.weight.data *= 0.1
+    copy_weights(runner.model, peer.model)
+    runner.run()
     peer.run()
-    assert own.translations == peer.translations
-    assert [len(ids) for ids in own.translations] == work.batches[0][1].tolist()
-    assert (len({len(ids) for ids in own.translations}) == 1) == even
+    assert runner.translations == peer.translations
+    assert [len(ids) for ids in runner.translations] == work.batches[0][1].tolist()
+    assert (len({len(ids) for ids in runner.translations}) == 1) == even
     with pytest.raises(RuntimeError, match="lengths"):
-        work.require_lengths([ids[:-1] for ids in own.translations])
+        work.require_lengths([ids[:-1] for ids in runner.translations])
 
 
 def test_eole_has_our_parameters_and_counts_our_tokens():
@@ -140,8 +146,8 @@ def test_cpp_marian_has_our_parameters_learns_our_batches_and_leaves_no_process(
         pytest.skip(str(reason))
     curve = loss_curve(peer, 8)  # an update on other tokens than the batch's raises
     assert curve[-1] < curve[0] - 0.5
-    own = ours.Trainer(work, CPU, eal=False).model
-    assert peer.facts()["weights"] == f"{4 * count_parameters(own)} B"
+    model = ours.Trainer(work, CPU, eal=False).model
+    assert peer.facts()["weights"] == f"{4 * count_parameters(model)} B"
     processes = [each._process for each in peer._processes]
     assert all(os.WIFSTOPPED(os.waitpid(p.pid, os.WUNTRACED)[1]) for p in processes)
     del peer
@@ -237,7 +243,7 @@ def test_rounds_finished_before_the_deadline_are_kept(tmp_path, monkeypatch):
     assert (result.status, result.note) == ("ok", "no time was left after round 2")
 
 
-def test_a_v100_runs_one_contender_at_a_time_and_compiles_last(monkeypatch):
+def test_a_v100_runs_one_contender_at_a_time(monkeypatch):
     gpu = SimpleNamespace(total_memory=16 * 2**30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
     monkeypatch.setattr(workloads.Transformer, "to", lambda model, device: model)
@@ -247,49 +253,33 @@ def test_a_v100_runs_one_contender_at_a_time_and_compiles_last(monkeypatch):
     assert {race.rules.at_once for race in races} == {1}
     assert all(race.rules.warm_ups >= 3 for race in races if race.job == "training")
     families = [contender.family for race in races for contender in race.contenders]
-    assert families[-2:] == ["Hugging Face compiled"] * 2
     assert {"ours, default, no graphs", "op, triton", "op, cuda", "op, torch"} <= set(families)
 
 
-def verdicts(preset, job, gpu, seconds):
-    results = [
-        Result(family, family, "ok" if time else "failed", seconds=[time, 9 * time, time / 9])
-        for family, time in seconds
-    ]
-    section = report.Section(preset, job, 100, 1, {}, results)
-    return [target["verdict"] for target in report.targets([section], gpu)]
-
-
-def test_targets_are_judged_by_medians_against_the_fastest_baseline():
-    times = [("ours", 1), ("ours, EAL", 1.94), ("Hugging Face", 3), ("Hugging Face", 1.61)]
-    assert verdicts("tiny", "training", False, times) == ["met", "met"]
-    assert verdicts("tiny", "training", False, [*times, ("eole", 1.59)]) == ["MISSED", "met"]
-    assert verdicts("tiny", "training", False, [*times, ("C++ Marian", 1)]) == ["MISSED", "met"]
-    assert verdicts("small", "training", False, [*times, ("eole", 1.59)]) == ["met", "met"]
-    assert verdicts("tiny", "beam 4", False, times) == ["MISSED"]
-    assert verdicts("tiny", "beam 4", False, times[:3]) == ["met"]
-    assert verdicts("base", "beam 4", True, [("ours", 1), ("Hugging Face", 2.9)]) == ["MISSED"]
-    times = [("ours", 1), ("ours, EAL", 1.96), ("Hugging Face", 0)]
-    assert verdicts("tiny", "training", False, times) == ["unmeasured", "MISSED"]
-
-
-def test_on_a_gpu_the_default_is_held_to_the_fastest_and_the_leanest_uncompiled_hugging_face():
+def test_ours_stands_beside_each_baselines_fastest_median_and_its_leanest_peak():
     figures = [
+        ("ours", 1, None),
         ("ours, default", 3, 5),
-        ("ours, EAL", 2, 2),
         ("ours, default, no graphs", 9, 1),
         ("Hugging Face", 4, 8),
         ("Hugging Face", 6, 4),
-        ("Hugging Face compiled", 1, 1),
+        ("eole", 2, None),
     ]
     results = [
-        Result(name, name, seconds=[time], facts={"peak_bytes": peak * 2**30})
+        Result(name, name, seconds=[time, 9 * time, time / 9], facts={"peak_bytes": peak * 2**30})
+        if peak
+        else Result(name, name, seconds=[time])
         for name, time, peak in figures
     ]
-    sections = [report.Section(size, "training", 9, 1, {}, results) for size in ("small", "base")]
-    judged = [(target["value"], target["verdict"]) for target in report.targets(sections, True)]
-    assert judged == [(3 / 4, "met"), (5 / 4, "MISSED")]
-    assert "peak 5.00 GiB" in report.table(sections, True)
+    results.append(Result("C++ Marian", "C++ Marian", "failed", "it broke"))
+    sections = [report.Section("base", "training", 9, 2, {}, results)]
+    assert list(report.comparisons(sections)) == [
+        ("base, training: ours against Hugging Face, ms a batch", 500, 2000),
+        ("base, training: ours against eole, ms a batch", 500, 1000),
+        ("base, training: ours, default against Hugging Face, ms a batch", 1500, 2000),
+        ("base, training: ours, default against Hugging Face, peak MB", 5120, 4096),
+    ]
+    assert "| C++ Marian | failed: it broke |" in report.tables(sections)
 
 
 def test_the_default_contender_runs_both_passes_muon_and_the_average_at_any_size():
@@ -311,13 +301,16 @@ def test_a_quick_run_works_in_a_bare_checkout_and_names_the_missing_baselines(tm
     for folder in ("bench", "eal_kernels", "model"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     command = [sys.executable, "-m", "bench.train", "--quick", "--device", "cpu", "--threads", "1"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, cwd=tmp_path, env=environment(tmp_path), capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
-    sections = json.loads((tmp_path / "build" / "train-partial.json").read_text())["sections"]
+    record = json.loads((tmp_path / "build/bench/train.json").read_text())
+    sections = record["sections"]
     results = [result for section in sections for result in section["results"]]
     assert [len(section["results"]) for section in sections] == [8, 3, 3]
     assert [r["name"] for r in results if r["status"] != "ok"] == ["eole", "C++ Marian"]
-    assert all(c["value"] > 0 for section in sections for c in section["comparisons"])
+    assert [min(figures) > 0 for _, *figures in record["comparisons"]] == [True] * 4
     assert "skipped: eole is missing" in done.stdout
     assert "skipped: C++ Marian is missing" in done.stdout
     assert "of our EAL update" in done.stdout

@@ -1,4 +1,4 @@
-"""The peer: Hugging Face's Pegasus, a pre-norm Transformer, in a bare loop with fused AdamW."""
+"""The peer of `to_bleu`: Hugging Face's Pegasus, a pre-norm Transformer, in a bare loop."""
 
 import argparse
 import itertools
@@ -27,7 +27,7 @@ _SEARCH_TOKENS = {"cpu": 1024, "cuda": 16_384}
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="python -m bench.to_bleu.peer",
+        prog="python -m bench.train.pegasus_peer",
         description=__doc__,
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         add(name)
     add("--device", choices=("cpu", "cuda"), default="cpu", help="trains here")
     add("--seed", type=int, default=1, help="of the weights, the batches and dropout")
-    add("--save-every", type=int, default=250, help="updates between kept weights")
+    add("--save-every", type=int, default=250, help="updates between saved weights")
     add("--max-updates", type=int, default=8000, help="where training, and a linear decay, ends")
     add("--rate", type=float, default=3e-3, help="the peak learning rate")
     add("--warmup", type=int, default=400, help="updates until the peak")
@@ -114,7 +114,7 @@ def train(options: argparse.Namespace) -> None:
     torch.manual_seed(options.seed)
     model = build_model(options, subwords, device).train()
     weights = _trained(model)
-    kept = {name: weight.detach().clone() for name, weight in weights.items()}
+    ema = {name: weight.detach().clone() for name, weight in weights.items()}
     groups = [
         {"params": [w for w in weights.values() if w.dim() == rank], "weight_decay": decay}
         for rank, decay in ((1, 0.0), (2, options.weight_decay))
@@ -140,9 +140,9 @@ def train(options: argparse.Namespace) -> None:
         if options.average:
             share = 1 / max(1.0, options.average * (update + 1))
             with torch.no_grad():
-                torch._foreach_lerp_(list(kept.values()), list(weights.values()), share)
+                torch._foreach_lerp_(list(ema.values()), list(weights.values()), share)
         if update % options.save_every == 0 or update == options.max_updates:
-            torch.save(kept if options.average else weights, out / "partial")
+            torch.save(ema if options.average else weights, out / "partial")
             (out / "partial").rename(out / f"{update}.pt")
 
 

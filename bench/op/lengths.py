@@ -39,7 +39,7 @@ _HISTOGRAM = (
 
 
 def length_pairs(count: int, *, seed: int = 0, stretch: float = 1.0) -> list[tuple[int, int]]:
-    """Draw `count` pairs of (source, target) lengths in words, with no end mark.
+    """Draw `count` pairs of (source, target) lengths in words, with no EOS.
 
     `stretch` multiplies the lengths, for subwords or for a corpus of longer sentences.
     """

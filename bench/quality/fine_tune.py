@@ -1,6 +1,6 @@
 """Fine-tune t5-small on 2,000 Multi30k pairs by each method, and validate after each epoch.
 
-python -m bench.fine_tune DATA [--arms stock r-drop ...] [--epochs 6] [--results FOLDER]
+python -m bench.quality.fine_tune DATA [--arms stock r-drop ...] [--epochs 6] [--results FOLDER]
 
 DATA holds train.en, train.de, val.en and val.de. An arm that has its file is not trained again.
 """
@@ -102,8 +102,8 @@ def main(argv: list[str] | None = None) -> None:
         path = options.results / f"{arm}.json"
         if not path.exists():
             path.write_text(json.dumps(train(arm, options), indent=1) + "\n")
-        results[arm] = found = json.loads(path.read_text())
-        if any(found[name] != getattr(options, name) for name in SHARED):
+        results[arm] = json.loads(path.read_text())
+        if any(results[arm][name] != getattr(options, name) for name in SHARED):
             parser.error(f"{path} is of other settings, so give another --results")
     print(table(results))
 

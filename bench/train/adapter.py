@@ -1,6 +1,6 @@
 """An update with `eal_loss` against the same Hugging Face model's update with its own loss.
 
-python -m bench.adapter [--size tiny|nllb-vocabulary|nllb-600m] [--families marian t5 ...]
+python -m bench.train.adapter [--size tiny|nllb-vocabulary|nllb-600m] [--families marian t5 ...]
 """
 
 import argparse
@@ -16,8 +16,8 @@ import torch
 import transformers
 from torch import Tensor
 
+from bench.common import Comparison, table
 from bench.op.probes import peak_bytes
-from bench.targets import Target
 from eal_kernels.hf import eal_loss
 from eal_kernels.hf.families import FAMILIES
 from eal_nmt.system.devices import DTYPES, choose_precision
@@ -34,16 +34,15 @@ class Size(NamedTuple):
     heads: int
     subwords: int
     tokens: int  # on each side, with padding
-    target: float  # for the ratio of the times
     families: tuple[str, ...] = SIX
 
 
 SIZES = {
-    "toy": Size(1, 16, 16, 4, 64, 64, 2.1),
-    "tiny": Size(4, 128, 512, 4, 4096, 1024, 2.1),
-    "small": Size(6, 512, 1024, 4, 10_000, 1024, 2.1),
-    "nllb-vocabulary": Size(4, 128, 512, 4, 256_206, 2048, 1.8),
-    "nllb-600m": Size(12, 1024, 4096, 16, 256_206, 4096, 1.8, ("m2m_100",)),
+    "toy": Size(1, 16, 16, 4, 64, 64),
+    "tiny": Size(4, 128, 512, 4, 4096, 1024),
+    "small": Size(6, 512, 1024, 4, 10_000, 1024),
+    "nllb-vocabulary": Size(4, 128, 512, 4, 256_206, 2048),
+    "nllb-600m": Size(12, 1024, 4096, 16, 256_206, 4096, ("m2m_100",)),
 }
 
 
@@ -60,8 +59,8 @@ def make_model(family: str, size: Size, device: torch.device) -> Any:
     else:
         stack = {"layers": layers, "attention_heads": heads, "ffn_dim": ffn_width}
         shape = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in stack.items()}
-    marks = {"pad_token_id": PAD, "eos_token_id": END, "decoder_start_token_id": END}
-    settings: dict[str, Any] = {"vocab_size": subwords, "d_model": width} | shape | marks
+    special_ids = {"pad_token_id": PAD, "eos_token_id": END, "decoder_start_token_id": END}
+    settings: dict[str, Any] = {"vocab_size": subwords, "d_model": width} | shape | special_ids
     attention = "eager" if device.type == "cpu" else None  # In bf16, sdpa is slower on a CPU.
     config = transformers.AutoConfig.for_model(family, **settings)
     with device:
@@ -114,7 +113,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--precision", choices=("auto", *DTYPES), default="auto")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="gets the rounds and verdicts")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="gets every round")
     options = parser.parse_args(argv)
     options.precision = choose_precision(options.precision, torch.device(options.device))
     size = SIZES[options.size]
@@ -122,26 +121,22 @@ def main(argv: list[str] | None = None) -> None:
         parser.error(f"--rounds must be 1 or more, and --tokens {LENGTH} or more")
 
     print(f"torch {torch.__version__}, transformers {transformers.__version__}, {vars(options)}\n")
-    heads = f"Plain, ms | With EAL, ms | Ratio | Rounds' range | Within {size.target}×"
-    print(f"| Model | {heads} | Plain, MB | With EAL, MB |\n|---|--:|--:|--:|--:|---|--:|--:|")
-    record: dict[str, Any] = {"targets": []}
+    rows, record = [], dict[str, Any](comparisons=[])
     for family in options.families or size.families:
         rounds, peaks = race(family, options)
-        medians = [f"{1000 * statistics.median(times):.0f}" for times in zip(*rounds, strict=True)]
+        times = [1000 * statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+        megabytes = [peak / 2**20 for peak in peaks]
         # Neighbouring updates share the machine's state, so the ratio is taken within a round.
         ratios = [second / first for first, second in rounds]
-        ratio = statistics.median(ratios)
-        cells = [FAMILIES[family], *medians, f"{ratio:.2f}", f"{min(ratios):.2f}-{max(ratios):.2f}"]
-        cells += ["yes" if ratio <= size.target else "no", *(f"{n / 2**20:,.1f}" for n in peaks)]
-        print(f"| {' | '.join(cells)} |", flush=True)
-        claim = f"{FAMILIES[family]} at `{options.size}`: the adapter's {{}} / the stock update's"
-        # Only a large vocabulary's logits outweigh the second pass's activations.
-        most_memory = 1.0 if options.size.startswith("nllb") else None
+        cells = [FAMILIES[family], *(f"{ms:.0f}" for ms in times)]
+        cells += [f"{statistics.median(ratios):.2f}", f"{min(ratios):.2f}-{max(ratios):.2f}"]
+        rows.append([*cells, *(f"{peak:,.1f}" for peak in megabytes)])
         record[family] = {"seconds": rounds, "peak_bytes": peaks}
-        record["targets"] += [
-            Target(claim.format("time"), size.target, ratio, "≤").as_json(),
-            Target(claim.format("peak memory"), most_memory, peaks[1] / peaks[0], "≤").as_json(),
-        ]
+        name = f"{FAMILIES[family]} at `{options.size}`: the adapter against the stock update"
+        for unit, (plain, with_eal) in ("ms", times), ("peak MB", megabytes):
+            record["comparisons"].append(Comparison(f"{name}, {unit}", with_eal, plain))
+    header = ["Model", "Plain, ms", "With EAL, ms", "Ratio", "Rounds' range"]
+    print(table([*header, "Plain, MB", "With EAL, MB"], rows))
     if options.json:
         options.json.write_text(json.dumps(record) + "\n")
 

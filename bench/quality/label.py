@@ -1,16 +1,18 @@
 """Model-labelled gold: eflomal's links, sure where its two directions agree and else possible.
 
-python -m bench.label TRAIN_SOURCE TRAIN_TARGET SOURCE TARGET > GOLD
+python -m bench.quality.label TRAIN_SOURCE TRAIN_TARGET SOURCE TARGET > GOLD
 """
 
 import argparse
 import shutil
 import string
 import tempfile
+from itertools import chain
 from pathlib import Path
 
-from bench.table3 import eflomal_links, read_pairs
-from eal_nmt.data.formats.lines import as_bytes
+from bench.common import measure, write_lines
+from bench.quality.align import EFLOMAL_FILES, symmetrized
+from eal_nmt.data.formats.lines import read_lines
 from eal_nmt.data.links import split_words, to_pharaoh
 
 
@@ -20,21 +22,23 @@ def bare(line: str) -> str:
     return " ".join("".join("_" if c.isspace() else c for c in word) for word in words)
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("train_source", "train_target", "source", "target"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--eflomal", default=shutil.which("eflomal-align"), help="its program")
-    options = parser.parse_args()
+    options = parser.parse_args(argv)
     if not options.eflomal:
         parser.error("this needs eflomal installed")
-    labelled = read_pairs(options.source, options.target)
-    training = read_pairs(options.train_source, options.train_target)
-    with tempfile.TemporaryDirectory() as folder:
-        for side, own, rest in zip(("source", "target"), labelled, training, strict=True):
-            Path(folder, f"all.{side}").write_bytes(as_bytes(map(bare, own + rest)))
-        for forward, reverse in eflomal_links(Path(folder), options.eflomal)[: len(labelled[0])]:
-            print(to_pharaoh(forward & reverse), to_pharaoh(forward ^ reverse).replace("-", "p"))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for side in ("source", "target"):
+            paths = getattr(options, side), getattr(options, f"train_{side}")
+            write_lines(folder / side, map(bare, chain(*map(read_lines, paths))))
+        measure([options.eflomal, *EFLOMAL_FILES], folder)
+        both, either = symmetrized(folder, "intersection"), symmetrized(folder, "union")
+        for _, sure, allowed in zip(read_lines(options.source), both, either, strict=False):
+            print(to_pharaoh(sure), to_pharaoh(allowed - sure).replace("-", "p"))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Scores of links, translations and exports on real corpora."""

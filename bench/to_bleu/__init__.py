@@ -1,1 +1,0 @@
-"""Times whole training runs to a validation BLEU: `python -m bench.to_bleu`."""
