@@ -104,10 +104,15 @@ def two_pass_loss(
     terms = (
         _cross_entropy(log_p, labels, real, label_smoothing),
         _cross_entropy(log_q, labels, real, label_smoothing),
-        (_kl_divergence(log_p, log_q) + _kl_divergence(log_q, log_p)) / 2,
+        symmetric_kl(log_p, log_q),
     )
     one, two, divergence = (_weighted(term, real, token_weights).sum() for term in terms)
     return TwoPassLoss(one + two + kl * divergence, one, two, divergence)
+
+
+def symmetric_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
+    """Map two [..., V] of log-probabilities to the [...] of (KL(p ‖ q) + KL(q ‖ p)) / 2."""
+    return (_kl_divergence(log_p, log_q) + _kl_divergence(log_q, log_p)) / 2
 
 
 def _log_probabilities(

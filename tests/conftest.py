@@ -41,13 +41,13 @@ def _no_inherited_pytest_options(monkeypatch):
 @pytest.fixture
 def mixes(monkeypatch):
     """Each call that the adapter makes of the op: its tensors and its options."""
-    from eal_kernels.hf import passes
+    from eal_kernels import layers
 
-    calls, op = [], passes.align_mixup
+    calls, op = [], layers.align_mixup
 
     def spy(*tensors, **options):
         calls.append((tensors, options))
         return op(*tensors, **options)
 
-    monkeypatch.setattr(passes, "align_mixup", spy)
+    monkeypatch.setattr(layers, "align_mixup", spy)
     return calls

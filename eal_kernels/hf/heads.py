@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from eal_kernels import reference
 from eal_kernels.hf.words import IGNORED
 from eal_kernels.hf.wrappers import shadowed
 from eal_kernels.loss import TwoPassLoss, linear_cross_entropy, two_pass_loss
@@ -47,18 +48,18 @@ class FusedHead:
         }
 
     def run(self, model: nn.Module, inputs: Mapping[str, Any]) -> _States:
-        kept = []
+        reached = []
 
         def keep(states: Tensor) -> Tensor:
             # accelerate turns autocast on inside the model's call alone.
             device = states.device.type
             on = torch.is_autocast_enabled(device)
-            kept.append(_States(states, torch.get_autocast_dtype(device) if on else None))
+            reached.append(_States(states, torch.get_autocast_dtype(device) if on else None))
             return states.new_empty(0, 0, self.linear.out_features)
 
         with shadowed(self.linear, forward=keep):
             model(**inputs)
-        return kept[0]
+        return reached[0]
 
     def one(self, only: _States) -> Tensor:
         with self._precision(only):
@@ -100,8 +101,8 @@ class PlainHead:
         losses = self.one(first), self.one(second)
         divergence = torch.zeros_like(losses[0])
         if kl:
-            p, q = (_wide(_logits(outputs)).log_softmax(2) for outputs in (first, second))
-            each = ((p.exp() - q.exp()) * (p - q)).sum(2) / 2
+            log_p, log_q = (_wide(_logits(outputs)).log_softmax(2) for outputs in (first, second))
+            each = reference.symmetric_kl(log_p, log_q)
             divergence = each.where(self._real(first), 0.0).sum() / self.scoring.count
         return TwoPassLoss(losses[0] + losses[1] + kl * divergence, *losses, divergence)
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from eal_kernels.capture import Captured, NotRunError, capture_attention
 from eal_kernels.hf import families, words
 from eal_kernels.hf.config import EalConfig
-from eal_kernels.mixup import align_mixup
+from eal_kernels.layers import mix_over_layers
 
 # With layerdrop at 0.9, all of these fail once in 10**9 batches.
 _LAYERDROP_DRAWS = 200
@@ -59,26 +59,25 @@ def both_passes(
             f"the decoder attends to {positions} positions for {allowed.shape[1]} source tokens. "
             "EAL cannot align a learned prompt, so use LoRA in place of prompt tuning."
         )
-    # All layers must mix the same rows, so the draw is made here.
-    mixed = allowed & (torch.rand(allowed.shape, device=allowed.device) < config.ratio)
+    samples: list[Tensor] = []
 
     def mix(source: Tensor) -> Tensor:
         # Within the model's call, where FSDP has gathered the table.
         device = source.device
         target = decoder.embed_tokens(labels.clamp(min=0).to(device)).to(source)
         dtype = layers[0].query.dtype if source.dtype == torch.float32 else source.dtype
-        results = [
-            align_mixup(
-                seen.query.to(device, dtype), seen.key.to(device, dtype), source, target,
-                source_mask=mixed.to(device), target_mask=target_mask.to(device),
-                ratio=1.0, gamma=config.gamma, pooling=config.pooling, backend=config.backend,
-            )
-            for seen in layers
-        ]  # fmt: skip
-        return results[0] if len(results) == 1 else torch.stack(results).mean(dim=0)
+        attention = [(seen.query.to(device, dtype), seen.key.to(device, dtype)) for seen in layers]
+        mixed = mix_over_layers(
+            attention, source, target,
+            source_mask=allowed.to(device), target_mask=target_mask.to(device),
+            ratio=config.ratio, gamma=config.gamma, pooling=config.pooling, backend=config.backend,
+        )  # fmt: skip
+        samples.append(mixed.sampled)
+        return mixed.embeddings
 
     with _first_output_changed(translator.get_encoder().embed_tokens, mix):
-        return Passes(first, run(), mixed)
+        second = run()
+    return Passes(first, second, samples[0])
 
 
 def _first_pass(
@@ -90,7 +89,7 @@ def _first_pass(
 
     @contextmanager
     def captured(attention: nn.Module) -> Iterator[None]:
-        with suppress(*[NotRunError] * bool(layerdrop)):
+        with suppress(NotRunError) if layerdrop else nullcontext():
             with capture_attention(attention, detach=detach) as seen:
                 yield
             layers.insert(0, seen)
