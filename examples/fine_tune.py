@@ -16,6 +16,7 @@ import torch
 import transformers
 
 from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer  # EAL
+from eal_kernels.hf.languages import set_languages
 
 MOST_TOKENS = 250  # on a side. Most models have 512 positions
 Pairs = list[tuple[str, str]]
@@ -40,10 +41,12 @@ def hold_out(pairs: Pairs) -> tuple[Pairs, Pairs]:
 
 
 def short(pairs: Pairs, tokenizer: Any) -> Pairs:
-    kept = [pair for pair in pairs if max(len(tokenizer.tokenize(s)) for s in pair) <= MOST_TOKENS]
-    if len(kept) < len(pairs):
-        print(f"Left out {len(pairs) - len(kept)} pairs of over {MOST_TOKENS} tokens.")
-    return kept
+    fitting = [
+        pair for pair in pairs if max(len(tokenizer.tokenize(s)) for s in pair) <= MOST_TOKENS
+    ]
+    if len(fitting) < len(pairs):
+        print(f"Left out {len(pairs) - len(fitting)} pairs of over {MOST_TOKENS} tokens.")
+    return fitting
 
 
 def load(name: str) -> Any:
@@ -58,11 +61,11 @@ def bleu(model: Any, tokenizer: Any, pairs: Pairs) -> Any:
     """Decode greedily, in batches of sentences of like length."""
     pairs, translations = sorted(pairs, key=lambda pair: len(pair[0])), []
     options: dict[str, Any] = {"num_beams": 1}
-    marks = tokenizer(text_target="").input_ids
-    if len(marks) == 2 and marks[0] == tokenizer.eos_token_id:  # mBART's tag comes last
-        options["decoder_start_token_id"] = marks[1]
-    elif len(marks) == 2:  # and NLLB's first
-        options["forced_bos_token_id"] = marks[0]
+    specials = tokenizer(text_target="").input_ids
+    if len(specials) == 2 and specials[0] == tokenizer.eos_token_id:  # mBART's tag comes last
+        options["decoder_start_token_id"] = specials[1]
+    elif len(specials) == 2:  # and NLLB's first
+        options["forced_bos_token_id"] = specials[0]
     for start in range(0, len(pairs), 64):
         lines = [source for source, _ in pairs[start : start + 64]]
         batch = tokenizer(lines, padding=True, return_tensors="pt").to(model.device)
@@ -90,7 +93,7 @@ def fine_tune(model: Any, tokenizer: Any, pairs: Pairs, options: argparse.Namesp
     )
     make_trainer: Any = transformers.Seq2SeqTrainer
     eal = EalConfig(prefix_length=len(tokenizer.tokenize(options.prefix)))  # EAL
-    make_trainer = functools.partial(EalSeq2SeqTrainer, eal=not options.plain and eal)  # EAL
+    make_trainer = functools.partial(EalSeq2SeqTrainer, eal=False if options.plain else eal)  # EAL
     make_trainer(
         model=model,
         args=arguments,
@@ -109,7 +112,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the model")
     parser.add_argument("--valid", type=Path, nargs=2, help="for BLEU; or else pairs are held out")
     parser.add_argument("--prefix", type=str.strip, default="", help="T5's words for the task")
-    parser.add_argument("--languages", nargs=2, help="NLLB's or mBART's, as eng_Latn deu_Latn")
+    parser.add_argument("--languages", nargs=2, help="in the model's codes: eng_Latn deu_Latn")
     parser.add_argument("--lora", action="store_true", help="train a LoRA, and merge it")
     parser.add_argument("--epochs", type=float, default=3)
     parser.add_argument("--batch-size", type=int, default=32)
@@ -120,15 +123,17 @@ def main(argv: list[str] | None = None) -> None:
     if options.out.exists() and any(options.out.iterdir()):
         parser.error(f"{options.out} is not empty")
 
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    try:
+        tag = set_languages(tokenizer, *(options.languages or (None, None)))
+    except ValueError as error:
+        parser.error(f"this model needs --languages SOURCE TARGET: {error}")
+    options.prefix = f"{tag} {options.prefix}".strip()
     train = read(options.text[0], options.text[1], options.prefix)
     if options.valid:
         valid = read(options.valid[0], options.valid[1], options.prefix)
     else:
         train, valid = hold_out(train)
-    languages = dict(zip(("src_lang", "tgt_lang"), options.languages or (), strict=False))
-    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model, **languages)
-    if hasattr(tokenizer, "set_tgt_lang_special_tokens") and not languages:
-        parser.error("this model has several languages, so give --languages")
     train, valid = short(train, tokenizer), short(valid, tokenizer)
 
     model = load(options.model)

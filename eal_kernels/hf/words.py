@@ -1,7 +1,6 @@
-"""Tell words from padding, start marks, end marks and language tags."""
+"""Tell words from padding, BOS, EOS and language tags."""
 
 import functools
-import re
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,22 +9,11 @@ import torch
 from torch import Tensor
 
 from eal_kernels import checks
+from eal_kernels.hf import languages
 
 IGNORED = -100  # Hugging Face's label for padding
 MASK = "source_mask"  # of an example or a batch: false at tokens that must not be mixed
 
-# Tokenizers do not always list their tags as special.
-_TAG = re.compile(
-    r"""
-      >>\S+<<                 # Marian: >>deu<<
-    | __[a-z]{2,3}(_\w+)?__   # M2M100: __de__
-    | [a-z]{2}_[A-Z]{2}       # mBART: de_DE
-    | [a-z]{3}_[A-Z][a-z]{3}  # NLLB: deu_Latn
-    | __(java|python|javascript|php|ruby|go|en_XX)__  # PLBart
-    | ▁?<2[\w-]+>             # MADLAD-400 and `eal export`: <2de>
-    """,
-    re.VERBOSE,
-)
 _TAGS_TARGETS = ("mbart", "plbart", "m2m_100")
 
 
@@ -37,6 +25,7 @@ def real(config: Any, batch: Mapping[str, Any]) -> Tensor:
 
 def source_mask(config: Any, tokenizer: Any, batch: Mapping[str, Any], prefix: int) -> Tensor:
     """[B, M], true at the source words, which are all that may be mixed."""
+    languages.check_languages(tokenizer)
     ids, tokens = batch["input_ids"], real(config, batch)
     words = _words(ids, tokens, config, tokenizer, may_be_tagged=True)
     given = checks.mask(MASK, batch.get(MASK), len(ids), ids.shape[1], ids.device)
@@ -64,7 +53,7 @@ def collate_with_masks(collator: Callable[..., Any], rows: Any) -> Any:
 
 
 def target_mask(config: Any, tokenizer: Any, labels: Tensor) -> Tensor:
-    """[B, N], true at the target words, and at the end mark for words with no translation."""
+    """[B, N], true at the target words, and at EOS for words with no translation."""
     if config.model_type == "marian":
         # Its targets have no tags, and may number their words unlike the tokenizer's sources.
         tokenizer = None
@@ -73,14 +62,14 @@ def target_mask(config: Any, tokenizer: Any, labels: Tensor) -> Tensor:
 
 
 def _words(ids: Tensor, tokens: Tensor, config: Any, tokenizer: Any, may_be_tagged: bool) -> Tensor:
-    marks = _ids(config, "pad_token_id", "eos_token_id", "decoder_start_token_id")
-    if config.model_type != "marian":  # It has no start mark, whatever its config says.
-        marks |= _ids(config, "bos_token_id")
+    special = _ids(config, "pad_token_id", "eos_token_id", "decoder_start_token_id")
+    if config.model_type != "marian":  # It has no BOS, whatever its config says.
+        special |= _ids(config, "bos_token_id")
     if tokenizer is not None:
-        marks |= _tokenizer_marks(tokenizer, len(tokenizer.added_tokens_decoder))
-    words = tokens & ~_among(ids, marks)
+        special |= _special_ids(tokenizer, len(tokenizer.added_tokens_decoder))
+    words = tokens & ~_among(ids, special)
     if tokenizer is None and may_be_tagged:
-        # The tags' ids are unknown, but a tag stands first or just after the end mark.
+        # The tags' ids are unknown, but a tag stands first or just after EOS.
         words &= tokens.cumsum(dim=1) > 1
         words[:, 1:] &= ~_among(ids[:, :-1], _ids(config, "eos_token_id"))
     return words
@@ -93,20 +82,18 @@ def _ids(config: Any, *names: str) -> frozenset[int]:
 
 
 @functools.lru_cache(maxsize=8)
-def _tokenizer_marks(tokenizer: Any, added_tokens: int) -> frozenset[int]:
+def _special_ids(tokenizer: Any, added_tokens: int) -> frozenset[int]:
     """Reading a vocabulary is slow, so it is read again only when `added_tokens` changes."""
-    marks = {number for token, number in tokenizer.get_vocab().items() if _TAG.fullmatch(token)}
-    marks |= {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
-    # M2M100's tags lie past the end of its vocabulary.
-    marks |= {*tokenizer.all_special_ids, *getattr(tokenizer, "lang_code_to_id", {}).values()}
-    return frozenset(marks - {tokenizer.unk_token_id})  # An unknown word is still a word.
+    special = languages.tag_ids(tokenizer) | {*tokenizer.all_special_ids}
+    special |= {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+    return frozenset(special - {tokenizer.unk_token_id})  # An unknown word is still a word.
 
 
-def _among(ids: Tensor, marks: frozenset[int]) -> Tensor:
+def _among(ids: Tensor, wanted: frozenset[int]) -> Tensor:
     # Unlike torch.isin, this never makes the host wait for the device.
-    return (ids[..., None] == _as_tensor(marks, ids.device)).any(dim=-1)
+    return (ids[..., None] == _as_tensor(wanted, ids.device)).any(dim=-1)
 
 
 @functools.lru_cache(maxsize=32)
-def _as_tensor(marks: frozenset[int], device: torch.device) -> Tensor:
-    return torch.tensor(sorted(marks), dtype=torch.long, device=device)
+def _as_tensor(ids: frozenset[int], device: torch.device) -> Tensor:
+    return torch.tensor(sorted(ids), dtype=torch.long, device=device)

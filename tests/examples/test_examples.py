@@ -10,6 +10,7 @@ import transformers
 
 from eal_kernels import two_pass_loss
 from examples import fine_tune, toy_task
+from tests.kernels.hf.test_hf_words import nllb
 
 T5, PREFIX = "google-t5/t5-small", "translate English to German:"
 LOOPS = ["transformer", "lstm", "convolutional"]
@@ -34,7 +35,8 @@ def test_few_changed_lines_turn_a_plain_script_into_the_example(name, limit):
     example = source_of(name)
     plain = without_eal(example)
     code = compile(plain, name, "exec")
-    assert not re.search(r"eal_kernels|Eal|two_pass|mix|seen|\.plain", plain)
+    # `set_languages` checks a model's language codes, which plain training needs too.
+    assert not re.search(r"eal_kernels(?!.hf.languages )|Eal|two_pass|mix|seen|\.plain", plain)
     matcher = difflib.SequenceMatcher(None, plain.splitlines(), example.splitlines(), False)
     edits = [edit for edit in matcher.get_opcodes() if edit[0] != "equal"]
     assert 0 < sum(max(b - a, d - c) for _, a, b, c, d in edits) <= limit
@@ -102,3 +104,45 @@ def test_no_sentence_of_the_examples_held_out_pairs_is_trained_on():
     train, held = fine_tune.hold_out([(f"source {n}", f"target {n // 2}") for n in range(100)])
     assert (len(held), len(train) >= 80) == (10, True)
     assert not {target for _, target in train} & {target for _, target in held}
+
+
+class Trained(Exception):
+    """Stands in for the training, and holds what it would have been given."""
+
+
+def prepare(tokenizer, tmp_path, monkeypatch, *options):
+    def stop(_model, tokenizer, pairs, parsed):
+        raise Trained(tokenizer, pairs, parsed.prefix)
+
+    for name in ("load", "bleu"):
+        monkeypatch.setattr(fine_tune, name, lambda *_: None)
+    monkeypatch.setattr(fine_tune, "fine_tune", stop)
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda _: tokenizer)
+    (tmp_path / "text").write_text("a b\n")
+    text = [str(tmp_path / "text")] * 2
+    with pytest.raises(Trained) as trained:
+        fine_tune.main(["model", *text, "--valid", *text, f"--out={tmp_path}/out", *options])
+    return trained.value.args
+
+
+@pytest.mark.parametrize("codes", [[], ["en_XX", "de_DE"], ["eng_Latn", "de"]])
+def test_the_example_refuses_codes_that_are_not_the_models(codes, tmp_path, monkeypatch, capsys):
+    with pytest.raises(SystemExit):
+        prepare(nllb(), tmp_path, monkeypatch, *(["--languages", *codes] if codes else []))
+    assert "needs --languages SOURCE TARGET" in capsys.readouterr().err
+
+
+def test_the_examples_languages_tag_the_text_and_are_saved(tmp_path, monkeypatch):
+    codes = ["fra_Latn", "ces_Latn"]
+    tokenizer, pairs, _ = prepare(nllb(), tmp_path, monkeypatch, "--languages", *codes)
+    tokenizer.save_pretrained(tmp_path / "saved")
+    saved = type(tokenizer).from_pretrained(tmp_path / "saved")
+    row = saved(pairs[0][0], text_target=pairs[0][1])
+    assert saved.convert_ids_to_tokens([row.input_ids[0], row.labels[0]]) == codes
+
+
+def test_the_example_starts_each_source_with_the_targets_tag(tmp_path, monkeypatch):
+    tokenizer = transformers.TokenizersBackend(tokenizer_object=nllb().backend_tokenizer)
+    tokenizer.add_tokens(["<2de>", "<2fr>"])
+    _, pairs, prefix = prepare(tokenizer, tmp_path, monkeypatch, "--languages", "en", "fr")
+    assert (pairs, prefix) == ([("<2fr> a b", "a b")], "<2fr>")

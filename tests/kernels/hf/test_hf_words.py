@@ -8,13 +8,14 @@ import sentencepiece
 import transformers
 
 from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer, eal_loss
+from eal_kernels.hf.languages import set_languages
 from tests.kernels.hf.support import make_trainer, small_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:this model has no dropout")
 ALL = EalConfig(ratio=1.0)
 WORDS = ["▁a", "▁b", "▁c", "▁d"]
-MARKS = ["<s>", "<pad>", "</s>", "<unk>"]
-UNIGRAM = [(piece, -1.0) for piece in [*MARKS, *WORDS]]
+SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
+UNIGRAM = [(piece, -1.0) for piece in [*SPECIALS, *WORDS]]
 LANGUAGES = {"src_lang": "en_XX", "tgt_lang": "de_DE"}
 
 
@@ -26,13 +27,13 @@ def files(tmp_path_factory):
         vocab_size=7, minloglevel=2,
     )  # fmt: skip
     (folder / "spm").write_bytes(model.getvalue())
-    pieces = [*MARKS, *WORDS, ">>deu<<"]
+    pieces = [*SPECIALS, *WORDS, ">>deu<<"]
     (folder / "vocab").write_text(json.dumps({piece: n for n, piece in enumerate(pieces)}))
     return str(folder / "spm"), str(folder / "vocab")
 
 
 def nllb(**options):
-    pieces = [*MARKS, "▁", *"abcd", *WORDS]
+    pieces = [*SPECIALS, "▁", *"abcd", *WORDS]
     return transformers.NllbTokenizer(
         {piece: n for n, piece in enumerate(pieces)}, [("▁", letter) for letter in "abcd"],
         src_lang="eng_Latn", tgt_lang="deu_Latn", **options,
@@ -65,13 +66,13 @@ def masked_tokens(tokenizer, batch, options):
 @pytest.mark.filterwarnings("ignore:Recommended")
 @pytest.mark.parametrize("side", ["right", "left"])
 @pytest.mark.parametrize("name", TOKENIZERS)
-def test_only_words_are_mixed_and_only_with_words_or_the_end_mark(name, side, files, mixes):
+def test_only_words_are_mixed_and_only_with_words_or_eos(name, side, files, mixes):
     family, make = TOKENIZERS[name]
     tokenizer, tag = make(*files), ">>deu<< " if name == "marian" else ""
     tokenizer.padding_side = side
     rows = [tokenizer(tag + text, text_target=text) for text in ("a b c", "d")]
     batch = transformers.DataCollatorForSeq2Seq(tokenizer)(rows)
-    assert batch["attention_mask"].sum() == 4 + 2 * 2  # the words, two end marks and two tags
+    assert batch["attention_mask"].sum() == 4 + 2 * 2  # the words, two EOS and two tags
     model = small_model(family, vocab_size=300)
     eal_loss(model, batch, tokenizer=tokenizer, eal=ALL)
     eal_loss(model, batch, eal=ALL)
@@ -94,7 +95,7 @@ def test_a_tag_added_later_as_an_ordinary_token_is_not_mixed(tag, mixes):
         tokenizer.add_tokens([tag])
 
 
-def test_a_start_mark_and_a_prefix_are_not_mixed_but_an_unknown_word_is(mixes):
+def test_bos_and_a_prefix_are_not_mixed_but_an_unknown_word_is(mixes):
     tokenizer = nllb()
     tokenizer.padding_side = "left"
     sources = [["<s>", "▁a", "▁b", "<unk>", "<s>", "</s>"], ["<s>", "▁c", "▁d", "</s>"]]
@@ -144,3 +145,69 @@ def test_each_example_may_have_a_mask_of_its_own(side, mixes, tmp_path):
     rows[1]["source_mask"] = [1]
     with pytest.raises(ValueError, match="one entry for each"):
         trainer.train()
+
+
+@pytest.mark.filterwarnings("ignore:Recommended")
+@pytest.mark.parametrize(
+    ("name", "codes", "tags"),
+    [
+        ("m2m100", ("fr", "cs"), ["__fr__", "__cs__"]),
+        ("nllb", ("fra_Latn", "ces_Latn"), ["fra_Latn", "ces_Latn"]),
+        ("mbart", ("fr_XX", "cs_CZ"), ["fr_XX", "cs_CZ"]),
+        ("mbart-50", ("fr_XX", "cs_CZ"), ["fr_XX", "cs_CZ"]),
+        ("plbart", ("java", "__python__"), ["__java__", "__python__"]),
+    ],
+)
+def test_only_a_tokenizers_language_codes_become_tags(name, codes, tags, files):
+    plbart = name == "plbart"
+    tokenizer = transformers.PLBartTokenizer(files[0]) if plbart else TOKENIZERS[name][1](*files)
+    for wrong in (None, "", "a", "▁a", "</s>", "<unk>", "<mask>", "xx_XX", "english"):
+        for pair in (wrong, codes[1]), (codes[0], wrong):
+            with pytest.raises(ValueError, match=r"one of this tokenizer's \d+ language codes"):
+                set_languages(tokenizer, *pair)
+    assert set_languages(tokenizer, *codes) == ""
+    row = tokenizer("", text_target="")
+    for ids, tag in zip((row.input_ids, row.labels), tags, strict=True):
+        assert {*ids} == {tokenizer.convert_tokens_to_ids(tag), tokenizer.eos_token_id}
+        assert tokenizer.unk_token_id not in ids
+
+
+@pytest.mark.parametrize(("wrong", "right"), [("en", "eng_Latn"), ("de_DE", "deu_Latn")])
+def test_a_wrong_code_is_answered_with_the_nearest_ones(wrong, right):
+    with pytest.raises(ValueError, match=f"'{wrong}' is not .* such as {right}, "):
+        set_languages(nllb(), wrong, "fra_Latn")
+
+
+def test_a_language_that_was_added_to_nllb_is_one_of_its_codes():
+    tokenizer = nllb()
+    tokenizer.add_tokens(["tyv_Cyrl"])
+    set_languages(tokenizer, "tyv_Cyrl", "rus_Cyrl")
+    assert tokenizer.convert_ids_to_tokens(tokenizer("a").input_ids)[0] == "tyv_Cyrl"
+
+
+@pytest.mark.filterwarnings("ignore:Recommended")
+def test_a_tag_that_starts_the_source_is_returned_and_other_models_need_none(files):
+    marian = TOKENIZERS["marian"][1](*files)
+    assert set_languages(marian, None, "deu") == ">>deu<<"
+    with pytest.raises(ValueError, match=r"'de' is not .* such as deu\."):
+        set_languages(marian, "en", "de")
+    untagged = transformers.TokenizersBackend(tokenizer_object=nllb().backend_tokenizer)
+    assert set_languages(untagged, "en", "de") == set_languages(untagged, None, None) == ""
+
+
+@pytest.mark.parametrize("side", ["src_lang", "tgt_lang"])
+@pytest.mark.parametrize("code", ["a", "en_XX"])
+def test_a_tokenizer_with_a_subword_or_unk_for_its_tag_is_refused(side, code):
+    tokenizer = nllb()
+    setattr(tokenizer, side, code)
+    batch = tokenizer(["a b"], text_target=["c"], return_tensors="pt")
+    with pytest.raises(ValueError, match=f"'{code}' is not one of this tokenizer's"):
+        eal_loss(small_model("m2m_100", vocab_size=300), batch, tokenizer=tokenizer)
+
+
+@pytest.mark.parametrize("subword", ["en_US", "__doc__", "get_Item"])
+def test_a_subword_that_only_looks_like_a_tag_is_mixed(subword, mixes):
+    tokenizer = transformers.MBartTokenizer(vocab=[*UNIGRAM, (subword, -1.0)], **LANGUAGES)
+    batch = tokenizer([f"a{subword}"], text_target=["b"], return_tensors="pt")
+    eal_loss(small_model("mbart", vocab_size=300), batch, tokenizer=tokenizer, eal=ALL)
+    assert masked_tokens(tokenizer, batch, mixes[0][1])[0] == [["▁a", subword]]
