@@ -234,7 +234,7 @@ def main() -> None:
     parser.add_argument(
         "--oldest-ptx",
         action="store_true",
-        help="build PTX alone, for sm_70 or with nvcc 13 for sm_75, so that a newer card runs a "
+        help="build PTX alone, for sm_70 or with nvcc 13 for sm_75, so that a newer GPU runs a "
         "V100's code path",
     )
     arguments = parser.parse_args()

@@ -101,8 +101,8 @@ template <class T, class E> EAL_INLINE void mix_sampled(const Forward& f, Task t
     sum_rows<T, E>(sentence, p.target, first_slab, p.targets, target_row, rows,
                    [&](int n) { return Pair{p.weights[pairs + n], kAllHeads}; });
     store_sums<T>(sentence, f.mixed, first_slab, sampled, [&](int pass, const Floats& aligned) {
-      const Floats kept = decode(source.packs[pass]);
-      return join<E>([&](int i) { return E(p.keep * kept.at[i] + p.gamma * aligned.at[i]); });
+      const Floats original = decode(source.packs[pass]);
+      return join<E>([&](int i) { return E(p.keep * original.at[i] + p.gamma * aligned.at[i]); });
     });
   }
 }

@@ -64,20 +64,20 @@ EAL_INLINE Sums rebased(const Sums& sums, float top) {
 
 // Adds a vector's first `count` entries.
 template <class T, bool kPaired>
-EAL_INLINE void add_vector(Sums& sums, const Values<T>& own, const Values<T>& other, int count) {
+EAL_INLINE void add_vector(Sums& sums, const Values<T>& logits, const Values<T>& other, int count) {
   float top = sums.top;
 #pragma unroll
   for (int i = 0; i < kVector<T>; ++i) {
-    if (i < count) top = fmaxf(top, own.at[i]);
+    if (i < count) top = fmaxf(top, logits.at[i]);
   }
   sums = rebased(sums, top);
 #pragma unroll
   for (int i = 0; i < kVector<T>; ++i) {
     if (i >= count) continue;
-    const float weight = fast_exp(own.at[i] - top);
+    const float weight = fast_exp(logits.at[i] - top);
     sums.total += weight;
-    sums.logits += own.at[i];
-    if (kPaired) sums.gaps += weight * gap_between(own.at[i], other.at[i]);
+    sums.logits += logits.at[i];
+    if (kPaired) sums.gaps += weight * gap_between(logits.at[i], other.at[i]);
   }
 }
 
@@ -182,18 +182,18 @@ EAL_INLINE void write_gradient(const Loss& l, T* rows, int label) {
         p[pass] = fast_exp(logits[pass].at[i] - top[pass]) * inverse[pass];
       }
 #pragma unroll
-      for (int own = 0; own < kPasses; ++own) {
-        const int other = kPasses - 1 - own;
-        float gradient = factor[own] * (p[own] - wanted);
+      for (int pass = 0; pass < kPasses; ++pass) {
+        const int other = kPasses - 1 - pass;
+        float gradient = factor[pass] * (p[pass] - wanted);
         if (kPasses == 2) {
-          const float gap = gap_between(logits[own].at[i], logits[other].at[i]);
-          gradient += pull * ((p[own] - p[other]) + p[own] * (gap - mean_gap[own]));
+          const float gap = gap_between(logits[pass].at[i], logits[other].at[i]);
+          gradient += pull * ((p[pass] - p[other]) + p[pass] * (gap - mean_gap[pass]));
         }
         if (l.softcap > 0.0f) {
-          const float tanh = logits[own].at[i] * l.inverse_softcap;
+          const float tanh = logits[pass].at[i] * l.inverse_softcap;
           gradient *= 1.0f - tanh * tanh;
         }
-        gradients[own].at[i] = gradient;
+        gradients[pass].at[i] = gradient;
       }
     }
 #pragma unroll

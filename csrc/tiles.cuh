@@ -24,7 +24,7 @@ template <> constexpr bool kTensorCores<__half> = true;
 template <> constexpr bool kTensorCores<__nv_bfloat16> = true;
 #endif
 
-// A tile's row is 512 bytes in every dtype. That keeps a block far below the 48 KB that any card
+// A tile's row is 512 bytes in every dtype. That keeps a block far below the 48 KB that any GPU
 // grants with no opt-in, at any width.
 constexpr int kRowBytes = 512;
 template <class T> constexpr int kColumns = kRowBytes / sizeof(T);

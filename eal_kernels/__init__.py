@@ -24,9 +24,9 @@ __version__ = "0.8.0"
 def __getattr__(name: str) -> Any:
     # On demand, so that `method` and the version can be read without waiting for torch.
     for module in ("capture", "loss", "mixup", "weights") if name in __all__ else ():
-        if found := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
-            globals()[name] = found
-            return found
+        if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
+            globals()[name] = value
+            return value
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

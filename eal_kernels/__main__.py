@@ -70,11 +70,11 @@ def _print_versions() -> None:
 
 
 def _devices() -> list[torch.device]:
-    """List the CPU and one card of each model."""
-    cards: dict[str, torch.device] = {}
+    """List the CPU and one GPU of each model."""
+    gpus: dict[str, torch.device] = {}
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        cards.setdefault(torch.cuda.get_device_name(index), torch.device("cuda", index))
-    return [torch.device("cpu"), *cards.values()]
+        gpus.setdefault(torch.cuda.get_device_name(index), torch.device("cuda", index))
+    return [torch.device("cpu"), *gpus.values()]
 
 
 def _report(device: torch.device) -> int:
@@ -94,9 +94,9 @@ def _report(device: torch.device) -> int:
 
 
 def _report_backend(name: str, device: torch.device) -> int:
-    refusals = {dtype: backends.refusal(name, device, dtype) for dtype in _DTYPES}
-    if all(refusals.values()):
-        print(f"  {name}: cannot run: {refusals[torch.float32]}")
+    reasons = {dtype: backends.why_unavailable(name, device, dtype) for dtype in _DTYPES}
+    if all(reasons.values()):
+        print(f"  {name}: cannot run: {reasons[torch.float32]}")
         return 0
     print(f"  {name}: usable")
     cases: list[tuple[str, torch.dtype, Callable[[], Errors]]] = []
@@ -110,8 +110,8 @@ def _report_backend(name: str, device: torch.device) -> int:
         cases.append((f"{label}, weighted, capped" if capped else label, dtype, check))
     failures = 0
     for label, dtype, errors_of in cases:
-        refusal = refusals[dtype]
-        passed, verdict = (True, f"cannot run: {refusal}") if refusal else _judge(errors_of)
+        reason = reasons[dtype]
+        passed, verdict = (True, f"cannot run: {reason}") if reason else _judge(errors_of)
         failures += not passed
         print(f"    {label:<58}{verdict}", flush=True)
     return failures
@@ -124,13 +124,13 @@ def _judge(errors_of: Callable[[], Errors]) -> tuple[bool, str]:
     except Exception as error:
         return False, f"FAILED: {type(error).__name__}: {error}"
     wrong = [
-        f"{result} is off by {error.found:.1e}, where {error.allowed:.1e} is allowed"
+        f"{result} is off by {error.largest:.1e}, where {error.allowed:.1e} is allowed"
         for result, error in errors.items()
         if not error.ok
     ]
     if wrong:
         return False, f"MISMATCH: {'; '.join(wrong)}"
-    worst = max(error.found / error.allowed for error in errors.values())
+    worst = max(error.largest / error.allowed for error in errors.values())
     return True, f"ok ({worst:.0%} of the tolerance)"
 
 
@@ -150,8 +150,8 @@ def _mixup_errors(
     }
     tensors = query, key, source, target
     op = functools.partial(align_mixup, backend=name)
-    found = accuracy.results(op, tensors, grad, accuracy.ALL, **options)
-    return accuracy.errors(found, tensors, grad, **options)
+    actual = accuracy.results(op, tensors, grad, accuracy.ALL, **options)
+    return accuracy.errors(actual, tensors, grad, **options)
 
 
 def _loss_errors(
@@ -166,8 +166,8 @@ def _loss_errors(
     if capped:
         options |= {"token_weights": randn(6).to(device), "softcap": 5.0}
     op = two_pass_loss if passes == 2 else linear_cross_entropy
-    found = accuracy.loss_results(op, tensors, backend=name, **options)
-    return accuracy.loss_errors(found, tensors, **options)
+    actual = accuracy.loss_results(op, tensors, backend=name, **options)
+    return accuracy.loss_errors(actual, tensors, **options)
 
 
 def _short(dtype: torch.dtype) -> str:

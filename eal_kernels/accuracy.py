@@ -20,12 +20,12 @@ ALL = (True, True, True, True)
 class Error(NamedTuple):
     """The largest absolute error of one result, and the most that it may be."""
 
-    found: float
+    largest: float
     allowed: float
 
     @property
     def ok(self) -> bool:
-        return self.found <= self.allowed  # false for NaN
+        return self.largest <= self.allowed  # false for NaN
 
 
 def results(
@@ -46,13 +46,13 @@ def results(
 
 
 def errors(
-    found: dict[str, Tensor], tensors: Sequence[Tensor], grad: Tensor, **options: Any
+    actual: dict[str, Tensor], tensors: Sequence[Tensor], grad: Tensor, **options: Any
 ) -> dict[str, Error]:
     """Compare the `results` of these arguments with the reference's in float64."""
     exact = results(reference.align_mixup, [t.double() for t in tensors], grad.double(), **options)
     eager = results(reference.align_mixup, tensors, grad, **options)
     dtype = tensors[0].dtype
-    return {name: error(found[name], exact[name], eager[name], dtype) for name in found}
+    return {name: error(actual[name], exact[name], eager[name], dtype) for name in actual}
 
 
 def loss_results(
@@ -76,18 +76,18 @@ def loss_results(
     *states, weight = (leaves[name] for name in names[:-1])
     with torch.autocast(weight.device.type, autocast, enabled=autocast is not None):
         loss = op(*states, weight, bias=leaves.get("grad_bias"), **options)
-    found = {"total": loss} if isinstance(loss, Tensor) else loss._asdict()
+    actual = {"total": loss} if isinstance(loss, Tensor) else loss._asdict()
     wanted = {name: leaf for name, leaf in leaves.items() if leaf.requires_grad}
     grads = grad if isinstance(grad, dict) else {"total": grad}
-    objective = torch.stack([(found[name] * grads[name]).sum() for name in grads]).sum()
+    objective = torch.stack([(actual[name] * grads[name]).sum() for name in grads]).sum()
     inputs = list(wanted.values())
     gradients = torch.autograd.grad(objective, inputs, materialize_grads=True) if wanted else ()
-    values = {name: value.detach() for name, value in found.items()}
+    values = {name: value.detach() for name, value in actual.items()}
     return values | dict(zip(wanted, gradients, strict=True))
 
 
 def loss_errors(
-    found: dict[str, Tensor],
+    actual: dict[str, Tensor],
     tensors: Sequence[Tensor | None],
     autocast: torch.dtype | None = None,
     **options: Any,
@@ -97,7 +97,7 @@ def loss_errors(
     exact = loss_results(op, [None if t is None else t.double() for t in tensors], **options)
     eager = loss_results(op, tensors, autocast=autocast, **options)
     dtype = autocast or next(tensor.dtype for tensor in tensors if tensor is not None)
-    return {name: error(found[name], exact[name], eager[name], dtype) for name in found}
+    return {name: error(actual[name], exact[name], eager[name], dtype) for name in actual}
 
 
 def use_ieee_products() -> None:
@@ -106,7 +106,7 @@ def use_ieee_products() -> None:
     torch.set_float32_matmul_precision("highest")
 
 
-def error(found: Tensor, exact: Tensor, eager: Tensor, dtype: torch.dtype) -> Error:
+def error(actual: Tensor, exact: Tensor, eager: Tensor, dtype: torch.dtype) -> Error:
     """Allow twice eager PyTorch's own error in the products' `dtype`, plus a small floor."""
     eps = torch.finfo(dtype).eps
     size = _largest(exact)
@@ -115,7 +115,7 @@ def error(found: Tensor, exact: Tensor, eager: Tensor, dtype: torch.dtype) -> Er
     # One rounding in half precision, or a few in the order of fp32 sums.
     sums_eps = min(eps, torch.finfo(torch.float32).eps)
     floor = eps / 2 * size + 8 * sums_eps * max(size, 1.0)
-    return Error(_largest(found - exact), 2 * eager_error + floor)
+    return Error(_largest(actual - exact), 2 * eager_error + floor)
 
 
 def _largest(tensor: Tensor) -> float:

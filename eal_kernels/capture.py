@@ -21,7 +21,7 @@ class NotRunError(CaptureError):
 
 
 class Captured:
-    """The result of `capture_attention`, which is there once its block has ended."""
+    """The result of `capture_attention`, which can be read once its block has ended."""
 
     def __init__(self) -> None:
         self._tensors: tuple[Tensor, Tensor] | None = None
@@ -44,7 +44,7 @@ class Captured:
     def _finished(self) -> tuple[Tensor, Tensor]:
         if self._tensors is None:
             raise CaptureError(
-                "the queries and keys are there only after the `with capture_attention(...)` "
+                "the queries and keys can be read only after the `with capture_attention(...)` "
                 "block has ended without an error. Read them below the block."
             )
         return self._tensors
@@ -258,8 +258,8 @@ class _MultiheadRecorder(_Recorder):
 
     def project(self, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
         layer = self.attention
-        packed, bias = layer.in_proj_weight, layer.in_proj_bias
-        weights = (layer.q_proj_weight, layer.k_proj_weight) if packed is None else packed.chunk(3)
+        fused, bias = layer.in_proj_weight, layer.in_proj_bias
+        weights = (layer.q_proj_weight, layer.k_proj_weight) if fused is None else fused.chunk(3)
         biases = (None, None) if bias is None else bias.chunk(3)
         with torch.autocast(query.device.type, self.autocast, enabled=self.autocast is not None):
             query = nn.functional.linear(query, weights[0], biases[0])

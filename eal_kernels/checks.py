@@ -153,7 +153,7 @@ def no_second_derivative(op: str) -> None:
     if torch.is_grad_enabled():
         raise RuntimeError(
             f"{op} has no second derivative, so it cannot run under create_graph=True. "
-            "Its form in eal_kernels.reference has one."
+            "Its version in eal_kernels.reference has one."
         )
 
 

@@ -20,7 +20,7 @@ def load(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"{__name__}.{name}_backend"))
 
 
-def refusal(name: str, device: torch.device, dtype: torch.dtype) -> str | None:
+def why_unavailable(name: str, device: torch.device, dtype: torch.dtype) -> str | None:
     """Say why a backend cannot take tensors of this device and dtype, or None if it can."""
     if dtype == torch.float64 and name != "torch":
         return "float64 runs on the torch backend only"
@@ -29,7 +29,7 @@ def refusal(name: str, device: torch.device, dtype: torch.dtype) -> str | None:
     # A broken install raises more than ImportError, and `auto` must outlive all of it.
     except Exception as error:
         return f"it cannot be imported ({error})"
-    return backend.refusal(device, dtype)
+    return backend.why_unavailable(device, dtype)
 
 
 def automatic(device: torch.device, dtype: torch.dtype, op: Op = "mixup") -> tuple[str, str]:
@@ -44,7 +44,7 @@ def automatic(device: torch.device, dtype: torch.dtype, op: Op = "mixup") -> tup
     else:
         names, reasons = ["cuda"], ["triton: it needs sm_80 or newer"]
     for name in names:
-        why_not = refusal(name, device, dtype)
+        why_not = why_unavailable(name, device, dtype)
         if why_not is None:
             return name, "; ".join(reasons)
         reasons.append(f"{name}: {why_not}")
@@ -56,7 +56,7 @@ def choose(name: str, device: torch.device, dtype: torch.dtype, op: Op = "mixup"
     """Return the backend for a `backend=` argument. A named one that cannot run raises."""
     if name == "auto":
         return load(automatic(device, dtype, op)[0])
-    why_not = refusal(name, device, dtype)
+    why_not = why_unavailable(name, device, dtype)
     if why_not is not None:
         raise RuntimeError(f"backend={name!r} cannot run: {why_not}")
     return load(name)

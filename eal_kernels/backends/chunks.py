@@ -76,11 +76,11 @@ class Chunks:
     ) -> None:
         """The products run in `dtype`."""
         self.rows, self.options = backend.loss_rows, options
-        self.given, self.kept = len(labels), None
+        self.all_tokens, self.computed = len(labels), None
         ignored = labels == options.ignore_index
         if labels.is_cpu:  # any other device would make the host wait
             _check_labels(labels[~ignored], len(weight), options.ignore_index)
-            self.kept = _worth_computing(ignored)
+            self.computed = _worth_computing(ignored)
         states, ignored = self._take(states), self._take(ignored)
         self.labels = self._take(labels).contiguous()
         self.states = states.new_empty(states.shape, dtype=dtype).copy_(states)
@@ -141,12 +141,12 @@ class Chunks:
         return Results(self._spread(terms), scale, grad_states, grad_weight, grad_bias)
 
     def _take(self, rows: Tensor) -> Tensor:
-        return rows if self.kept is None else rows.index_select(0, self.kept)
+        return rows if self.computed is None else rows.index_select(0, self.computed)
 
     def _spread(self, rows: Tensor) -> Tensor:
-        if self.kept is None:
+        if self.computed is None:
             return rows
-        return rows.new_zeros(self.given, *rows.shape[1:]).index_copy_(0, self.kept, rows)
+        return rows.new_zeros(self.all_tokens, *rows.shape[1:]).index_copy_(0, self.computed, rows)
 
     def _cast(self, block: slice) -> Tensor:
         return self.weight[block].to(self.states.dtype)

@@ -85,7 +85,7 @@ class Mixup(Protocol):
 class Backend(Mixup, Protocol):
     """A module that computes the mixup, and the loss between its matrix products."""
 
-    def refusal(self, device: torch.device, dtype: torch.dtype) -> str | None:
+    def why_unavailable(self, device: torch.device, dtype: torch.dtype) -> str | None:
         """Say why products of this device and dtype cannot run here, or None if they can."""
 
     def loss_rows(

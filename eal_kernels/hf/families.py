@@ -25,35 +25,36 @@ def find_translator(model: nn.Module) -> Any:
     """Return the Hugging Face model in `model`, which may be wrapped, if its family is known."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch module, not {type(model).__name__}")
-    found: Any = next((m for m in model.modules() if isinstance(m, PreTrainedModel)), model)
+    pretrained = (module for module in model.modules() if isinstance(module, PreTrainedModel))
+    translator: Any = next(pretrained, model)
     if not (
-        isinstance(found, PreTrainedModel)
+        isinstance(translator, PreTrainedModel)
         # `eal export` writes a rotary_marian or a rotary_pegasus.
-        and found.config.model_type.removeprefix("rotary_") in FAMILIES
-        and found.config.is_encoder_decoder
-        and hasattr(found, "lm_head")
+        and translator.config.model_type.removeprefix("rotary_") in FAMILIES
+        and translator.config.is_encoder_decoder
+        and hasattr(translator, "lm_head")
     ):
         raise TypeError(
-            f"{type(found).__name__} is not one of the translation models that eal_kernels.hf "
+            f"{type(translator).__name__} is not one of the translation models that eal_kernels.hf "
             f"knows: {', '.join(FAMILIES.values())}, as AutoModelForSeq2SeqLM loads them. For any "
             "other encoder-decoder, use eal_kernels.capture_attention and eal_kernels.align_mixup."
         )
-    return found
+    return translator
 
 
 def cross_attentions(translator: Any, layer: int | str | None) -> list[nn.Module]:
     """Find the cross-attention of one decoder layer, counted from 1, or for "average" of each."""
     decoder = translator.get_decoder()
     if hasattr(decoder, "block"):
-        found = [block.layer[1].EncDecAttention for block in decoder.block]
+        attentions = [block.layer[1].EncDecAttention for block in decoder.block]
     else:
-        found = [block.encoder_attn for block in decoder.layers]
+        attentions = [block.encoder_attn for block in decoder.layers]
     if isinstance(layer, str):
-        return found
-    number = layer or method.default_layer(len(found))
-    if number > len(found):
-        raise ValueError(f"layer is {number}, but the decoder has {len(found)} layers")
-    return [found[number - 1]]
+        return attentions
+    number = layer or method.default_layer(len(attentions))
+    if number > len(attentions):
+        raise ValueError(f"layer is {number}, but the decoder has {len(attentions)} layers")
+    return [attentions[number - 1]]
 
 
 def decoder_inputs(translator: Any, labels: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ class Stored(NamedTuple):
 
 
 def write(folder: Path, stored: Stored) -> None:
-    eal = stored.eal and dataclasses.asdict(stored.eal)
+    eal = dataclasses.asdict(stored.eal) if stored.eal else False
     record = {"format": FORMAT, "eal": eal, "eal_warmup": stored.warmup}
     (folder / NAME).write_text(json.dumps(record, indent=2, default=float) + "\n", encoding="utf-8")
 
@@ -30,6 +30,7 @@ def read(folder: Path) -> Stored | None:
         record = json.loads(path.read_bytes())
         if record["format"] != FORMAT:
             raise ValueError(f"it has format {record['format']}, so upgrade eal-kernels")
-        return Stored(record["eal"] and EalConfig(**record["eal"]), int(record["eal_warmup"]))
+        warmup = int(record["eal_warmup"])
+        return Stored(EalConfig(**record["eal"]) if record["eal"] else False, warmup)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} cannot be read: {error}") from error

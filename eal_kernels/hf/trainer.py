@@ -85,8 +85,10 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
         self._tried = False
         output = super().train(resume_from_checkpoint, *args, **kwargs)
         state, warmup = self.state, self._warmup()
-        loaded = self.args.load_best_model_at_end and state.best_global_step
-        if self.eal and (update := loaded or state.global_step) <= warmup < state.max_steps:
+        update = state.global_step
+        if self.args.load_best_model_at_end and state.best_global_step:
+            update = state.best_global_step
+        if self.eal and update <= warmup < state.max_steps:
             warnings.warn(
                 f"these weights never trained with EAL: they are from update {update}, and the "
                 f"warm-up has {warmup}. Give a lower eal_warmup.",
@@ -96,8 +98,8 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
 
     def _take_settings(self, checkpoint: Path) -> None:
         """Go on with the checkpoint's settings, except those that the caller gave."""
-        found = stored.read(checkpoint)
-        if found is None:
+        saved = stored.read(checkpoint)
+        if saved is None:
             if self.eal and checkpoint.is_dir():
                 warnings.warn(
                     f"{checkpoint} holds no EAL settings, so it goes on with {self.eal}. If it is "
@@ -106,12 +108,12 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
                 )
             return
         if not self._eal_was_given:
-            self.eal = found.eal
+            self.eal = saved.eal
         if self.eal_warmup is None:
-            self.eal_warmup = found.warmup
-        if (self.eal, self.eal_warmup) != found:
+            self.eal_warmup = saved.warmup
+        if (self.eal, self.eal_warmup) != saved:
             warnings.warn(
-                f"{checkpoint} was trained with eal={found.eal} and eal_warmup={found.warmup}. "
+                f"{checkpoint} was trained with eal={saved.eal} and eal_warmup={saved.warmup}. "
                 "It goes on with the other settings that you gave.",
                 stacklevel=3,
             )

@@ -9,7 +9,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-_OWN_CHECKPOINTING_OPTIONS = {"every_n_layers", "offload"}  # which the Trainer keeps from torch
+_TRAINER_CHECKPOINTING_OPTIONS = {"every_n_layers", "offload"}  # which the Trainer keeps from torch
 
 
 def try_step(loss_of: Callable[[], Tensor], model: nn.Module, args: Any) -> None:
@@ -33,7 +33,7 @@ def is_reentrant(model: Any, args: Any) -> bool:
         if getattr(args, name, False):
             options = getattr(args, f"{name}_kwargs", None) or {}
             # With any option for torch, its default applies and not that of transformers.
-            return options.get("use_reentrant", bool({*options} - _OWN_CHECKPOINTING_OPTIONS))
+            return options.get("use_reentrant", bool({*options} - _TRAINER_CHECKPOINTING_OPTIONS))
     return any(
         getattr(module._gradient_checkpointing_func, "keywords", {}).get("use_reentrant", True)
         for module in model.modules()
@@ -45,10 +45,10 @@ def is_reentrant(model: Any, args: Any) -> bool:
 def _no_trace(model: nn.Module, device: torch.device) -> Iterator[None]:
     buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
     states = random.getstate(), numpy.random.get_state()
-    cards = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(cards, device_type=device.type):
+    gpus = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(gpus, device_type=device.type):
         yield
     random.setstate(states[0])
     numpy.random.set_state(states[1])
-    for name, kept in buffers.items():
-        model.get_buffer(name).copy_(kept)
+    for name, saved in buffers.items():
+        model.get_buffer(name).copy_(saved)

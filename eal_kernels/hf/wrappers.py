@@ -16,15 +16,15 @@ _PEFT_FORWARDS = ("PeftModel.forward", "PeftModelForSeq2SeqLM.forward", "BaseTun
 @contextmanager
 def shadowed(owner: object, **attributes: Any) -> Iterator[None]:
     """Give an object other attributes for a while."""
-    own = vars(owner)
-    earlier = {name: own[name] for name in attributes if name in own}
-    own.update(attributes)
+    namespace = vars(owner)
+    earlier = {name: namespace[name] for name in attributes if name in namespace}
+    namespace.update(attributes)
     try:
         yield
     finally:
         for name in attributes:
-            del own[name]
-        own.update(earlier)
+            del namespace[name]
+        namespace.update(earlier)
 
 
 def uncompiled(model: nn.Module) -> nn.Module:

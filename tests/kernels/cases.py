@@ -97,7 +97,7 @@ class Backend:
 
     def case(self, dtypes="fp32", **arguments):
         # With no GPU the harnesses take everything, and a refusal must fail the test.
-        if GPU and (reason := backends.refusal(self.name, self.device, DTYPES[dtypes][0])):
+        if GPU and (reason := backends.why_unavailable(self.name, self.device, DTYPES[dtypes][0])):
             pytest.skip(f"{self.name}: {reason}")
         return make_case(dtypes, device=self.device, **arguments)
 
@@ -111,9 +111,9 @@ class Backend:
 
     def check(self, case, needs=accuracy.ALL):
         """Run a case, compare all that it gives with the reference, and return that."""
-        found = self.run(case, needs)
-        assert_matches_reference(found, case)
-        return found
+        actual = self.run(case, needs)
+        assert_matches_reference(actual, case)
+        return actual
 
 
 @contextlib.contextmanager
@@ -139,17 +139,17 @@ def nan_filled_buffers():
         torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
 
 
-def assert_matches_reference(found, case):
+def assert_matches_reference(actual, case):
     inputs = {"mixed": case.source, **dict(zip(accuracy.GRADIENTS, case.tensors, strict=True))}
-    for name, result in found.items():
+    for name, result in actual.items():
         assert (result.shape, result.dtype) == (inputs[name].shape, inputs[name].dtype), name
-    errors = accuracy.errors(found, case.tensors, case.grad, **case.options)
+    errors = accuracy.errors(actual, case.tensors, case.grad, **case.options)
     assert not {name: error for name, error in errors.items() if not error.ok}
 
 
-def assert_same(found, expected):
+def assert_same(actual, expected):
     """Assert that two tensors, or two collections of them, are equal and hold no NaN."""
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
 def bits(tensor):

@@ -96,5 +96,5 @@ def test_masks_are_keyword_only():
 
 
 def test_options_may_be_any_real_number():
-    found = align_mixup(*CASE.tensors, ratio=1, gamma=fractions.Fraction(1, 4), scale=2)
-    assert_same(found, align_mixup(*CASE.tensors, ratio=1.0, gamma=0.25, scale=2.0))
+    actual = align_mixup(*CASE.tensors, ratio=1, gamma=fractions.Fraction(1, 4), scale=2)
+    assert_same(actual, align_mixup(*CASE.tensors, ratio=1.0, gamma=0.25, scale=2.0))

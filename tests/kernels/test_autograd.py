@@ -12,8 +12,8 @@ from tests.kernels.cases import GPU, Shape, assert_matches_reference, assert_sam
 def test_autocast_changes_no_result(backend, dtypes):
     case = backend.case(dtypes)
     with torch.autocast(backend.device.type, torch.float16):
-        found = backend.run(case)
-    assert_same(found, backend.check(case))
+        actual = backend.run(case)
+    assert_same(actual, backend.check(case))
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -73,8 +73,8 @@ def test_the_result_may_be_changed_in_place(backend):
     def doubled(*tensors, **options):
         return backend(*tensors, **options).mul_(2)
 
-    found = accuracy.results(doubled, case.tensors, case.grad, **case.options)
-    assert_matches_reference({name: result / 2 for name, result in found.items()}, case)
+    actual = accuracy.results(doubled, case.tensors, case.grad, **case.options)
+    assert_matches_reference({name: result / 2 for name, result in actual.items()}, case)
 
 
 def test_changing_an_input_before_the_backward_pass_raises(backend):
@@ -112,12 +112,12 @@ def test_each_replay_of_a_graph_draws_anew_and_is_right(backend, pooling):
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        found = step()
+        actual = step()
 
     selections = []
     for _ in range(2):
         case.query.normal_()
         graph.replay()
-        selections.append((found["mixed"] != case.source).any(dim=2))
-        assert_matches_reference(found, case.but(ratio=1.0, source_mask=selections[-1]))
+        selections.append((actual["mixed"] != case.source).any(dim=2))
+        assert_matches_reference(actual, case.but(ratio=1.0, source_mask=selections[-1]))
     assert not torch.equal(*selections)

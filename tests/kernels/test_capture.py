@@ -73,9 +73,9 @@ def test_multihead_attentions_own_weights_are_reproduced(layout, keywords, optio
     values = [arrange.get(layout, lambda x: x)(x) for x in (target, source, source.flip(2))]
     named = list(zip(("query", "key", "value"), values, strict=True))[3 - keywords :]
     with capture_attention(layer) as seen:
-        _, own = layer(*values[: 3 - keywords], **dict(named), average_attn_weights=False)
-    own = own[..., :M] / own[..., :M].sum(-1, keepdim=True)
-    torch.testing.assert_close(weights_of(seen), own[None] if layout == "no batch" else own)
+        _, stock = layer(*values[: 3 - keywords], **dict(named), average_attn_weights=False)
+    stock = stock[..., :M] / stock[..., :M].sum(-1, keepdim=True)
+    torch.testing.assert_close(weights_of(seen), stock[None] if layout == "no batch" else stock)
 
 
 def test_multihead_keys_keep_the_bias_that_its_own_softmax_ignores(inputs):
@@ -226,6 +226,6 @@ def test_keys_with_fewer_heads_are_shared_among_the_queries_heads():
         queries, keys = query(torch.randn(2, 3, 8)), key(torch.randn(2, 5, 8))
     by_head = [side.unflatten(2, (-1, 4)).transpose(1, 2) for side in (queries, keys)]
     values = torch.eye(5).expand(2, 2, 5, 5)
-    own = nn.functional.scaled_dot_product_attention(*by_head, values, enable_gqa=True)
+    stock = nn.functional.scaled_dot_product_attention(*by_head, values, enable_gqa=True)
     logits = torch.einsum("bnhd,bmhd->bhnm", seen.query, seen.key) * seen.scale
-    torch.testing.assert_close(logits.softmax(-1), own)
+    torch.testing.assert_close(logits.softmax(-1), stock)

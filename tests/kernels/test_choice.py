@@ -1,4 +1,4 @@
-"""Which backend runs, on cards that are mocked."""
+"""Which backend runs, on GPUs that are mocked."""
 
 import types
 
@@ -8,18 +8,18 @@ import torch
 from eal_kernels import align_mixup, backends
 from tests.kernels.cases import Shape, make_case
 
-CARD = torch.device("cuda", 0)
+CUDA = torch.device("cuda", 0)
 
 
 @pytest.fixture
 def install(monkeypatch):
-    """Mock a card, and give each GPU backend a refusal, None, or an error to raise on import."""
+    """Mock a GPU, and give each GPU backend a refusal, None, or an error to raise on import."""
 
     def install(capability, **states):
         def load(name):
             if isinstance(states.get(name), Exception):
                 raise states[name]
-            return types.SimpleNamespace(name=name, refusal=lambda *_: states.get(name))
+            return types.SimpleNamespace(name=name, why_unavailable=lambda *_: states.get(name))
 
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
         monkeypatch.setattr(backends, "load", load)
@@ -44,8 +44,8 @@ def install(monkeypatch):
 )
 def test_auto_takes_the_best_that_can_run_and_says_why(install, capability, states, chosen, reason):
     install(capability, **states)
-    assert backends.choose("auto", CARD, torch.float16).name == chosen
-    assert reason in backends.automatic(CARD, torch.float16)[1]
+    assert backends.choose("auto", CUDA, torch.float16).name == chosen
+    assert reason in backends.automatic(CUDA, torch.float16)[1]
 
 
 @pytest.mark.parametrize(
@@ -60,12 +60,12 @@ def test_auto_takes_the_best_that_can_run_and_says_why(install, capability, stat
 )
 def test_the_loss_takes_triton_on_an_old_gpu_with_no_library(install, capability, states, chosen):
     install(capability, **states)
-    assert backends.choose("auto", CARD, torch.float16, "loss").name == chosen
+    assert backends.choose("auto", CUDA, torch.float16, "loss").name == chosen
 
 
 @pytest.mark.parametrize(
     ("device", "dtype"),
-    [("cpu", torch.float32), ("mps", torch.float16), (CARD, torch.float64)],
+    [("cpu", torch.float32), ("mps", torch.float16), (CUDA, torch.float64)],
     ids=["cpu", "mps", "float64"],
 )
 def test_auto_falls_back_on_other_devices_and_for_float64(install, device, dtype):

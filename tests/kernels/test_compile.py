@@ -32,8 +32,8 @@ def test_one_whole_graph_serves_every_length(backend, dtypes, pooling):
     for shape, stance in (Shape(3, 9, 11), "default"), (Shape(4, 18, 7), "fail_on_recompile"):
         case = backend.case(dtypes, shape=shape, pooling=pooling)
         with torch.compiler.set_stance(stance):
-            found = run(compiled, case.but(backend=backend.name))
-        assert_matches_reference(found, case)
+            actual = run(compiled, case.but(backend=backend.name))
+        assert_matches_reference(actual, case)
 
 
 def test_inductor_is_right_with_strided_inputs_made_in_the_graph(backend):
@@ -45,11 +45,11 @@ def test_inductor_is_right_with_strided_inputs_made_in_the_graph(backend):
 
     # Inductor draws in its own way, so the selection is read from the result.
     case = backend.case(shape=Shape(sources=30))
-    found = run(torch.compile(layer, fullgraph=True), case)
-    selection = (found["mixed"] != case.source).any(dim=2)
+    actual = run(torch.compile(layer, fullgraph=True), case)
+    selection = (actual["mixed"] != case.source).any(dim=2)
     assert 0 < selection.sum() < case.options["source_mask"].sum()
     assert not selection[~case.options["source_mask"]].any()
-    assert_matches_reference(found, case.but(ratio=1.0, source_mask=selection))
+    assert_matches_reference(actual, case.but(ratio=1.0, source_mask=selection))
 
 
 @pytest.mark.parametrize(("pooling", "needed"), [("mean", "qkxy"), ("min", "ky")])
@@ -78,8 +78,8 @@ def test_a_graph_asks_only_for_the_gradients_that_it_needs(monkeypatch):
     monkeypatch.setattr(ops, "backward_op", lambda *a: asked.append(a[6]) or backward_op(*a))
     needs = (False, False, True, True)
     case = make_case()
-    found = run(torch.compile(align_mixup, backend="aot_eager", fullgraph=True), case, needs)
-    assert_matches_reference(found, case)
+    actual = run(torch.compile(align_mixup, backend="aot_eager", fullgraph=True), case, needs)
+    assert_matches_reference(actual, case)
     assert set(asked) == {needs}
 
 
@@ -94,15 +94,15 @@ def test_two_calls_in_one_graph_draw_apart():
 def test_a_graph_takes_integer_options_and_masks_and_an_empty_target():
     case = make_case(shape=Shape(targets=0), ratio=1, gamma=1, scale=2)
     case = case.but(source_mask=case.options["source_mask"].long())
-    found = run(torch.compile(align_mixup, backend="aot_eager", fullgraph=True), case)
-    assert_same((found["mixed"], found["grad_source"]), (case.source, case.grad))
+    actual = run(torch.compile(align_mixup, backend="aot_eager", fullgraph=True), case)
+    assert_same((actual["mixed"], actual["grad_source"]), (case.source, case.grad))
 
 
 def test_a_generator_breaks_the_graph_but_stays_right():
     case = make_case()
     compiled = torch.compile(align_mixup, backend="aot_eager")
-    found = accuracy.results(compiled, case.tensors, case.grad, **case.options)
-    assert_matches_reference(found, case)
+    actual = accuracy.results(compiled, case.tensors, case.grad, **case.options)
+    assert_matches_reference(actual, case)
 
 
 FIRST_USE = """

@@ -70,8 +70,8 @@ LAYOUTS = (fused, time_major, head_major, offset_by_one, every_other, odd_rows, 
     ),
 )
 def test_any_layout_is_right(backend, layout, dtypes, pooling):
-    found = backend.check(backend.case(dtypes, pooling=pooling).map(layout))
-    assert all(result.is_contiguous() for result in found.values())
+    actual = backend.check(backend.case(dtypes, pooling=pooling).map(layout))
+    assert all(result.is_contiguous() for result in actual.values())
 
 
 def test_each_tensor_is_read_with_its_own_strides(backend):
@@ -102,7 +102,7 @@ def test_the_gradient_of_a_sum_has_stride_zero_and_is_right(backend):
 
 @contextlib.contextmanager
 def vast_memory(size, device, lock):
-    """Lend `size` halves. On a card one worker at a time has them, and gives them back."""
+    """Lend `size` halves. On a GPU one worker at a time has them, and gives them back."""
     if device.type == "cpu":
         # Only the pages that are touched take memory.
         yield torch.frombuffer(mmap.mmap(-1, 2 * size), dtype=torch.float16)
@@ -116,7 +116,7 @@ def vast_memory(size, device, lock):
             torch.cuda.empty_cache()
 
 
-def test_a_cards_memory_is_given_back_before_the_next_worker_takes_it(tmp_path, monkeypatch):
+def test_a_gpus_memory_is_given_back_before_the_next_worker_takes_it(tmp_path, monkeypatch):
     held = []
 
     def empty_cache():
@@ -144,5 +144,5 @@ def test_offsets_past_two_to_the_31_do_not_overflow(backend, axis, tmp_path_fact
 
     lock = tmp_path_factory.getbasetemp().parent / "vast-memory.lock"  # all workers' folder
     with vast_memory(2 * stride + 5 * room, backend.device, lock) as memory:
-        found = backend.run(case.map(spread))
-    assert_matches_reference(found, case)
+        actual = backend.run(case.map(spread))
+    assert_matches_reference(actual, case)

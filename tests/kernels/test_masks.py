@@ -14,15 +14,15 @@ def test_fresh_buffers_are_filled_with_nan_in_these_tests(backend):
 @pytest.mark.parametrize("dtypes", ["fp32", "bf16", "fp16+fp32"])
 def test_unsampled_rows_are_returned_bit_for_bit(backend, dtypes):
     case = backend.case(dtypes)
-    kept = ~sampled_rows(case)
+    unsampled = ~sampled_rows(case)
     odd = torch.tensor([-0.0, torch.inf, -torch.inf, torch.nan, 1e-39, 1 + 2**-20]).to(case.source)
-    case.source[kept, : len(odd)] = odd
-    case.grad[kept, : len(odd)] = odd
-    found = backend.run(case)
-    assert_same(bits(found["mixed"])[kept], bits(case.source)[kept])
-    assert_same(found["grad_source"][kept, 4:], case.grad[kept, 4:])
+    case.source[unsampled, : len(odd)] = odd
+    case.grad[unsampled, : len(odd)] = odd
+    actual = backend.run(case)
+    assert_same(bits(actual["mixed"])[unsampled], bits(case.source)[unsampled])
+    assert_same(actual["grad_source"][unsampled, 4:], case.grad[unsampled, 4:])
     for name in ("grad_query", "grad_key", "grad_target"):
-        assert found[name].isfinite().all()
+        assert actual[name].isfinite().all()
 
 
 @pytest.mark.parametrize("ratio", [0.2, 0.9])
@@ -69,28 +69,28 @@ def assert_is_identity(backend, case):
         "grad_source": case.grad,
         "grad_target": torch.zeros_like(case.target),
     }
-    found = backend.run(case)
-    assert_same(found, expected)
-    assert not found["mixed"].is_set_to(case.source)
+    actual = backend.run(case)
+    assert_same(actual, expected)
+    assert not actual["mixed"].is_set_to(case.source)
 
 
 @pytest.mark.parametrize("pooling", ["mean", "min"])
 def test_a_sentence_with_no_target_is_left_alone(backend, pooling):
     case = backend.case(shape=Shape(batch=3), ratio=1.0, pooling=pooling)
     case.options["target_mask"][1] = False
-    found = backend.check(case)
-    assert_same(found["mixed"][1], case.source[1])
-    assert_same(found["grad_source"][1], case.grad[1])
+    actual = backend.check(case)
+    assert_same(actual["mixed"][1], case.source[1])
+    assert_same(actual["grad_source"][1], case.grad[1])
 
 
 @pytest.mark.parametrize("pooling", POOLINGS)
 def test_padded_and_unsampled_gradients_are_exactly_zero(backend, pooling):
     case = backend.case(shape=Shape(3, 20, 40), pooling=pooling)
-    found = backend.run(case)
+    actual = backend.run(case)
     padding = ~case.options["target_mask"]
-    assert not found["grad_query"][padding].any()
-    assert not found["grad_target"][padding].any()
-    assert not found["grad_key"][~sampled_rows(case)].any()
+    assert not actual["grad_query"][padding].any()
+    assert not actual["grad_target"][padding].any()
+    assert not actual["grad_key"][~sampled_rows(case)].any()
 
 
 @pytest.mark.parametrize(
@@ -111,9 +111,9 @@ def test_nan_in_a_real_token_shows_in_its_own_sentence_only(backend, pooling):
     # Loss scaling relies on seeing it, so pooling must not drop the head that holds it.
     case = backend.case(ratio=1.0, pooling=pooling)
     case.query[0, 3, 1, 0] = torch.nan
-    found = backend.run(case)
-    assert found["mixed"][0].isnan().all()
-    assert all(result[1].isfinite().all() for result in found.values())
+    actual = backend.run(case)
+    assert actual["mixed"][0].isnan().all()
+    assert all(result[1].isfinite().all() for result in actual.values())
 
 
 def test_masks_may_have_holes_and_left_padding(backend):

@@ -72,7 +72,7 @@ def test_a_wrong_loss_fails_the_self_check(part, result, monkeypatch, capsys):
     assert f"{result} is off by" in capsys.readouterr().out
 
 
-@pytest.mark.skipif(GPU, reason="a card has TF32 of its own")
+@pytest.mark.skipif(GPU, reason="a GPU has TF32 of its own")
 def test_the_self_check_passes_with_tf32_on(monkeypatch, capsys):
     monkeypatch.setattr(backends, "NAMES", ("triton",))
     monkeypatch.setattr(self_check, "_MIXUP_CASES", self_check._MIXUP_CASES[:2])

@@ -26,8 +26,8 @@ PAIRWISE = [
     ("dtypes", "pooling", "shape"), sample(itertools.product(DTYPES, POOLINGS, SHAPES), PAIRWISE)
 )
 def test_values_and_gradients_match_the_reference(backend, dtypes, pooling, shape):
-    found = backend.check(backend.case(dtypes, shape=SHAPES[shape], pooling=pooling))
-    assert all(result.is_contiguous() for result in found.values())
+    actual = backend.check(backend.case(dtypes, shape=SHAPES[shape], pooling=pooling))
+    assert all(result.is_contiguous() for result in actual.values())
 
 
 def test_results_that_take_huge_pages_are_right():
@@ -113,8 +113,8 @@ SUBSETS = ["".join(names) for n in range(5) for names in itertools.combinations(
     ),
 )
 def test_any_subset_of_the_gradients_is_right(backend, needed, pooling):
-    found = backend.check(backend.case(pooling=pooling), [name in needed for name in "qkxy"])
-    assert len(found) == 1 + len(needed)
+    actual = backend.check(backend.case(pooling=pooling), [name in needed for name in "qkxy"])
+    assert len(actual) == 1 + len(needed)
 
 
 @pytest.mark.parametrize(
@@ -152,10 +152,10 @@ def test_the_first_of_equal_heads_wins(backend, pooling):
     case = backend.case(pooling=pooling)
     # Small integers make each head's sum exact in any order.
     query, key = (t[:, :, :1].round().repeat(1, 1, 2, 1) for t in (case.query, case.key))
-    found = backend.check(case.but(query=query, key=key))
+    actual = backend.check(case.but(query=query, key=key))
     for name in ("grad_query", "grad_key"):
-        assert found[name][:, :, 0].any()
-        assert not found[name][:, :, 1].any()
+        assert actual[name][:, :, 0].any()
+        assert not actual[name][:, :, 1].any()
 
 
 @pytest.mark.parametrize("dtypes", ["fp16", "bf16"])
@@ -163,8 +163,8 @@ def test_300_rows_on_one_target_are_summed_in_fp32(backend, dtypes):
     case = backend.case(dtypes, shape=Shape(1, 300, 1), ratio=1.0, gamma=1.0)
     # A running sum of these stalls at 256 in bf16, and drops the fraction in fp16.
     grad = torch.full_like(case.grad, 1 + 2**-7)
-    found = backend.check(case.but(grad=grad))
-    assert_same(found["grad_target"], torch.full_like(case.target, 300 * (1 + 2**-7)))
+    actual = backend.check(case.but(grad=grad))
+    assert_same(actual["grad_target"], torch.full_like(case.target, 300 * (1 + 2**-7)))
 
 
 @pytest.mark.parametrize("pooling", ["mean", "max"])
@@ -177,6 +177,6 @@ def test_fp16_logits_past_65504_do_not_overflow(backend, pooling):
 
 def test_a_small_update_to_fp32_embeddings_is_not_rounded_to_half(backend):
     case = backend.case("bf16+fp32", gamma=2**-12, ratio=1.0, source_mask=None)
-    found = backend.run(case)
-    assert (found["mixed"] - case.source).abs().max() < 2**-12 * 8
-    torch.testing.assert_close(found["grad_source"], case.grad * (1 - 2**-12))
+    actual = backend.run(case)
+    assert (actual["mixed"] - case.source).abs().max() < 2**-12 * 8
+    torch.testing.assert_close(actual["grad_source"], case.grad * (1 - 2**-12))

@@ -26,14 +26,14 @@ def test_weights_and_gradients_match_the_reference(dtypes, pooling, scale):
     case = make_case(dtypes, device=DEVICE, shape=Shape(3, heads=3))
     case.options["target_mask"][1] = False
     run = functools.partial(weights_and_gradients, scale=scale, pooling=pooling)
-    found = run(alignment_weights, case)
+    actual = run(alignment_weights, case)
     exact = run(reference.alignment_weights, case.map(torch.Tensor.double))
     eager = run(reference.alignment_weights, case)
-    for results in zip(found, exact, eager, strict=True):
+    for results in zip(actual, exact, eager, strict=True):
         assert accuracy.error(*results, case.query.dtype).ok
     # The weights have fp32's precision whatever the input's.
-    torch.testing.assert_close(found[0], exact[0].float())
-    assert found[0].is_contiguous()
+    torch.testing.assert_close(actual[0], exact[0].float())
+    assert actual[0].is_contiguous()
 
 
 @pytest.mark.parametrize("pooling", POOLINGS)
@@ -63,8 +63,8 @@ def test_autocast_does_not_round_or_overflow_the_weights(pooling):
     case = make_case("fp16", device=DEVICE)
     inputs = case.query * 300, case.key * 300
     with torch.autocast(DEVICE, torch.float16):
-        found = alignment_weights(*inputs, pooling=pooling)
-    assert_same(found, alignment_weights(*inputs, pooling=pooling))
+        actual = alignment_weights(*inputs, pooling=pooling)
+    assert_same(actual, alignment_weights(*inputs, pooling=pooling))
 
 
 @pytest.mark.parametrize("pooling", POOLINGS)

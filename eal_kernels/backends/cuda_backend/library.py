@@ -36,7 +36,7 @@ def describe() -> str:
     return " ".join([f"built with nvcc {nvcc} for {', '.join(names)}.", *notes])
 
 
-def refusal(device: torch.device, dtype: torch.dtype) -> str | None:
+def why_unavailable(device: torch.device, dtype: torch.dtype) -> str | None:
     if dtype not in DTYPES:
         return f"it has no kernels for {dtype}"
     if device.type != "cuda":
@@ -49,7 +49,7 @@ def refusal(device: torch.device, dtype: torch.dtype) -> str | None:
     major, minor = torch.cuda.get_device_capability(device)
     if not any(_runs_on(target, major, minor) for target in record.targets):
         return (
-            f"its library has no code for this sm_{major}{minor} card, which needs "
+            f"its library has no code for this sm_{major}{minor} GPU, which needs "
             f"TORCH_CUDA_ARCH_LIST={major}.{minor}. It was {describe()}"
         )
     try:
@@ -69,7 +69,7 @@ def _runs_on(target: str, major: int, minor: int) -> bool:
     built = divmod(int(version.rstrip("af")), 10)
     if version.endswith("a"):
         return built == (major, minor)
-    # Plain PTX serves every later card; all else stays within its major version.
+    # Plain PTX serves every later GPU; all else stays within its major version.
     forward_compatible = kind == "compute" and version.isdigit()
     return built <= (major, minor) and (forward_compatible or built[0] == major)
 

@@ -5,8 +5,8 @@ import torch
 from eal_kernels.backends.torch_backend.loss import loss_rows
 from eal_kernels.backends.torch_backend.mixup import backward, forward
 
-__all__ = ["backward", "forward", "loss_rows", "refusal"]
+__all__ = ["backward", "forward", "loss_rows", "why_unavailable"]
 
 
-def refusal(device: torch.device, dtype: torch.dtype) -> str | None:
+def why_unavailable(device: torch.device, dtype: torch.dtype) -> str | None:
     return None

@@ -145,9 +145,11 @@ def _bags(table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor) -> Te
     # The bags would make their own result on small pages, so they make it in parts.
     sums, step = pages.empty(table, bags, table.shape[1]), -(-pages.LARGE_BYTES // 8 // row_bytes)
     for first in range(0, bags, step):
-        own = starts[first : first + step + 1]
-        pairs = slice(int(own[0]), int(own[-1]))
-        sums[first : first + step] = _bags(table, indices[pairs], own - own[0], weights[pairs])
+        bounds = starts[first : first + step + 1]
+        pairs = slice(int(bounds[0]), int(bounds[-1]))
+        sums[first : first + step] = _bags(
+            table, indices[pairs], bounds - bounds[0], weights[pairs]
+        )
     return sums
 
 

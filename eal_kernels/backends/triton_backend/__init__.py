@@ -2,6 +2,6 @@
 
 from eal_kernels.backends.triton_backend.loss import loss_rows
 from eal_kernels.backends.triton_backend.mixup import backward, forward
-from eal_kernels.backends.triton_backend.support import refusal
+from eal_kernels.backends.triton_backend.support import why_unavailable
 
-__all__ = ["backward", "forward", "loss_rows", "refusal"]
+__all__ = ["backward", "forward", "loss_rows", "why_unavailable"]

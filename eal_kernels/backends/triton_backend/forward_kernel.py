@@ -59,10 +59,10 @@ def sort_rows(
 
 @triton.jit
 def has_target(target_mask: tl.tensor, targets: Targets) -> tl.tensor:
-    found = tl.zeros((SCAN,), tl.int32)
+    any_real = tl.zeros((SCAN,), tl.int32)
     for first in range(0, targets.length, SCAN):
-        found |= real_targets(target_mask, targets, first + tl.arange(0, SCAN)).to(tl.int32)
-    return tl.max(found, 0) > 0
+        any_real |= real_targets(target_mask, targets, first + tl.arange(0, SCAN)).to(tl.int32)
+    return tl.max(any_real, 0) > 0
 
 
 @triton.jit

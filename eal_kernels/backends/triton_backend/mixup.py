@@ -82,8 +82,8 @@ def backward(
     d_logits = torch.empty_like(saved.weights) if needs_query or needs_key else None
     d_target = target.new_empty((batch, targets, width)) if needs_target else None
     d_source = grad.new_empty((batch, sources, width)) if needs_source else None
-    roles = (0 if d_logits is None else slot_tiles, target_tiles * needs_target)
-    programs = batch * (sum(roles) + slot_tiles * needs_source)
+    roles = (0 if d_logits is None else slot_tiles, target_tiles if needs_target else 0)
+    programs = batch * (sum(roles) + (slot_tiles if needs_source else 0))
     if programs:
         layouts = _layout(grad), _layout(target)
         embedding_gradients.launch(
@@ -102,12 +102,12 @@ def backward(
     d_query = query.new_empty((batch, targets, heads, head_dim)) if needs_query else None
     d_key = key.new_empty((batch, sources, heads, head_dim)) if needs_key else None
     winners = None if pooling == "mean" else saved.winners
-    query_tiles = target_tiles * needs_query
+    query_tiles = target_tiles if needs_query else 0
     layouts = _layout(query), _layout(key)
     _, columns = _tile_widths(device, precision, query.dtype, layouts)
     attention_gradients.launch(
         device,
-        batch * (query_tiles + slot_tiles * needs_key),
+        batch * (query_tiles + (slot_tiles if needs_key else 0)),
         (query, key, target_mask, d_logits, winners, saved.rows, d_query, d_key),
         (
             *query.stride(), *key.stride(), *mask_strides, batch, sources, targets, query_tiles,

@@ -22,24 +22,24 @@ INTERPRETED = not isinstance(_probe, triton.JITFunction)
 INTERPRETER_DTYPES: tuple[torch.dtype, ...] = (torch.float32, torch.float16)
 
 
-def refusal(device: torch.device, dtype: torch.dtype) -> str | None:
+def why_unavailable(device: torch.device, dtype: torch.dtype) -> str | None:
     if dtype not in DTYPES:
         return f"it takes float32, float16 and bfloat16, not {dtype}"
     if isinstance(tl.sum, triton.JITFunction) == INTERPRETED:
         return "TRITON_INTERPRET changed after triton was imported; set it before Python starts"
     if INTERPRETED and device.type in ("cpu", "cuda"):
-        return _interpreter_refusal(dtype)
+        return _why_not_interpreted(dtype)
     if device.type != "cuda":
         return f"it needs CUDA tensors, or CPU tensors under TRITON_INTERPRET=1, not {device.type}"
     if torch.version.hip is not None:
-        return "it is written for NVIDIA cards, and this torch is built for ROCm"
+        return "it is written for NVIDIA GPUs, and this torch is built for ROCm"
     major, minor = torch.cuda.get_device_capability(device)
     if major < 7:
-        return f"it needs sm_70 or newer, and the card is sm_{major}{minor}"
-    return _toolchain_refusal(device)
+        return f"it needs sm_70 or newer, and the GPU is sm_{major}{minor}"
+    return _why_no_toolchain(device)
 
 
-def _interpreter_refusal(dtype: torch.dtype) -> str | None:
+def _why_not_interpreted(dtype: torch.dtype) -> str | None:
     import numpy  # only the interpreter needs it
 
     if dtype not in INTERPRETER_DTYPES:
@@ -50,11 +50,11 @@ def _interpreter_refusal(dtype: torch.dtype) -> str | None:
 
 
 @functools.cache
-def _toolchain_refusal(device: torch.device) -> str | None:
+def _why_no_toolchain(device: torch.device) -> str | None:
     """Build and load a tiny kernel, with no launch.
 
     That needs all that the real ones need: a C compiler and Python's headers for the launcher,
-    libcuda, a writable cache, and a ptxas that knows the card.
+    libcuda, a writable cache, and a ptxas that knows the GPU.
     """
     try:
         with torch.cuda.device(device):

@@ -127,7 +127,7 @@ def on_cpu(variant=None, csrc=CSRC):
         with (
             mock.patch.object(library, "load", return_value=emulated),
             mock.patch.object(library, "current_stream", return_value=0),
-            mock.patch.object(cuda_backend, "refusal", return_value=None),
+            mock.patch.object(cuda_backend, "why_unavailable", return_value=None),
         ):
             yield state
     finally:

@@ -1,4 +1,4 @@
-"""What the backend says of itself, and what `auto` makes of it, on described cards."""
+"""What the backend says of itself, and what `auto` makes of it, on described GPUs."""
 
 import contextlib
 import json
@@ -7,16 +7,16 @@ import pytest
 import torch
 
 from eal_kernels import backends
-from eal_kernels.backends.cuda_backend import describe, library, refusal
+from eal_kernels.backends.cuda_backend import describe, library, why_unavailable
 from tests.kernels.cuda.harness import build
 
-CARD = torch.device("cuda", 0)
+CUDA = torch.device("cuda", 0)
 DEFAULT = ["sm_70", "sm_75", "sm_80", "sm_90", "compute_90"]
 
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    """Describe a card and a build. The emulation stands for the library."""
+    """Describe a GPU and a build. The emulation stands for the library."""
     monkeypatch.setattr(library, "FOLDER", tmp_path)
     monkeypatch.setattr(library, "load", library.load.__wrapped__)
     monkeypatch.setattr(torch.version, "cuda", "12.6")
@@ -46,15 +46,15 @@ def install(tmp_path, monkeypatch):
         ((10, 0), ["compute_90a"], False),
     ],
 )
-def test_a_card_is_refused_exactly_if_no_code_fits_it(install, capability, targets, runs):
+def test_a_gpu_is_refused_exactly_if_no_code_fits_it(install, capability, targets, runs):
     install(capability, targets)
-    reason = refusal(CARD, torch.bfloat16)
+    reason = why_unavailable(CUDA, torch.bfloat16)
     assert reason is None if runs else "no code for this sm_{}{}".format(*capability) in reason
 
 
 def test_auto_takes_the_kernels_on_a_v100(install):
     install((7, 0), DEFAULT)
-    assert backends.automatic(CARD, torch.float16)[0] == "cuda"
+    assert backends.automatic(CUDA, torch.float16)[0] == "cuda"
     assert describe() == "built with nvcc 12.9 for sm_70, sm_75, sm_80, sm_90, compute_90 PTX."
 
 
@@ -68,25 +68,25 @@ def test_auto_takes_the_kernels_on_a_v100(install):
 )
 def test_auto_falls_back_on_a_v100_and_passes_on_what_the_build_said(install, built, reason):
     install((7, 0), **built, file=False)
-    name, why = backends.automatic(CARD, torch.float16)
+    name, why = backends.automatic(CUDA, torch.float16)
     assert name == "torch"
     assert reason in why
 
 
 def test_a_checkout_that_was_never_built_says_how_to_build(install):
     assert "not built" in describe()
-    assert "make cuda" in refusal(CARD, torch.float32)
+    assert "make cuda" in why_unavailable(CUDA, torch.float32)
 
 
 def test_the_drivers_objection_is_a_refusal(install, emulation):
     install((7, 0), DEFAULT)
     emulation.error = 9
-    assert "invalid configuration argument" in refusal(CARD, torch.float16)
+    assert "invalid configuration argument" in why_unavailable(CUDA, torch.float16)
 
 
 def test_float64_the_cpu_and_a_torch_for_other_gpus_are_refused(install, monkeypatch):
     install((9, 0), DEFAULT, file=False)
-    assert "float64" in refusal(CARD, torch.float64)
-    assert "not on a CUDA device" in refusal(torch.device("cpu"), torch.float32)
+    assert "float64" in why_unavailable(CUDA, torch.float64)
+    assert "not on a CUDA device" in why_unavailable(torch.device("cpu"), torch.float32)
     monkeypatch.setattr(torch.version, "cuda", None)
-    assert "NVIDIA" in refusal(CARD, torch.float32)
+    assert "NVIDIA" in why_unavailable(CUDA, torch.float32)

@@ -49,13 +49,13 @@ class Project:
         return nvcc.with_suffix(".log")
 
     def python(self, *arguments, fails=False, **switches):
-        kept = {
+        inherited = {
             name: os.environ[name] for name in ("HOME", "LD_LIBRARY_PATH") if name in os.environ
         }
         result = subprocess.run(
             [sys.executable, *arguments],
             cwd=self.root,
-            env=kept | self.environment | switches,
+            env=inherited | self.environment | switches,
             capture_output=True,
             text=True,
         )
@@ -89,7 +89,7 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-def test_nvcc_12_builds_for_four_cards_and_newer_ones(project):
+def test_nvcc_12_builds_for_four_gpus_and_newer_ones(project):
     project.add_nvcc("12.9")
     project.build()
     targets = ["sm_70", "sm_75", "sm_80", "sm_90", "compute_90"]

@@ -115,11 +115,11 @@ def test_sizes_past_the_limits_raise_and_do_not_wrap(emulation, shape, message):
 
 
 @pytest.mark.skipif(not GPU, reason="needs a GPU")
-def test_a_library_that_was_built_runs_on_this_card():
+def test_a_library_that_was_built_runs_on_this_gpu():
     """The suite skips a backend that refuses, which must not pass for a test of the library."""
     if library.read_record().nvcc is None:
         pytest.skip(library.describe())
-    assert library.refusal(torch.device("cuda:0"), torch.float16) is None
+    assert library.why_unavailable(torch.device("cuda:0"), torch.float16) is None
 
 
 @pytest.mark.skipif(not GPU, reason="streams need a GPU")
@@ -130,12 +130,12 @@ def test_work_is_ordered_on_the_current_stream(backend):
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(10**8)
-        found = backend.run(case.but(target=late.copy_(case.target)))
+        actual = backend.run(case.but(target=late.copy_(case.target)))
     torch.cuda.synchronize()
-    assert_same(found, expected)
+    assert_same(actual, expected)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_tensors_on_a_second_card_run_there(backend):
+def test_tensors_on_a_second_gpu_run_there(backend):
     backend.check(backend.case().map(lambda tensor: tensor.to("cuda:1")))
     assert torch.cuda.current_device() == 0

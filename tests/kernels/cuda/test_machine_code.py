@@ -15,7 +15,7 @@ from csrc import build
 from eal_kernels.backends.cuda_backend import library
 from tests.kernels.cuda.harness import ROOT, require
 
-# Every card grants a block 48 KB with no opt-in. The tiles are static, and the same at any width.
+# Every GPU grants a block 48 KB with no opt-in. The tiles are static, and the same at any width.
 SHARED_LIMIT = 48 * 1024
 # The mixup's three for each pair of dtypes, and the loss's for one or two passes in each dtype.
 KERNELS = 3 * 5 + 2 * 3
@@ -79,9 +79,9 @@ def test_tensor_cores_take_the_source_sides_half_products_with_fp32_sums_and_not
         expected = fp16 if "I6__half" in name else bf16 if "I13__nv_bfloat16" in name else None
         if "target_side" in name or "loss_kernel" in name:
             expected = None
-        found = {word.partition(".STEP")[0] for word in re.findall(r"\w*MMA[.\w]*", code)}
-        # HFMA2.MMA is how ptxas loads a constant on some cards.
-        assert found - {"MMA"} == ({expected} if expected else set()), name
+        actual = {word.partition(".STEP")[0] for word in re.findall(r"\w*MMA[.\w]*", code)}
+        # HFMA2.MMA is how ptxas loads a constant on some GPUs.
+        assert actual - {"MMA"} == ({expected} if expected else set()), name
 
 
 @pytest.mark.parametrize("target", ["sm_70", "sm_80"])
@@ -92,7 +92,7 @@ def test_every_kernel_moves_16_bytes_at_a_time_and_has_no_atomic(binary, target)
         assert not re.search(r"\b(ATOM|RED)[GS]?\b", code), name
 
 
-def test_there_is_ptx_for_newer_cards(binary):
+def test_there_is_ptx_for_newer_gpus(binary):
     assert "sm_90.ptx" in binary.dump("--list-ptx")
 
 

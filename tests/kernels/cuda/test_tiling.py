@@ -48,17 +48,17 @@ def test_random_shapes_and_masks_are_right(backend, seed):
 def test_the_targets_gradient_is_summed_in_fp32_whatever_the_queries_dtype(backend):
     case = backend.case("fp16+fp32", shape=Shape(targets=1), ratio=1.0, gamma=1.0, source_mask=None)
     grad = torch.full_like(case.grad, 2.0**17 + 1)  # fp16 has neither the range nor the digits
-    found = backend.run(case.but(grad=grad))["grad_target"]
-    assert_same(found, grad.sum(1, keepdim=True))
+    actual = backend.run(case.but(grad=grad))["grad_target"]
+    assert_same(actual, grad.sum(1, keepdim=True))
 
 
 def test_an_infinite_gradient_leaves_zeros_in_the_padding(backend):
     case = backend.case("fp16+fp32", ratio=1.0)
-    found = backend.run(case.but(grad=torch.full_like(case.grad, torch.inf)))
+    actual = backend.run(case.but(grad=torch.full_like(case.grad, torch.inf)))
     padding = ~case.options["target_mask"]
     for name in ("grad_query", "grad_target"):
-        assert not found[name][~padding].isfinite().any()
-        assert_same(found[name][padding], torch.zeros_like(found[name][padding]))
+        assert not actual[name][~padding].isfinite().any()
+        assert_same(actual[name][padding], torch.zeros_like(actual[name][padding]))
 
 
 @pytest.mark.parametrize("dtypes", ["fp16", "bf16"])

@@ -18,9 +18,9 @@ def small_model(family, **changes):
         shape = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()}
         shape |= {"encoder_layers": 1, "decoder_layers": 3, "dropout": 0.0, "init_std": 0.2}
         shape |= {"attention_dropout": 0.0, "scale_embedding": True, "max_position_embeddings": 32}
-    marks = {"pad_token_id": PAD, "bos_token_id": BOS, "eos_token_id": EOS}
-    marks["decoder_start_token_id"] = EOS
-    settings = {"vocab_size": VOCABULARY, "d_model": 16} | marks | shape | changes
+    special_ids = {"pad_token_id": PAD, "bos_token_id": BOS, "eos_token_id": EOS}
+    special_ids["decoder_start_token_id"] = EOS
+    settings = {"vocab_size": VOCABULARY, "d_model": 16} | special_ids | shape | changes
     torch.manual_seed(0)
     model = transformers.AutoModelForSeq2SeqLM.from_config(
         transformers.AutoConfig.for_model(family, **settings), attn_implementation="eager"

@@ -48,7 +48,7 @@ def with_lora(model, targets="all-linear", kind=peft.LoraConfig, **options):
 
 
 @pytest.mark.parametrize("family", ALL_FAMILIES)
-def test_a_stock_model_makes_no_logits_and_has_the_plain_forms_results(family):
+def test_a_stock_model_makes_no_logits_and_has_the_plain_heads_results(family):
     model = small_model(family)
     made, *fused = scored(model, label_smoothing=0.1)
     assert not made
@@ -104,10 +104,10 @@ def test_a_models_own_terms_are_in_both_passes(way):
         model = Around(model)
     else:
         model.forward = Around(model.forward).forward
-    loss, own = eal_loss(model, BATCH, eal=EalConfig(gamma=0.0)), model(**BATCH).loss
-    assert own > 100
-    torch.testing.assert_close(loss, 2 * own)
-    torch.testing.assert_close(gradient(model, loss), 2 * gradient(model, own))
+    loss, stock = eal_loss(model, BATCH, eal=EalConfig(gamma=0.0)), model(**BATCH).loss
+    assert stock > 100
+    torch.testing.assert_close(loss, 2 * stock)
+    torch.testing.assert_close(gradient(model, loss), 2 * gradient(model, stock))
     assert eal_loss(model, BATCH | {"labels": torch.full_like(BATCH["labels"], -100)}) == 0
 
 
@@ -123,13 +123,13 @@ def test_a_model_may_return_a_tuple_or_ban_a_token():
 def test_a_models_own_terms_are_logged_in_the_warm_up_and_after(tmp_path):
     model = small_model("marian")
     model.__class__ = Penalised
-    options, own = {"eal": EalConfig(gamma=0.0), "eal_warmup": 1}, model(**BATCH).loss.item()
+    options, stock = {"eal": EalConfig(gamma=0.0), "eal_warmup": 1}, model(**BATCH).loss.item()
     trainer = make_trainer(
         EalSeq2SeqTrainer, model, tmp_path, options, max_steps=2, learning_rate=0
     )
     trainer.train()
     logged = [row["loss"] for row in trainer.state.log_history[:2]]
-    assert logged == pytest.approx([own, 2 * own], rel=1e-5)
+    assert logged == pytest.approx([stock, 2 * stock], rel=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")
@@ -145,9 +145,9 @@ def test_lora_trains_as_its_own_loss_would_and_is_fused_unless_it_touches_that(k
     }[kind]
     model = with_lora(small_model(family), **options)
     assert scored(model)[0] == (kind != "layers")
-    loss, own = eal_loss(model, BATCH, eal=EalConfig(gamma=0.0)), model(**BATCH).loss
-    torch.testing.assert_close(loss, 2 * own)
-    torch.testing.assert_close(gradient(model, loss), 2 * gradient(model, own))
+    loss, stock = eal_loss(model, BATCH, eal=EalConfig(gamma=0.0)), model(**BATCH).loss
+    torch.testing.assert_close(loss, 2 * stock)
+    torch.testing.assert_close(gradient(model, loss), 2 * gradient(model, stock))
 
 
 def test_lora_trains_under_gradient_checkpointing(tmp_path):

@@ -39,9 +39,9 @@ def test_with_gamma_0_the_loss_and_gradient_are_twice_the_models_own(family, att
     model, batch = small_model(family), collate(pairs(4), side)
     if model._supports_sdpa:
         model.set_attn_implementation(attention)
-    loss, own = eal_loss(model, batch, eal=EalConfig(ratio=1.0, gamma=0.0)), model(**batch).loss
-    torch.testing.assert_close(loss, 2 * own, rtol=1e-6, atol=0)
-    ours, theirs = gradient(model, loss), gradient(model, own)
+    loss, stock = eal_loss(model, batch, eal=EalConfig(ratio=1.0, gamma=0.0)), model(**batch).loss
+    torch.testing.assert_close(loss, 2 * stock, rtol=1e-6, atol=0)
+    ours, theirs = gradient(model, loss), gradient(model, stock)
     assert (ours - 2 * theirs).norm() < 1e-5 * theirs.norm()
 
 
@@ -53,8 +53,8 @@ def test_queries_keys_and_scale_reproduce_the_models_own_attention(family, layer
     [((query, key, _, _), _)] = mixes
     logits = torch.einsum("bnhd,bmhd->bhnm", query, key) * query.shape[3] ** -0.5
     weights = logits.masked_fill(batch["input_ids"][:, None, None] == PAD, -torch.inf).softmax(-1)
-    own = model(**batch, output_attentions=True).cross_attentions[(layer or 2) - 1]
-    torch.testing.assert_close(weights, own)
+    stock = model(**batch, output_attentions=True).cross_attentions[(layer or 2) - 1]
+    torch.testing.assert_close(weights, stock)
 
 
 @pytest.mark.parametrize("shared_module", [False, True])
@@ -143,7 +143,9 @@ def test_the_average_mixes_the_same_rows_by_every_layer(batch, mixes):
     model.get_encoder().dropout.register_forward_pre_hook(lambda _, given: embedded.append(*given))
     eal_loss(model, batch, eal=EalConfig(layer="average", ratio=0.5, gamma=1.0))
     assert len({float(query.detach().sum()) for (query, *_), _ in mixes}) == 3
-    assert all(torch.equal(own["source_mask"], mixes[0][1]["source_mask"]) for _, own in mixes)
+    assert all(
+        torch.equal(options["source_mask"], mixes[0][1]["source_mask"]) for _, options in mixes
+    )
     each = [align_mixup(*tensors, **options) for tensors, options in mixes]
     torch.testing.assert_close(embedded[2], sum(each) / 3)
 
@@ -159,8 +161,8 @@ def test_the_average_is_of_the_layers_that_layerdrop_spares(batch, mixes):
 def test_a_batchs_own_mask_keeps_tokens_from_mixing(batch, mixes):
     model, given = small_model("t5"), torch.ones_like(batch["input_ids"])
     given[0, :2] = given[1, :3] = 0
-    for own in (batch, batch | {"source_mask": given}):
-        eal_loss(model, own, eal=STRONG)
+    for inputs in (batch, batch | {"source_mask": given}):
+        eal_loss(model, inputs, eal=STRONG)
     free, masked = (options["source_mask"] for _, options in mixes)
     assert torch.equal(masked, free & given.bool())
     assert masked.sum() < free.sum()
@@ -201,8 +203,10 @@ def test_a_known_layers_scale_outlives_a_slice_and_a_cast(family, by_projections
     model = small_model(family)
     [layer] = cross_attentions(model, 2)
     projections = (layer.q, layer.k) if family == "t5" else (layer.q_proj, layer.k_proj)
-    how = capture_attention(*projections, heads=2) if by_projections else capture_attention(layer)
-    with how as seen:
+    capturing = (
+        capture_attention(*projections, heads=2) if by_projections else capture_attention(layer)
+    )
+    with capturing as seen:
         outputs = model(**batch, output_attentions=True)
     query, key = (side.detach()[:, :, :1].double() for side in (seen.query, seen.key))
     # With the sides swapped, one head's alignment is the model's own attention.
@@ -248,11 +252,11 @@ def test_a_layer_that_is_always_dropped_is_an_error(batch):
 
 
 def test_the_model_and_the_batch_are_left_as_they_were(batch):
-    model, kept = small_model("mbart"), copy.deepcopy(batch)
+    model, before = small_model("mbart"), copy.deepcopy(batch)
     eal_loss(model, batch)
     with pytest.raises(IndexError):
         eal_loss(model, batch | {"input_ids": batch["input_ids"] + 1000})
-    torch.testing.assert_close(batch, kept)
+    torch.testing.assert_close(batch, before)
     assert "forward" not in vars(model)
     assert not any(module._forward_hooks for module in model.modules())
 

@@ -85,13 +85,13 @@ def test_eal_starts_after_the_warm_up_and_shows_in_the_log(trainer, warmup, plai
 def test_each_term_and_the_share_of_mixed_tokens_are_logged(trainer):
     made = trainer(per_device_train_batch_size=4, gradient_accumulation_steps=2)
     batch = collate(pairs(8))
-    own = made.model(**batch).loss.item()
+    stock = made.model(**batch).loss.item()
     made.train()
     row, tokens = made.state.log_history[0], int(batch["attention_mask"].sum())
-    assert row["first_loss"] == pytest.approx(own)
+    assert row["first_loss"] == pytest.approx(stock)
     assert row["kl_loss"] > 0.01
     assert row["first_loss"] + row["eal_loss"] + row["kl_loss"] == pytest.approx(row["loss"], 1e-4)
-    # With no tokenizer, the first token may be a tag. The last is the end mark.
+    # With no tokenizer, the first token may be a tag. The last is EOS.
     assert row["mixed_share"] == pytest.approx((tokens - 2 * 8) / tokens)
 
 

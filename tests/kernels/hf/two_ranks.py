@@ -42,7 +42,7 @@ def sharded_change(folder, split):
     before = flat(model.parameters())
     sharded(model, model.get_decoder().layers)
     trainer = make_trainer(EalSeq2SeqTrainer, model, folder, OPTIONS, **ARGUMENTS | split)
-    # accelerate shards only on cards, and would otherwise wrap this model in DDP.
+    # accelerate shards only on GPUs, and would otherwise wrap this model in DDP.
     trainer.accelerator.prepare_model = lambda model, **_: model
     trainer.train()
     return before - flat(weight.full_tensor() for weight in model.parameters())

@@ -87,10 +87,10 @@ class Backend:
     def case(self, dtypes="fp32", passes=2, **arguments):
         # With no GPU the harnesses take everything, and a refusal must fail the test.
         dtype, _, autocast = DTYPES[dtypes]
-        if GPU and (reason := backends.refusal(self.name, self.device, autocast or dtype)):
+        if GPU and (reason := backends.why_unavailable(self.name, self.device, autocast or dtype)):
             pytest.skip(f"{self.name}: {reason}")
         if GPU and autocast == bf16 and not torch.cuda.is_bf16_supported():
-            pytest.skip("the card has no bf16")
+            pytest.skip("the GPU has no bf16")
         return make_case(dtypes, passes, device=self.device, **arguments)
 
     def run(self, case, op=None):
@@ -100,18 +100,18 @@ class Backend:
             return accuracy.loss_results(op, case.tensors, backend=self.name, **case.options)
 
     def check(self, case, op=None):
-        found = self.run(case, op)
-        assert_matches_reference(found, case)
-        return found
+        actual = self.run(case, op)
+        assert_matches_reference(actual, case)
+        return actual
 
 
-def assert_matches_reference(found, case):
+def assert_matches_reference(actual, case):
     inputs = dict(zip(accuracy.LOSS_GRADIENTS[len(case.states)], case.tensors, strict=True))
     shape = case.labels.shape if case.options.get("reduction") == "none" else ()
     loss = case.weight.new_empty(shape, dtype=torch.promote_types(case.weight.dtype, fp32))
-    for name, result in found.items():
+    for name, result in actual.items():
         like = inputs.get(name, loss)
         assert (result.shape, result.dtype) == (like.shape, like.dtype), name
-    errors = accuracy.loss_errors(found, case.tensors, **case.options)
+    errors = accuracy.loss_errors(actual, case.tensors, **case.options)
     wrong = {name: error for name, error in errors.items() if not error.ok}
     assert not wrong, wrong

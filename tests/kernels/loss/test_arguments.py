@@ -85,9 +85,9 @@ def test_where_a_stray_label_cannot_raise_it_gives_nan(backend, label, monkeypat
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     case = backend.case()
     case.labels[0, 0] = label
-    found = backend.run(case)
+    actual = backend.run(case)
     for name in ("total", "first", "divergence", "grad_weight"):
-        assert found[name].isnan().all(), name
+        assert actual[name].isnan().all(), name
 
 
 @pytest.mark.parametrize("label", [9, 2**20, 2**40])

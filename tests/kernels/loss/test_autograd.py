@@ -68,8 +68,8 @@ def test_a_tied_weight_gets_both_of_its_gradients(backend):
         op(*states, weight, case.labels, **options).total.backward()
         return weight.grad
 
-    found = gradient(two_pass_loss, backend=backend.name)
-    torch.testing.assert_close(found, gradient(reference.two_pass_loss))
+    actual = gradient(two_pass_loss, backend=backend.name)
+    torch.testing.assert_close(actual, gradient(reference.two_pass_loss))
 
 
 def test_the_total_is_the_sum_of_its_terms():
@@ -90,9 +90,9 @@ def test_a_retained_graph_gives_its_gradients_again(backend):
     case = backend.case()
     leaves = [tensor.requires_grad_() for tensor in case.tensors]
     total = two_pass_loss(*leaves[:3], case.labels, bias=case.bias, backend=backend.name).total
-    kept = torch.autograd.grad(total * 2, leaves, retain_graph=True)
+    doubled = torch.autograd.grad(total * 2, leaves, retain_graph=True)
     last = torch.autograd.grad(total * 4, leaves)
-    assert_same([gradient * 2 for gradient in kept], list(last))
+    assert_same([gradient * 2 for gradient in doubled], list(last))
 
 
 @pytest.mark.parametrize(
@@ -109,8 +109,8 @@ def test_the_losses_may_be_divided_in_place(options):
             loss.div_(2)
         return losses
 
-    found = accuracy.loss_results(halved, case.tensors, **case.options)
-    assert_matches_reference({name: result * 2 for name, result in found.items()}, case)
+    actual = accuracy.loss_results(halved, case.tensors, **case.options)
+    assert_matches_reference({name: result * 2 for name, result in actual.items()}, case)
 
 
 def test_a_second_derivative_is_refused():
@@ -134,8 +134,8 @@ def test_checkpointed_gradients_equal_plain_ones(backend, reentrant):
         (loss * 3).backward()
         return [leaf.grad for leaf in leaves]
 
-    found = gradients(lambda *leaves: checkpoint(total, *leaves, use_reentrant=reentrant))
-    assert_same(found, gradients(total))
+    actual = gradients(lambda *leaves: checkpoint(total, *leaves, use_reentrant=reentrant))
+    assert_same(actual, gradients(total))
 
 
 @pytest.mark.parametrize(("dtypes", "passes"), [("autocast-fp16", 2), ("fp32", 1), ("bf16", 2)])
@@ -183,9 +183,9 @@ def test_each_replay_of_a_graph_is_right(backend, dtypes, grad, small_chunks):
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=side):  # a wait for the device would raise here
-        found = step()
+        actual = step()
     for _ in range(2):
         case.states[0].normal_()
         case.labels.copy_(case.labels.roll(1))
         graph.replay()
-        assert_matches_reference(found, case)
+        assert_matches_reference(actual, case)

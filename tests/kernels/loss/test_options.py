@@ -92,12 +92,12 @@ def test_a_loss_made_of_the_terms_has_its_own_gradient_whatever_kl_is(backend, g
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.bfloat16], ids=str)
 def test_a_weight_of_zero_leaves_a_token_out(dtype):
     case = make_case()
-    kept = torch.tensor([[True, True, False], [False, True, True]])
+    counted = torch.tensor([[True, True, False], [False, True, True]])
     weighted, ignoring = (
         accuracy.loss_results(case.op, case.tensors, **case.options | change)
         for change in (
-            {"token_weights": kept.to(dtype)},
-            {"labels": case.labels.where(kept, IGNORED)},
+            {"token_weights": counted.to(dtype)},
+            {"labels": case.labels.where(counted, IGNORED)},
         )
     )
     torch.testing.assert_close(weighted, ignoring)

@@ -25,8 +25,8 @@ def test_the_reference_is_torchs_cross_entropy_and_kl_divergence():
     both = sum(functional.kl_div(*p, reduction="none", log_target=True) for p in (logs, logs[::-1]))
     divergence = both[case.labels != IGNORED].sum() / 2
     options = {"bias": case.bias, "label_smoothing": 0.1}
-    found = reference.two_pass_loss(*case.states, case.weight, case.labels, **options)
-    torch.testing.assert_close(tuple(found), (one + two + 2 * divergence, one, two, divergence))
+    actual = reference.two_pass_loss(*case.states, case.weight, case.labels, **options)
+    torch.testing.assert_close(tuple(actual), (one + two + 2 * divergence, one, two, divergence))
     alone = reference.linear_cross_entropy(case.states[0], case.weight, case.labels, **options)
     torch.testing.assert_close(alone, one)
 
@@ -60,11 +60,11 @@ def test_a_weight_too_large_to_copy_is_right(backend, dtypes, passes, large_weig
 def test_autocast_takes_states_of_the_other_half_precision(backend, dtypes, other):
     case = backend.case(dtypes)
     states = [side.to(other) for side in case.states]
-    found, expected = (
+    actual, expected = (
         backend.run(case.but(states=[side.to(dtype) for side in states]))
         for dtype in (other, torch.float32)
     )
-    assert_same(found, {name: tensor.to(found[name].dtype) for name, tensor in expected.items()})
+    assert_same(actual, {name: tensor.to(actual[name].dtype) for name, tensor in expected.items()})
 
 
 @pytest.mark.parametrize("entries", [7, 9, 77])
@@ -144,16 +144,16 @@ def test_any_index_can_be_the_ignored_one(backend, index):
 
 def test_equal_passes_have_no_divergence(backend):
     case = backend.case()
-    found = backend.run(case.but(states=[case.states[0]] * 2))
-    assert found["divergence"].abs() < 1e-6
-    torch.testing.assert_close(found["grad_first"], found["grad_second"])
+    actual = backend.run(case.but(states=[case.states[0]] * 2))
+    assert actual["divergence"].abs() < 1e-6
+    torch.testing.assert_close(actual["grad_first"], actual["grad_second"])
 
 
 @pytest.mark.parametrize("shift", [-3000.0, 3000.0])
 def test_logits_far_from_zero_do_not_overflow(backend, shift):
     case = backend.case(label_smoothing=0.0)
-    found = backend.run(case.but(bias=case.bias + shift))
-    torch.testing.assert_close(found, backend.run(case), rtol=2e-3, atol=2e-3)
+    actual = backend.run(case.but(bias=case.bias + shift))
+    torch.testing.assert_close(actual, backend.run(case), rtol=2e-3, atol=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -172,9 +172,9 @@ def test_a_bias_of_minus_infinity_bans_a_word(backend, dtypes, ban, options):
         0, case.labels[case.labels >= 0], False
     )
     banned[40:] = False
-    found = backend.check(case.but(bias=case.bias.masked_fill(banned, ban)))
+    actual = backend.check(case.but(bias=case.bias.masked_fill(banned, ban)))
     assert banned[:8].all()
-    assert not found["grad_weight"][banned].any()
+    assert not actual["grad_weight"][banned].any()
 
 
 def test_a_word_whose_logit_overflows_fp16_in_one_pass_alone_is_banned_in_both(backend):
@@ -192,9 +192,9 @@ def test_a_word_whose_logit_overflows_fp16_in_one_pass_alone_is_banned_in_both(b
 @pytest.mark.parametrize("tokens", [(2, 3), (0, 3)])
 def test_a_batch_with_no_real_label_gives_zeros(backend, tokens, dtypes, passes):
     case = backend.case(dtypes, passes, tokens=tokens)
-    found = backend.run(case.but(labels=torch.full_like(case.labels, IGNORED)))
-    assert "grad_weight" in found
-    assert_same(found, {name: torch.zeros_like(result) for name, result in found.items()})
+    actual = backend.run(case.but(labels=torch.full_like(case.labels, IGNORED)))
+    assert "grad_weight" in actual
+    assert_same(actual, {name: torch.zeros_like(result) for name, result in actual.items()})
 
 
 @pytest.mark.parametrize("dtypes", ["fp32", "fp16"])
@@ -208,9 +208,9 @@ def test_nan_at_an_ignored_label_reaches_no_result(backend, dtypes):
 def test_nan_at_a_real_label_reaches_the_loss_and_the_weights_gradient(backend):
     case = backend.case()
     case.states[1][0, 0, 0] = torch.nan
-    found = backend.run(case)
-    assert found["first"].isfinite()
-    assert all(found[name].isnan().all() for name in ("total", "second", "grad_weight"))
+    actual = backend.run(case)
+    assert actual["first"].isfinite()
+    assert all(actual[name].isnan().all() for name in ("total", "second", "grad_weight"))
 
 
 @pytest.mark.parametrize(("passes", "loss_scale"), [(1, 2.0**14), (2, 2.0**11)])
@@ -238,8 +238,8 @@ def test_in_fp16_passes_that_differ_wildly_do_not_overflow_the_stored_gradient(b
     """Two words tie in the first pass, and lie 2,000 apart in the second."""
     case = backend.case("fp16+fp32", tokens=(1,), entries=2, width=2, grad=2.0**-4)
     states = torch.tensor([[[0.0, 0.0]], [[1000.0, -1000.0]]]).to(case.states[0])
-    found = backend.check(case.but(states=list(states), weight=torch.eye(2).to(case.weight)))
-    assert found["grad_first"].abs().min() > 10
+    actual = backend.check(case.but(states=list(states), weight=torch.eye(2).to(case.weight)))
+    assert actual["grad_first"].abs().min() > 10
 
 
 def test_a_loss_scale_beyond_fp16_scales_the_gradients_exactly(backend):
@@ -252,6 +252,6 @@ def test_a_loss_scale_beyond_fp16_scales_the_gradients_exactly(backend):
 def test_a_half_weights_gradient_is_summed_over_chunks_in_fp32(small_chunks):
     case = make_case("bf16", 1, tokens=(1,))
     many = case.but(states=[case.states[0].expand(2400, -1)], labels=case.labels.expand(2400))
-    once, found = ON_CPU.run(case), ON_CPU.run(many)
+    once, actual = ON_CPU.run(case), ON_CPU.run(many)
     for name in ("grad_weight", "grad_bias"):
-        torch.testing.assert_close(found[name], once[name] * 2400, rtol=0.02, atol=0)
+        torch.testing.assert_close(actual[name], once[name] * 2400, rtol=0.02, atol=0)

@@ -1,4 +1,4 @@
-"""Runs the backend's real host code and Triton's real compiler against a driver with no card.
+"""Runs the backend's real host code and Triton's real compiler against a driver with no GPU.
 
 Kernels are defined either for the interpreter or for the compiler, so these functions run in a
 process of their own: see the `compiler` fixture.
@@ -52,7 +52,7 @@ class StubDriver:
         return GPUTarget("cuda", self.arch, 32)
 
     def launcher_cls(self, source, metadata):
-        def launch(x, y, z, stream, loaded_on, packed, described, before, after, *args):
+        def launch(x, y, z, stream, loaded_on, metadata, described, before, after, *args):
             addresses = [a.data_ptr() if isinstance(a, torch.Tensor) else a for a in args]
             self.launches.append(
                 SimpleNamespace(
@@ -73,20 +73,20 @@ class OnCard(torch.Tensor):
     """A CPU tensor that claims to be on a CUDA device."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
-    card = 0
+    gpu = 0
 
     def get_device(self):
-        return self.card
+        return self.gpu
 
 
 @contextlib.contextmanager
-def card(arch):
+def stubbed_gpu(arch):
     stub = StubDriver(arch)
     for kernel in KERNELS:
         kernel.binaries.clear()
         kernel.function.device_caches.clear()
     support._probe.device_caches.clear()
-    support._toolchain_refusal.cache_clear()
+    support._why_no_toolchain.cache_clear()
     mixup._tile_widths.cache_clear()
     driver.set_active(stub)
     with (
@@ -132,7 +132,7 @@ class Call:
     def run(self, watch=None):
         heads = (self.heads, self.head_dim)
         query = self.empty(self.targets, heads, self.dtype).as_subclass(OnCard)
-        query.card = self.device
+        query.gpu = self.device
         key = self.empty(self.sources, heads, self.dtype)
         source = self.empty(self.sources, (self.width,), self.emb_dtype)
         target = self.empty(self.targets, (self.width,), self.emb_dtype)
@@ -177,7 +177,7 @@ class LossCall:
 
 def binaries(arch, call):
     """Compile a call's launches, and describe each binary."""
-    with card(arch):
+    with stubbed_gpu(arch):
         call.run()
     return [_describe(binary) for kernel in KERNELS for binary in kernel.binaries.values()]
 
@@ -207,19 +207,19 @@ def fusion_where_it_is_off_by_default(call):
         return True
 
     with (
-        card(90),
+        stubbed_gpu(90),
         mock.patch.dict(os.environ, TRITON_DEFAULT_FP_FUSION="0"),
         mock.patch.object(triton.knobs.runtime, "jit_cache_hook", record),
     ):
         call.run()
-        triton_backend.refusal(torch.device("cuda:0"), call.dtype)
+        triton_backend.why_unavailable(torch.device("cuda:0"), call.dtype)
     return fused
 
 
 def launches(calls):
     """Return what reaches the driver, and the device that is current after each call."""
     devices_after = []
-    with card(90) as stub:
+    with stubbed_gpu(90) as stub:
         for call in calls:
             call.run()
             devices_after.append(stub.device)
@@ -248,7 +248,7 @@ def torch_calls(call):
             seen[str(operator)] += 1
             return operator(*args, **(kwargs or {}))
 
-    with card(90), _without_compiling():
+    with stubbed_gpu(90), _without_compiling():
         call.run(Watch())
     return seen
 
@@ -269,15 +269,15 @@ def _without_compiling():
 def cache_keys(calls):
     """Return the backend's key and Triton's own for each launch."""
     ours = []
-    with card(90), _without_compiling() as tritons:
+    with stubbed_gpu(90), _without_compiling() as tritons:
         for call in calls:
             call.run()
             ours += [(i, kernel.binaries.popitem()[0]) for i, kernel in enumerate(MIXUP_KERNELS)]
     return list(zip(ours, tritons, strict=True))
 
 
-def refusal(arch, device, dtype, launcher_error=None):
-    with card(arch) as stub:
+def why_unavailable(arch, device, dtype, launcher_error=None):
+    with stubbed_gpu(arch) as stub:
         if launcher_error:
             stub.launcher_cls = mock.Mock(side_effect=launcher_error)
-        return triton_backend.refusal(torch.device(device), dtype)
+        return triton_backend.why_unavailable(torch.device(device), dtype)

@@ -1,4 +1,4 @@
-"""Compiles the real launches for cards that are not there, and inspects the binaries."""
+"""Compiles the real launches for GPUs that are not there, and inspects the binaries."""
 
 import itertools
 
@@ -27,7 +27,7 @@ def count(binary, *parts):
 @pytest.mark.parametrize(
     ("arch", "kind", "pooling"), sample(itertools.product(SHARED_KB, KINDS, POOLINGS), PAIRWISE)
 )
-def test_width_1024_fits_each_card_and_uses_the_right_instructions(compiler, arch, kind, pooling):
+def test_width_1024_fits_each_gpu_and_uses_the_right_instructions(compiler, arch, kind, pooling):
     dtype, emb_dtype = DTYPES[kind]
     call = Call(heads=16, width=1024, dtype=dtype, emb_dtype=emb_dtype, pooling=pooling)
     binaries = compiler(stub_gpu.binaries, arch, call)
@@ -123,7 +123,7 @@ LOSS_CALLS = {
         ],
     ),
 )
-def test_the_losss_kernel_fits_each_card_and_moves_16_bytes_at_a_time(compiler, arch, name):
+def test_the_losss_kernel_fits_each_gpu_and_moves_16_bytes_at_a_time(compiler, arch, name):
     call = LOSS_CALLS[name]
     [binary] = compiler(stub_gpu.binaries, arch, call)
     print(f"\n{arch}, {name}: {binary.registers} registers, {binary.shared} bytes", end="")

@@ -27,11 +27,11 @@ def restore_precision():
         owner.fp32_precision = value
 
 
-def relative_errors(found, case):
+def relative_errors(actual, case):
     tensors = [tensor.double() for tensor in case.tensors]
     exact = accuracy.results(reference.align_mixup, tensors, case.grad.double(), **case.options)
     return {
-        name: ((found[name] - exact[name]).norm() / exact[name].norm()).item() for name in found
+        name: ((actual[name] - exact[name]).norm() / exact[name].norm()).item() for name in actual
     }
 
 
@@ -57,8 +57,8 @@ def test_a_gpus_nan_survives_rounding_to_tf32(backend):
     """A loss scaler skips the update only if the NaN arrives. A GPU's has all of its bits set."""
     case = backend.case("fp16+fp32", ratio=1.0)
     case.grad.view(torch.int32)[0, 0, 0] = 0x7FFFFFFF
-    found = backend.run(case)
-    assert all(found[name][0].isnan().any() for name in accuracy.GRADIENTS)
+    actual = backend.run(case)
+    assert all(actual[name][0].isnan().any() for name in accuracy.GRADIENTS)
 
 
 @pytest.mark.parametrize(

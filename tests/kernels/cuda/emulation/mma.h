@@ -1,4 +1,4 @@
-// wmma's 16 x 16 x 16 product. Each lane loads and stores its own elements, as on a card.
+// wmma's 16 x 16 x 16 product. Each lane loads and stores its own elements, as on a GPU.
 #pragma once
 
 #include <cuda_runtime.h>

@@ -220,7 +220,7 @@ unsigned __ballot_sync(unsigned lanes, bool vote, int line) {
   return mine;
 }
 
-// What -fsanitize=alignment calls. A card faults on such an access, and x86 does not.
+// What -fsanitize=alignment calls. A GPU faults on such an access, and x86 does not.
 extern "C" void __ubsan_handle_type_mismatch_v1_abort(void*, void*) { fail("misaligned address"); }
 
 const char* cudaGetErrorString(cudaError_t error) {
