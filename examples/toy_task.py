@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-PAD, START, END, FIRST_WORD = 0, 1, 2, 3
+PAD, BOS, EOS, FIRST_WORD = 0, 1, 2, 3
 WORDS, LONGEST = 12, 6
 VOCABULARY = FIRST_WORD + 2 * WORDS
 UPDATES = 200
@@ -32,10 +32,10 @@ def draw_pairs(count: int) -> tuple[Tensor, Tensor]:
     swapped = words.unflatten(1, (-1, 2)).flip(2).flatten(1) + WORDS
     past_end = torch.arange(LONGEST + 2) - 2 * torch.randint(1, LONGEST // 2 + 1, (count, 1))
     source, labels = (
-        ids.masked_fill(past_end == 0, END).masked_fill(past_end > 0, PAD)[:, :-1]
+        ids.masked_fill(past_end == 0, EOS).masked_fill(past_end > 0, PAD)[:, :-1]
         for ids in (words, swapped)
     )
-    return source, nn.functional.pad(labels, (1, 0), value=START)
+    return source, nn.functional.pad(labels, (1, 0), value=BOS)
 
 
 def summed_loss(logits: Tensor, labels: Tensor) -> Tensor:

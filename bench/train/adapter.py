@@ -22,7 +22,7 @@ from eal_kernels.hf import eal_loss
 from eal_kernels.hf.families import FAMILIES
 from eal_nmt.system.devices import DTYPES, choose_precision
 
-PAD, END, FIRST_WORD = 1, 2, 4
+PAD, EOS, FIRST_WORD = 1, 2, 4
 LENGTH = 32
 SIX = ("marian", "pegasus", "bart", "mbart", "m2m_100", "t5")
 
@@ -59,7 +59,7 @@ def make_model(family: str, size: Size, device: torch.device) -> Any:
     else:
         stack = {"layers": layers, "attention_heads": heads, "ffn_dim": ffn_width}
         shape = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in stack.items()}
-    special_ids = {"pad_token_id": PAD, "eos_token_id": END, "decoder_start_token_id": END}
+    special_ids = {"pad_token_id": PAD, "eos_token_id": EOS, "decoder_start_token_id": EOS}
     settings: dict[str, Any] = {"vocab_size": subwords, "d_model": width} | shape | special_ids
     attention = "eager" if device.type == "cpu" else None  # In bf16, sdpa is slower on a CPU.
     config = transformers.AutoConfig.for_model(family, **settings)
@@ -72,7 +72,7 @@ def make_batch(sentences: int, subwords: int, device: torch.device) -> dict[str,
     def side(padding: int) -> Tensor:
         past_end = torch.arange(LENGTH) - torch.randint(LENGTH * 3 // 4, LENGTH, (sentences, 1))
         ids = torch.randint(FIRST_WORD, subwords, (sentences, LENGTH))
-        return ids.masked_fill(past_end == 0, END).masked_fill(past_end > 0, padding).to(device)
+        return ids.masked_fill(past_end == 0, EOS).masked_fill(past_end > 0, padding).to(device)
 
     source = side(PAD)
     return {"input_ids": source, "attention_mask": (source != PAD).long(), "labels": side(-100)}

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from bench.train.worker import Unavailable, count_parameters, finite
 from bench.train.workloads import BEAM, FIRST_TEXT_ID, Decoding, Training, real_labels, trimmed
-from eal_nmt.batch import END, PAD, START
+from eal_nmt.batch import BOS, EOS, PAD
 from eal_nmt.settings import Settings
 from eal_nmt.system.devices import DTYPES
 from eal_nmt.training.updater import learning_rate
@@ -37,9 +37,9 @@ def config_values(settings: Settings, attention: str) -> dict[str, Any]:
         "activation_function": "relu",
         "scale_embedding": True,
         "pad_token_id": PAD,
-        "decoder_start_token_id": START,
-        "bos_token_id": START,
-        "eos_token_id": END,
+        "decoder_start_token_id": BOS,
+        "bos_token_id": BOS,
+        "eos_token_id": EOS,
         "forced_eos_token_id": None,
         "attn_implementation": attention,
     }
@@ -119,10 +119,10 @@ class _ForcedLengths(transformers.LogitsProcessor):
         if rows is None:
             scores[:, :FIRST_TEXT_ID] = -torch.inf
             return scores
-        ends = scores[rows, END]
+        ends = scores[rows, EOS]
         scores[:, :FIRST_TEXT_ID] = -torch.inf
         scores.index_fill_(0, rows, -torch.inf)
-        scores[rows, END] = ends
+        scores[rows, EOS] = ends
         return scores
 
 
@@ -157,7 +157,7 @@ class Decoder:
                 logits_processor=transformers.LogitsProcessorList([forcing]),
                 use_cache=True,
             )
-            self.translations += [row[1 : row.index(END)] for row in rows.tolist()]
+            self.translations += [row[1 : row.index(EOS)] for row in rows.tolist()]
 
     def facts(self) -> dict[str, Any]:
         self._work.require_lengths(self.translations)

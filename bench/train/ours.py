@@ -100,7 +100,7 @@ class Decoder:
         self.model = Transformer(work.settings.model, work.settings.data.subwords).to(device).eval()
         self.translations: list[list[int]] = []
         self._work, self._device = work, device
-        # With END among the banned ids, a translation ends only at its limit.
+        # With EOS among the banned ids, a translation ends only at its limit.
         self._banned = torch.arange(FIRST_TEXT_ID, device=device)
 
     def run(self) -> None:

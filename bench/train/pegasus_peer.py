@@ -13,7 +13,7 @@ import transformers
 
 from bench.train.hugging_face import config_values, summed_loss
 from bench.train.workloads import BEAM, real_labels
-from eal_nmt.batch import END, PAD, Batch, Example, collate
+from eal_nmt.batch import EOS, PAD, Batch, Example, collate
 from eal_nmt.data.batches import by_length
 from eal_nmt.data.formats.lines import read_lines
 from eal_nmt.data.subwords import Subwords, learn
@@ -165,7 +165,7 @@ def translate(weights: Path, lines: list[str], device: torch.device) -> list[str
             suppress_tokens=subwords.unsafe_ids(),
         )
         for index, row in zip(group, rows.tolist(), strict=True):
-            translations[index] = subwords.decode(row[1 : [*row, END].index(END)])
+            translations[index] = subwords.decode(row[1 : [*row, EOS].index(EOS)])
     return [translations[index] for index in range(len(lines))]
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bench.op.lengths import length_pairs
-from eal_nmt.batch import END, PAD, Batch, Example, collate
+from eal_nmt.batch import EOS, PAD, Batch, Example, collate
 from eal_nmt.data.batches import Batches
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.encoding import EncodedCorpus
@@ -20,7 +20,7 @@ from eal_nmt.recipes import with_preset
 from eal_nmt.settings import Settings
 from eal_nmt.transformer import Transformer
 
-FIRST_TEXT_ID = END + 1
+FIRST_TEXT_ID = EOS + 1
 BEAM = 4
 _SUBWORDS_PER_WORD = 1.2
 _CORPUS_PAIRS = 40_000

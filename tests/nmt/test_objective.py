@@ -102,7 +102,9 @@ def test_the_kernels_give_the_torch_backends_losses_over_several_updates(name):
             updater.forget_losses()
 
     with running(name) as device:
-        if device.type == "cuda" and (reason := backends.refusal(name, device, torch.float32)):
+        if device.type == "cuda" and (
+            reason := backends.why_unavailable(name, device, torch.float32)
+        ):
             pytest.skip(reason)
         found, expected = list(curve(name, device)), list(curve("torch", device))
     assert len(found) == 1 + 3 * 3

@@ -14,7 +14,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from bench import export as bench
+from bench.quality import export as bench
 from eal_nmt.batch import END, PAD, START
 from eal_nmt.cli import main
 from eal_nmt.data.subwords import Subwords, learn
