@@ -121,7 +121,8 @@ def main(argv: list[str] | None = None) -> None:
         parser.error(f"--rounds must be 1 or more, and --tokens {LENGTH} or more")
 
     print(f"torch {torch.__version__}, transformers {transformers.__version__}, {vars(options)}\n")
-    rows, record = [], dict[str, Any](comparisons=[])
+    record: dict[str, Any] = {"comparisons": []}
+    rows = []
     for family in options.families or size.families:
         rounds, peaks = race(family, options)
         times = [1000 * statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
