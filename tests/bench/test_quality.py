@@ -27,9 +27,7 @@ def stand_in_for_eflomal(folder, script):
     return str(folder / "eflomal")
 
 
-def test_table_3_has_each_reading_of_both_runs_and_an_ensemble_is_set_beside_one(
-    corpus, tmp_path, capsys
-):
+def test_table_3_has_each_reading_of_both_runs_and_resumes(corpus, tmp_path, capsys):
     write_lines(tmp_path / "small.toml", (f"{key} = {value!r}" for key, value in SMALL.items()))
     command = [*corpus, "--held-back=4", "--updates=4", "--out=work", "--config=small.toml"]
     table3.main(command)
@@ -48,11 +46,18 @@ def test_table_3_has_each_reading_of_both_runs_and_an_ensemble_is_set_beside_one
     again = capsys.readouterr()
     assert (again.out, again.err.count("resuming at update 4")) == (table, 2)
 
-    translations = eal_nmt.load("work/eal").translate(test)
-    write_lines(tmp_path / "reference", translations)
-    ensemble.main(["work/eal", "work/test.source", "reference", "--second=work/eal"])
-    scores = [row[:2] for row in cells_of(capsys.readouterr().out)]
-    assert scores == [[name, "100.00"] for name in ("The run", "The second run", "Their ensemble")]
+
+def test_each_combination_of_runs_is_set_beside_the_first_run(tmp_path, monkeypatch, capsys):
+    right, wrong = ["a dog runs in the park"] * 8, ["x"] * 8
+
+    def translate(runs, _source, out, reverse_model=None, reverse_weight=0):
+        write_lines(out, right if isinstance(runs, list) or reverse_weight == 1 else wrong)
+
+    monkeypatch.setattr(eal_nmt, "translate", translate)
+    text = str(write_lines(tmp_path / "text", right))
+    ensemble.main(["run", text, text, "--second=b", "--reverse=c", "--weights", "0.5", "1"])
+    gains = [row[2].split()[0] for row in cells_of(capsys.readouterr().out)[1:]]
+    assert gains == ["+0.00", "+100.00", "+0.00", "+100.00"]
 
 
 def test_held_back_gold_is_not_scored(tmp_path):
@@ -62,6 +67,7 @@ def test_held_back_gold_is_not_scored(tmp_path):
     assert tuple(gold.rates(links, gold.scored)) == pytest.approx((100 / 7, 100, 75))
 
 
+@pytest.mark.full
 def test_an_aligner_that_knows_the_gold_has_no_error(corpus, tmp_path, capsys):
     eflomal = stand_in_for_eflomal(tmp_path, f"tee forward < {tmp_path}/gold.links > reverse")
     align.main([*corpus, "--parts=sizes", "--sizes=90", f"--eflomal={eflomal}"])

@@ -6,9 +6,9 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from bench.align import auc
 
 import eal_nmt
+from bench.quality.align import auc
 from eal_nmt.alignment.links.aer import rates
 from eal_nmt.alignment.links.gold import Gold
 from eal_nmt.alignment.statistical import estimation, posteriors
