@@ -5,10 +5,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
+import numpy as np
 import regex
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.metrics.base import Metric
-from sacrebleu.significance import PairedTest
 from sacrebleu.tokenizers.tokenizer_re import TokenizerRegexp
 
 from eal_nmt.data.formats.lines import in_chunks
@@ -22,6 +22,7 @@ _OTHER_UNSPACED = regex.compile(
     r"\p{Balinese}\p{Batak}\p{Buginese}\p{Tangut}\p{Nushu}]|\p{Ethiopic}(?=\p{Ethiopic}{0,12}፡)"
 )
 _LINES_AT_ONCE = 200
+_RESAMPLES, _SEED = 1000, 12345  # sacrebleu's, so that p is what it would print
 
 
 class Scores(NamedTuple):
@@ -69,8 +70,8 @@ def _measure(
     rows = zip(*map(composed, (hypotheses, *references)), strict=True)
     sums: list[Any] = []
     while part := list(islice(rows, _LINES_AT_ONCE)):
-        own, *right = map(list, zip(*part, strict=True))
-        counts = metric._extract_corpus_statistics(own, right)
+        texts, *truths = map(list, zip(*part, strict=True))
+        counts = metric._extract_corpus_statistics(texts, truths)
         sums = [list(map(sum, zip(*sums, *counts, strict=True)))]
         # Its tokenizers would each remember 65,536 lines.
         for kind in (type(getattr(metric, "tokenizer", None)), TokenizerRegexp):
@@ -83,17 +84,34 @@ def composed(lines: Iterable[str]) -> Iterator[str]:
     return (normalize("NFC", line) for line in lines)
 
 
-def paired_bootstrap(
-    baseline: Sequence[str], other: Sequence[str], references: Sequence[str], tokenizer: str | None
-) -> float:
-    """Return the probability of so large a difference in BLEU between equally good systems."""
-    baseline, other, references = (list(composed(text)) for text in (baseline, other, references))
-    metrics = {"BLEU": bleu_metric(references, tokenizer)}
-    systems: Any = [("a", baseline), ("b", other)]
-    results: Any = PairedTest(systems, metrics, [references], "bs", n_samples=1000)()[1]
-    first, second = results["BLEU"]
-    # Where no sample differs, sacrebleu counts none as extreme and gives its smallest p.
-    return 1.0 if first.score == second.score else float(second.p_value)
+class Resampled(NamedTuple):
+    bleu: float
+    samples: np.ndarray  # the BLEU of each bootstrap sample
+
+    def p_value(self, other: "Resampled") -> float:
+        """Return the probability of so large a difference between equally good systems."""
+        if self.bleu == other.bleu:
+            return 1.0
+        differences = np.abs(self.samples - other.samples)
+        extreme = differences - differences.mean() > abs(self.bleu - other.bleu)
+        return (1 + int(extreme.sum())) / (1 + _RESAMPLES)
+
+
+class PairedBootstrap:
+    """sacrebleu's paired test, but each system is resampled once for all of its comparisons."""
+
+    def __init__(self, references: Sequence[str], tokenizer: str | None) -> None:
+        self.metric, self._references = bleu_metric(references, tokenizer), references
+        lines = len(references)
+        samples = np.random.default_rng(_SEED).choice(lines, (_RESAMPLES, lines))
+        self._draws = np.stack([np.bincount(row, minlength=lines) for row in samples]).astype("u1")
+
+    def resample(self, lines: Sequence[str]) -> Resampled:
+        sides = list(composed(lines)), [list(composed(self._references))]
+        counts = np.array(self.metric._extract_corpus_statistics(*sides))
+        sums = np.vstack([counts.sum(0), self._draws @ counts]).tolist()
+        whole, *samples = (self.metric._compute_score_from_stats(row).score for row in sums)
+        return Resampled(whole, np.array(samples))
 
 
 def bleu_metric(references: Iterable[str], tokenizer: str | None) -> BLEU:

@@ -2,6 +2,8 @@ import json
 
 import pytest
 import sacrebleu
+from sacrebleu.metrics import BLEU
+from sacrebleu.significance import PairedTest
 
 from eal_nmt import bleu
 from eal_nmt.data import synthetic
@@ -84,3 +86,18 @@ def test_bad_requests_are_named(refused, data):
     files = data / "test.tgt", data / "test.tgt"
     assert "unknown tokenizer 'moses'" in refused("score", *files, "--tokenize", "moses")
     assert "only one file" in refused("score", "-", "-", stdin=b"a")
+
+
+def test_the_paired_bootstrap_gives_sacrebleus_own_p():
+    references = [f"the dog {n} runs over field {n % 7} ." for n in range(40)]
+    first, second = (
+        [line if n % every else line.replace("runs", "sits") for n, line in enumerate(references)]
+        for every in (3, 4)
+    )
+    systems = [("first", first), ("second", second)]
+    theirs = PairedTest(systems, {"BLEU": BLEU()}, [references], "bs", n_samples=1000)()[1]["BLEU"]
+    test = bleu.PairedBootstrap(references, "13a")
+    ours = test.resample(first), test.resample(second)
+    assert [system.bleu for system in ours] == [system.score for system in theirs]
+    assert 0.002 < ours[0].p_value(ours[1]) == theirs[1].p_value < 0.5
+    assert ours[0].p_value(ours[0]) == 1

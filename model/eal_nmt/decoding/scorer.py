@@ -61,8 +61,8 @@ class Ensemble:
         self._scorers = scorers
 
     def log_probabilities(self, tokens: Tensor) -> Tensor:
-        each = (scorer.log_probabilities(tokens) for scorer in self._scorers)
-        return functools.reduce(torch.logaddexp, each).sub_(math.log(len(self._scorers)))
+        log_probs = (scorer.log_probabilities(tokens) for scorer in self._scorers)
+        return functools.reduce(torch.logaddexp, log_probs).sub_(math.log(len(self._scorers)))
 
     def select(self, parents: Tensor, sentences: Tensor | None) -> None:
         for scorer in self._scorers:

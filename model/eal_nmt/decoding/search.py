@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eal_nmt.batch import END, START
+from eal_nmt.batch import BOS, EOS
 from eal_nmt.decoding.scorer import Scorer
 from eal_nmt.system.devices import to_device, to_host
 
@@ -14,8 +14,8 @@ _BLOCK = 64
 
 
 class Hypothesis(NamedTuple):
-    score: float  # log probability / length ** length_penalty, both with the end mark
-    ids: list[int]  # without the end mark
+    score: float  # log probability / length ** length_penalty, both with EOS
+    ids: list[int]  # without EOS
 
 
 @torch.inference_mode()
@@ -34,13 +34,13 @@ def beam_search(
     The device finds each step's candidates and the host keeps the beams, so a step waits for the
     device once. The host works in numpy, whose calls cost a fraction of torch's.
     """
-    device, most = banned.device, limits.cpu().numpy()
-    finished: list[list[Hypothesis]] = [[] for _ in most]
+    device, max_lengths = banned.device, limits.cpu().numpy()
+    finished: list[list[Hypothesis]] = [[] for _ in max_lengths]
     # Per sentence still in the search: its number, and the score that a translation must beat.
-    sentences = np.arange(len(most))
-    to_beat = np.full(len(most), -np.inf, np.float32)
-    tokens = np.full((len(most), 1), START)  # [B * beams, length]
-    scores = np.zeros((len(most), 1), np.float32)  # [B, beams]; one beam at first
+    sentences = np.arange(len(max_lengths))
+    to_beat = np.full(len(max_lengths), -np.inf, np.float32)
+    tokens = np.full((len(max_lengths), 1), BOS)  # [B * beams, length]
+    scores = np.zeros((len(max_lengths), 1), np.float32)  # [B, beams]; one beam at first
 
     def send(array: np.ndarray) -> Tensor:
         return to_device(torch.from_numpy(np.ascontiguousarray(array)), device)
@@ -48,11 +48,11 @@ def beam_search(
     while True:
         length = tokens.shape[1]
         log_probs = scorer.log_probabilities(send(tokens[:, -1])).view(*scores.shape, -1)
-        end_log_probs = log_probs[:, :, END].clone()
+        end_log_probs = log_probs[:, :, EOS].clone()
         log_probs.index_fill_(2, banned, -torch.inf)
         if length == 1:
-            log_probs[:, :, END].fill_(-torch.inf)
-        at_limit = (most < length)[:, None]
+            log_probs[:, :, EOS].fill_(-torch.inf)
+        at_limit = (max_lengths < length)[:, None]
         open_scores = send(np.where(at_limit, np.float32(-np.inf), scores))
         # At most `beam` candidates end, so twice as many always leave a full beam.
         best, parents, words, ending = _best_candidates(
@@ -61,7 +61,7 @@ def beam_search(
         rows = np.arange(len(scores))[:, None]
         parents += rows * scores.shape[1]
 
-        ends = (words[:, :beam] == END) & np.isfinite(best[:, :beam])
+        ends = (words[:, :beam] == EOS) & np.isfinite(best[:, :beam])
         closing = np.zeros(scores.size, bool)
         closing[parents[:, :beam][ends]] = True
         closing = closing.reshape(scores.shape) | at_limit
@@ -74,20 +74,20 @@ def beam_search(
             strict=True,
         ):
             if score > -np.inf:
-                kept = sorted([*finished[sentence], Hypothesis(score, ids)], reverse=True)[:beam]
-                finished[sentence] = kept
-                if len(kept) == beam:
-                    to_beat[row] = kept[-1].score
+                ranked = sorted([*finished[sentence], Hypothesis(score, ids)], reverse=True)[:beam]
+                finished[sentence] = ranked
+                if len(ranked) == beam:
+                    to_beat[row] = ranked[-1].score
 
-        best[words == END] = -np.inf
+        best[words == EOS] = -np.inf
         chosen = torch.from_numpy(best).topk(min(beam, best.shape[1])).indices.numpy()
         scores, parents, words = (array[rows, chosen] for array in (best, parents, words))
         [left] = (scores[:, 0] / length**length_penalty > to_beat).nonzero()
         if not len(left):
             return finished
         if len(left) < len(rows):
-            sentences, to_beat, most, scores, parents, words = (
-                array[left] for array in (sentences, to_beat, most, scores, parents, words)
+            sentences, to_beat, max_lengths, scores, parents, words = (
+                array[left] for array in (sentences, to_beat, max_lengths, scores, parents, words)
             )
         scorer.select(send(parents.ravel()), send(left) if len(left) < len(rows) else None)
         tokens = np.concatenate([tokens[parents.ravel()], words.reshape(-1, 1)], axis=1)

@@ -1,4 +1,4 @@
-"""Validation during training, and the test sets after it."""
+"""Validation during training, and the test sets after it. Both score the model's raw output."""
 
 from collections.abc import Callable
 
@@ -12,10 +12,12 @@ from eal_nmt.data.holdout import HeldOut
 from eal_nmt.data.overlap import Overlap
 from eal_nmt.runs import scores
 from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.settings import TrainSettings
 from eal_nmt.system.progress import Progress, say
 from eal_nmt.training.updater import Updater
-from eal_nmt.translation.translator import SearchSettings, Translator
+from eal_nmt.translation.options import Options
+from eal_nmt.translation.pipeline import Pipeline
 
 
 class Validation:
@@ -29,44 +31,42 @@ class Validation:
 
     @torch.no_grad()
     def __call__(
-        self, updater: Updater, translator: Translator, advance: Callable[[int], None]
+        self, updater: Updater, trained: TrainedModel, advance: Callable[[int], None]
     ) -> dict[str, float]:
-        updater.kept.eval()
+        updater.ema.eval()
         loss, tokens = 0.0, 0
         for batch in self._batches:
             with updater.autocast():
-                # Past `__call__`, which may be compiled for training.
-                losses = updater.kept.forward(batch.to(translator.device), False)
+                # Not through `__call__`, which may be compiled for training.
+                losses = updater.ema.forward(batch.to(trained.device), False)
             loss += losses.terms["loss"].item()
             tokens += int((batch.labels != PAD).sum())
             advance(0)
         bleus = {}
         for name, language, sources, references in self._sets:
-            found = translator.translate(sources, language, SearchSettings(beam=1), advance)
-            texts = [translation.text for translation in found]
+            pipeline = Pipeline(trained, Options(to=language, beam=1, restore=False))
+            texts = [translation.text for translation in pipeline.translate(sources, advance)]
             bleus[f"valid_bleu{name}"] = bleu.bleu(texts, references, self._tokenizer)
         return {"valid_loss": loss / tokens, "valid_bleu": sum(bleus.values()) / len(bleus)} | bleus
 
 
 def translate_set(
-    translator: Translator, held: HeldOut, label: str, whole_lines: bool = False
+    trained: TrainedModel, held: HeldOut, label: str, whole_lines: bool = False
 ) -> list[str]:
+    pipeline = Pipeline(trained, Options(to=held.language, whole_lines=whole_lines, restore=False))
     with Progress(label, len(held.sources)) as progress:
-        found = translator.translate(
-            held.sources, held.language, SearchSettings(whole_lines=whole_lines), progress.advance
-        )
-    return [translation.text for translation in found]
+        return [line.text for line in pipeline.translate(held.sources, progress.advance)]
 
 
 def run_tests(
     run: RunFolder, sets: list[HeldOut], seen: list[Overlap], device: torch.device
 ) -> dict[str, scores.Tested]:
     """Translate with the run's best weights, and keep the translations and scores in its folder."""
-    translator, results = Translator(run.load(device)), {}
+    trained, results = run.load(device), {}
     tokenizer = run.record().settings.train.bleu_tokenizer
     for held, overlap in zip(sets, seen, strict=True):
         name = f"test{held.name}"
-        texts = translate_set(translator, held, f"translating {name}")
+        texts = translate_set(trained, held, f"translating {name}")
         scored = bleu.score(texts, [held.references], tokenizer)
         results[name] = scores.store(run, held, texts, scored, overlap)
         say(f"the translations are in {results[name].translations}")

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 from eal_nmt.alignment.neural.attention import RunAligner
 from eal_nmt.data.subwords import UNSAFE
+from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.translation import verbatim
 from eal_nmt.translation.placing import Placing, strays, words_of
 from eal_nmt.translation.rescoring import rescore
-from eal_nmt.translation.translator import Candidate, Sentence, Translator
+from eal_nmt.translation.search import Candidate, Sentence
 from eal_nmt.translation.verbatim import Glossary, Item
 
 _STAND_INS = {"token": "XYZQWJ", "number": "546378"}
@@ -19,13 +20,13 @@ _MOST_DIGITS, _MARGIN = 12, 2.0  # for `_says`; the margin is in nats
 class Restorer:
     def __init__(
         self,
-        translator: Translator,
+        trained: TrainedModel,
         aligner: RunAligner,
         language: str | None,
         glossary: Glossary | None,
         numbers_and_tokens: bool,
     ) -> None:
-        self._translator, self._aligner, self._language = translator, aligner, language
+        self._trained, self._aligner, self._language = trained, aligner, language
         self._glossary = glossary
         self._kinds = ("term", "number", "token") if numbers_and_tokens else ("term",)
 
@@ -48,15 +49,15 @@ class Restorer:
                 said = {*verbatim.missing(items, best)} - {*lost[0]}
                 swapped = [item for item in items if len(item.text) > 1 and item not in said]
                 source, items, marks = _with_stand_ins(source, items, swapped)
-                again.append(Sentence(source, sentence.seed))
+                again.append(Sentence(source))
             if any(lost):
                 work.append((sentence, again[-1] if marks else sentence, items, marks))
             elif "number" in self._kinds and not strays(items, best):
                 # Any number that is missing is there in words. Other digits are worth a remark.
-                sentence.doubts.discard("lost")
+                sentence.warnings.discard("lost")
         search(again)
         for sentence, read, items, marks in work:
-            sentence.candidates, sentence.doubts = read.candidates, read.doubts - {"lost"}
+            sentence.candidates, sentence.warnings = read.candidates, read.warnings - {"lost"}
             for rank, candidate in enumerate(read.candidates[:count]):
                 text = verbatim.recased(
                     items, self._mended(read.source, items, marks, candidate.text)
@@ -64,9 +65,9 @@ class Restorer:
                 sentence.candidates[rank] = candidate._replace(text=text)
             best = sentence.candidates[0].text
             if not verbatim.is_kept(sentence.source, best):
-                sentence.doubts.add("lost")
+                sentence.warnings.add("lost")
             if any(item.kind == "term" for item in verbatim.missing(items, best)):
-                sentence.doubts.add("term")
+                sentence.warnings.add("term")
 
     def _lost(self, source: str, items: list[Item], text: str) -> list[Item]:
         others = strays(items, text)
@@ -90,7 +91,7 @@ class Restorer:
     def _mended(self, source: str, items: list[Item], marks: dict[Item, str], text: str) -> str:
         swapped = [item for item in verbatim.missing(items, text) if item in marks]
         lost = sorted(swapped + self._lost(source, [i for i in items if i not in marks], text))
-        subwords = self._translator.subwords
+        subwords = self._trained.subwords
         sides = words_of(source, subwords), words_of(text, subwords)
         if not lost or not all(
             0 < sum(len(w.ids) for w in side) <= _MOST_SUBWORDS for side in sides
@@ -110,7 +111,7 @@ class Restorer:
             return False
         others = [f"{source[:n]}{int(source[n]) % 9 + 1}{source[n + 1 :]}" for n in places]
         texts = [text] * (1 + len(others))
-        own, *changed = rescore(self._translator, [source, *others], texts, self._language)
+        own, *changed = rescore(self._trained, [source, *others], texts, self._language)
         return all(own.total - other.total > _MARGIN for other in changed)
 
 
@@ -122,7 +123,7 @@ def _respell(sentence: Sentence, items: list[Item]) -> None:
     between = (sentence.source[start:end] for start, end in zip(ends[::2], ends[1::2], strict=True))
     if not any(map(verbatim.has_words, between)):
         whole = UNSAFE.sub(" ", _with_stand_ins(sentence.source, items, terms)[0]).strip()
-        sentence.candidates, sentence.doubts = [Candidate(whole, 0.0, 0)], set()
+        sentence.candidates, sentence.warnings = [Candidate(whole, 0.0, 0)], set()
     sentence.candidates = [
         own._replace(text=verbatim.recased(terms, own.text)) for own in sentence.candidates
     ]

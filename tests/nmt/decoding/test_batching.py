@@ -5,14 +5,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import eal_nmt
 from eal_nmt.data.batches import by_length
 from eal_nmt.decoding import batching
 from eal_nmt.decoding.sampling import Sampling, sample
 from eal_nmt.decoding.scorer import Ensemble, ModelScorer
 from eal_nmt.decoding.search import beam_search
-from eal_nmt.runs.folder import RunFolder
 from eal_nmt.transformer import Transformer
-from eal_nmt.translation.translator import SearchSettings, Translator
+from eal_nmt.translation.search import Search
 from tests.nmt.support import FIRST_TEXT_ID, random_batch, small_settings
 from tests.nmt.waits import Waits, put_on_card
 
@@ -102,21 +102,23 @@ def test_a_search_that_runs_to_its_limit_keeps_to_a_quarter_of_the_memory(
     assert total / 16 < memory.peak <= total / 4
 
 
-def test_a_default_batch_that_finds_no_room_is_halved_and_a_chosen_one_is_not(trained, data):
-    translator = Translator(RunFolder(trained).load(torch.device("cpu")))
-    lines, search = (data / "test.src").read_text().splitlines(), translator._search
-    expected = [one.text for one in translator.translate(lines, None, SearchSettings(), int)]
+def test_a_default_batch_that_finds_no_room_is_halved_and_a_chosen_one_is_not(
+    trained, data, monkeypatch
+):
+    model = eal_nmt.load(trained, device="cpu")
+    lines, search = (data / "test.src").read_text().splitlines(), Search._search
+    expected = model.translate(lines)
 
-    def crowded(parts, *arguments):
+    def crowded(self, parts):
         if len(parts) > room:
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        return search(parts, *arguments)
+        return search(self, parts)
 
-    translator._search, room = crowded, 2
-    halved = translator.translate(lines, None, SearchSettings(), int)
-    assert [one.text for one in halved] == expected
-    with pytest.raises(torch.OutOfMemoryError):
-        translator.translate(lines, None, SearchSettings(batch_tokens=2048), int)
+    monkeypatch.setattr(Search, "_search", crowded)
+    room = 2
+    assert model.translate(lines) == expected
+    with pytest.raises(eal_nmt.UserError, match="Lower --batch-tokens"):
+        model.translate(lines, batch_tokens=2048)
     room = 0
-    with pytest.raises(torch.OutOfMemoryError):
-        translator.translate(lines, None, SearchSettings(), int)
+    with pytest.raises(eal_nmt.UserError, match="Lower --batch-tokens"):
+        model.translate(lines)

@@ -4,13 +4,13 @@ import warnings
 import pytest
 import torch
 
-from eal_nmt.batch import END, PAD, START
+from eal_nmt.batch import BOS, EOS, PAD
 from eal_nmt.decoding import search
 from eal_nmt.decoding.scorer import ModelScorer
 from tests.nmt.support import FIRST_TEXT_ID, VOCABULARY, random_batch, small_objective
 from tests.nmt.waits import CUDA, Waits, put_on_card
 
-MARKS = torch.tensor([index for index in range(FIRST_TEXT_ID) if index != END])
+MARKS = torch.tensor([index for index in range(FIRST_TEXT_ID) if index != EOS])
 
 
 @pytest.fixture(params=["pre", "post"])
@@ -18,7 +18,7 @@ def model(request, monkeypatch):
     monkeypatch.setattr(search, "_BLOCK", 3)  # so that even 40 words make many blocks
     model = small_objective(model__norm=request.param).model.eval().requires_grad_(False)
     # Untrained, a tied model repeats its input and never ends. This makes it less sure.
-    model.embedding.weight.mul_(0.3)[END].mul_(4)
+    model.embedding.weight.mul_(0.3)[EOS].mul_(4)
     return model
 
 
@@ -29,20 +29,20 @@ def beam_search(model, source, *arguments, **options):
 def log_probs(model, source, ids):
     """The whole model with no cache: [len(ids) + 1, V]."""
     source = source[source != PAD][None]
-    target = model.embed(torch.tensor([[START, *ids]]))
+    target = model.embed(torch.tensor([[BOS, *ids]]))
     states = model(model.embed(source), target, source != PAD).states[0]
     return (states @ model.embedding.weight.T).log_softmax(1)
 
 
 def score(model, source, ids, penalty=0.6):
-    total = log_probs(model, source, ids)[range(len(ids) + 1), [*ids, END]].sum().item()
+    total = log_probs(model, source, ids)[range(len(ids) + 1), [*ids, EOS]].sum().item()
     return total / (len(ids) + 1) ** penalty
 
 
 @pytest.mark.parametrize("penalty", [0.0, 0.6, 2.0])
 def test_a_wide_beam_ranks_all_translations_as_the_model_does(model, penalty):
     source, words = random_batch([(4, 1)]).source, [10, 11, 39]
-    banned = torch.tensor([index for index in range(VOCABULARY) if index not in (*words, END)])
+    banned = torch.tensor([index for index in range(VOCABULARY) if index not in (*words, EOS)])
     every = [list(ids) for n in (1, 2, 3) for ids in itertools.product(words, repeat=n)]
     expected = sorted(((score(model, source[0], ids, penalty), ids) for ids in every), reverse=True)
     [found] = beam_search(model, source, torch.tensor([3]), banned, len(every), penalty)
@@ -53,22 +53,22 @@ def test_a_wide_beam_ranks_all_translations_as_the_model_does(model, penalty):
 def plain_beam_search(model, source, limit, beam, penalty):
     live, ended = [(0.0, [])], []
     for length in range(1, limit + 2):
-        words = [END] * (length > 1) + list(range(FIRST_TEXT_ID, VOCABULARY)) * (length <= limit)
+        words = [EOS] * (length > 1) + list(range(FIRST_TEXT_ID, VOCABULARY)) * (length <= limit)
         candidates = []
         for total, ids in live:
             log_p = log_probs(model, source, ids)[-1].tolist()
             candidates += [(total + log_p[word], [*ids, word]) for word in words]
         candidates.sort(reverse=True)
-        ended += [(t / length**penalty, ids[:-1]) for t, ids in candidates[:beam] if ids[-1] == END]
+        ended += [(t / length**penalty, ids[:-1]) for t, ids in candidates[:beam] if ids[-1] == EOS]
         ended = sorted(ended, reverse=True)[:beam]
-        live = [candidate for candidate in candidates if candidate[1][-1] != END][:beam]
+        live = [candidate for candidate in candidates if candidate[1][-1] != EOS][:beam]
         if not live or (len(ended) == beam and live[0][0] / length**penalty <= ended[-1][0]):
             return [ids for _, ids in ended]
 
 
 @pytest.mark.parametrize("penalty", [0.6, 1.5])
 def test_the_search_stops_when_no_beam_leads_the_ended_ones(model, penalty):
-    model.embedding.weight[END] *= 0.6
+    model.embedding.weight[EOS] *= 0.6
     source = random_batch([(length, 1) for length in range(1, 13)]).source
     found = beam_search(model, source, torch.full((12,), 10), MARKS, 4, penalty)
     expected = [plain_beam_search(model, row, 10, 4, penalty) for row in source]
@@ -81,9 +81,9 @@ def test_beam_one_is_greedy(model):
     for row, [hypothesis] in zip(source, found, strict=True):
         ids = []
         while len(ids) < 12:
-            banned = MARKS if ids else torch.tensor([*MARKS, END])
+            banned = MARKS if ids else torch.tensor([*MARKS, EOS])
             word = log_probs(model, row, ids)[-1].index_fill(0, banned, -torch.inf).argmax()
-            if word == END:
+            if word == EOS:
                 break
             ids.append(int(word))
         assert hypothesis.ids == ids
@@ -158,12 +158,12 @@ def test_the_search_needs_only_a_scorer():
         """After each word the next higher one is likeliest, and after the highest the end."""
 
         def log_probabilities(self, tokens):
-            following = torch.where(tokens == 7, END, (tokens + 1).clamp(min=5))
+            following = torch.where(tokens == 7, EOS, (tokens + 1).clamp(min=5))
             return (5.0 * torch.nn.functional.one_hot(following, 8)).log_softmax(1)
 
         def select(self, parents, sentences):
             assert (parents < 4).all()
 
-    found = search.beam_search(Counting(), torch.tensor([9, 1]), torch.tensor([PAD, START]), 2)
+    found = search.beam_search(Counting(), torch.tensor([9, 1]), torch.tensor([PAD, BOS]), 2)
     assert found[0][0].ids == [5, 6, 7]
     assert [len(h.ids) for h in found[1]] == [1, 1]

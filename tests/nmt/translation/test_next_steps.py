@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import eal_nmt
-from eal_nmt.batch import END
+from eal_nmt.batch import EOS
 from eal_nmt.cli import main
 from eal_nmt.data.subwords import Subwords
 from eal_nmt.decoding.sampling import Sampling, sample
@@ -50,7 +50,7 @@ def test_rescoring_gives_the_searchs_own_score(eal, trained, lines, tmp_path, mo
     searched, decode = {}, Subwords.decode
 
     def spy(self, ids):
-        searched[decode(self, ids)] = " ".join(self.pieces[n] for n in [*ids, END])
+        searched[decode(self, ids)] = " ".join(self.pieces[n] for n in [*ids, EOS])
         return decode(self, ids)
 
     monkeypatch.setattr(Subwords, "decode", spy)
@@ -89,10 +89,10 @@ def test_a_pairs_score_is_its_own_and_no_row_shifts(eal, refused, trained, data,
 
 
 class Fixed:
-    """Gives the same chances at the first step, and then the end mark."""
+    """Gives the same probs at the first step, and then EOS."""
 
-    def __init__(self, *chances):
-        self.rows = [torch.tensor([0, 0, 0, 0, *chances]), torch.eye(4 + len(chances))[END]]
+    def __init__(self, *probs):
+        self.rows = [torch.tensor([0, 0, 0, 0, *probs]), torch.eye(4 + len(probs))[EOS]]
 
     def log_probabilities(self, tokens):
         return self.rows.pop(0).log().repeat(len(tokens), 1)
@@ -139,13 +139,13 @@ def test_runs_translate_together_if_they_share_their_subwords(
 )
 def test_samples_have_the_shares_that_were_asked_for(how, expected):
     draws = ((torch.arange(1000.0) + 0.5) / 1000)[:, None].repeat(1, 2)
-    chances = 0.05, 0.2, 0.1, 0.15, 0.5  # The last is banned.
+    probs = 0.05, 0.2, 0.1, 0.15, 0.5  # The last is banned.
     found = sample(
-        Fixed(*chances), torch.full((1000,), 9), torch.tensor([8]), draws, Sampling(**how), 0
+        Fixed(*probs), torch.full((1000,), 9), torch.tensor([8]), draws, Sampling(**how), 0
     )
     counts = Counter(own.ids[0] for own in found)
     assert [counts[token] / 1000 for token in range(4, 8)] == pytest.approx(expected, abs=2e-3)
-    assert found[500].score == pytest.approx(math.log(chances[found[500].ids[0] - 4]))
+    assert found[500].score == pytest.approx(math.log(probs[found[500].ids[0] - 4]))
 
 
 def test_a_lines_sample_follows_from_the_seed_and_not_from_its_batch(trained, lines):
@@ -183,11 +183,11 @@ def test_the_channel_adds_the_reverse_models_score_and_ranks_by_the_sum(
 
 def test_options_that_would_be_ignored_are_refused(refused, trained):
     for options, message in {
-        ("--top-k", 5): "go with --sample",
-        ("--reverse-weight", 0): "go with --reverse-model",
+        ("--top-k", 5): "goes with --sample",
+        ("--reverse-weight", 0): "goes with --reverse-model",
         ("--reverse-model", trained, "--beam", 1): "--beam 2 or more",
         ("--sample", "--temperature", 0): "temperature must be",
-        ("--sample", "--top-p", "nan"): "top_p must be",
+        ("--sample", "--top-p", "nan"): "--top-p must be",
     }.items():
         assert message in refused("translate", trained, *options, stdin=b"vata\n")
 

@@ -9,7 +9,7 @@ from eal_nmt.alignment.neural.readings import Reading
 from eal_nmt.data.terms import read_terms
 from eal_nmt.translation import restoring, verbatim
 from eal_nmt.translation.placing import Placing, words_of
-from eal_nmt.translation.translator import Candidate, Sentence
+from eal_nmt.translation.search import Candidate, Sentence
 from eal_nmt.translation.verbatim import Glossary
 from tests.nmt.support import pairs_of, write
 
@@ -133,7 +133,7 @@ def test_terms_match_whole_words_the_longest_first_and_never_within_an_address()
     ],
 )
 def test_an_item_takes_the_place_that_the_links_give_it(model, source, text, links, expected):
-    sides = [words_of(own, model.translator.subwords) for own in (source, text)]
+    sides = [words_of(own, model.trained.subwords) for own in (source, text)]
     written = [
         [own[w.start : w.end] for w in side]
         for own, side in zip((source, text), sides, strict=True)
@@ -171,11 +171,11 @@ def test_a_number_may_be_in_words_if_the_model_has_read_it(
     def search(sentences):
         for sentence in sentences:
             sentence.candidates = [Candidate(text, -1.0, 3)]
-            sentence.doubts = set() if verbatim.is_kept(sentence.source, text) else {"lost"}
+            sentence.warnings = set() if verbatim.is_kept(sentence.source, text) else {"lost"}
 
     monkeypatch.setattr(restoring, "rescore", rescore)
     aligner = restoring.RunAligner(model.trained, None, Reading("combined", 1))
     search([sentence := Sentence(source)])
-    restoring.Restorer(model.translator, aligner, None, None, True).restore([sentence], 1, search)
+    restoring.Restorer(model.trained, aligner, None, None, True).restore([sentence], 1, search)
     assert re.fullmatch(expected, sentence.candidates[0].text)
-    assert bool(sentence.doubts) == named
+    assert bool(sentence.warnings) == named

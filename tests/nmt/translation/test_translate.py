@@ -7,12 +7,12 @@ import pytest
 import torch
 
 import eal_nmt
-from eal_nmt.batch import END, PAD
+from eal_nmt.batch import EOS, PAD
 from eal_nmt.decoding.search import Hypothesis
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.translation import translator as translator_module
-from eal_nmt.translation import verbatim
-from eal_nmt.translation.translator import SearchSettings, Translator
+from eal_nmt.translation import search, verbatim
+from eal_nmt.translation.options import Options
+from eal_nmt.translation.pipeline import Pipeline
 from tests.nmt.support import launch, write
 
 
@@ -30,17 +30,17 @@ def test_each_line_in_gives_one_line_out_in_order(eal, trained, data):
 
 @pytest.fixture
 def echo(trained, monkeypatch):
-    """A translator whose search copies its input, and the parts that it was given."""
-    translator, parts = Translator(RunFolder(trained).load(torch.device("cpu"))), []
+    """A model whose search copies its input, and the parts that it was given."""
+    model, parts = RunFolder(trained).load(torch.device("cpu")), []
 
     def copy(source, *_):
-        rows = [[index for index in row if index not in (PAD, END)] for row in source.tolist()]
+        rows = [[index for index in row if index not in (PAD, EOS)] for row in source.tolist()]
         parts.extend(rows)
         return [[Hypothesis(-1.0, row)] for row in rows]
 
-    monkeypatch.setattr(translator_module, "ModelScorer", lambda _model, source: source)
-    monkeypatch.setattr(translator_module, "beam_search", copy)
-    return translator, parts
+    monkeypatch.setattr(search, "ModelScorer", lambda _model, source: source)
+    monkeypatch.setattr(search, "beam_search", copy)
+    return model, parts
 
 
 @pytest.mark.parametrize(
@@ -48,17 +48,17 @@ def echo(trained, monkeypatch):
     [" ".join(f"w{n}" for n in range(2000)), "the cat sees a dog . " * 40, "猫" * 500 + "。狗"],
 )
 def test_the_parts_of_a_long_line_hold_all_of_it(echo, line):
-    translator, parts = echo
-    [found] = translator.translate([line], None, SearchSettings(), lambda _: None)
+    model, parts = echo
+    [found] = Pipeline(model, Options(restore=False)).translate([line])
     assert len(parts) > 1
-    assert max(map(len, parts)) <= translator.lengths.longest_source
+    assert max(map(len, parts)) <= model.lengths.longest_source
     assert found.text == line.strip()
 
 
 def test_a_long_line_is_cut_between_its_sentences(echo):
-    translator, parts = echo
-    translator.translate(["the cat sees a dog . " * 40], None, SearchSettings(), lambda _: None)
-    assert [translator.subwords.decode(part) for part in parts] == ["the cat sees a dog ."] * 40
+    model, parts = echo
+    Pipeline(model, Options(restore=False)).translate(["the cat sees a dog . " * 40])
+    assert [model.subwords.decode(part) for part in parts] == ["the cat sees a dog ."] * 40
 
 
 def test_each_sentence_of_a_short_line_is_translated_as_it_would_be_alone(eal, trained, data):
@@ -112,7 +112,7 @@ def test_what_counts_as_kept(source, translation, kept):
 
 
 def test_a_translation_that_reaches_its_limit_is_named(eal, trained, monkeypatch):
-    monkeypatch.setattr(translator_module.Translator, "_limit", lambda *_: 1)
+    monkeypatch.setattr(search.Search, "_limit", lambda *_: 1)
     assert "length limit and ends there: line 2" in eal("translate", trained, stdin=b"\nvata\n").err
 
 
@@ -142,7 +142,7 @@ def test_half_precision_changes_the_scores_only_by_roundings(eal, trained, data,
 
 def test_half_precision_leaves_the_model_in_fp32_and_names_its_faults(trained):
     model = eal_nmt.load(trained, device="cpu")
-    model.translator.model.decoder[0].feed_forward.output.weight.detach().mul_(1e7)
+    model.trained.model.decoder[0].feed_forward.output.weight.detach().mul_(1e7)
     with pytest.raises(eal_nmt.UserError, match=r"overflow in fp16\. Use --precision fp32"):
         model.translate(["vata"], precision="fp16")
     assert model.translate(["vata"]) != [""]
