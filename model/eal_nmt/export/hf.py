@@ -16,7 +16,7 @@ from eal_nmt.export import modeling_rotary
 from eal_nmt.export.hf_tokenizer import write_tokenizer
 from eal_nmt.export.trained import Trained
 from eal_nmt.positions import ROTARY_BASE
-from eal_nmt.translation.translator import SearchSettings
+from eal_nmt.translation.options import Options
 
 _CODE = Path(modeling_rotary.__file__)
 _MARKS: dict[str, Any] = {
@@ -83,7 +83,7 @@ def _config(trained: Trained) -> PreTrainedConfig:
 
 
 def _generation_config(trained: Trained) -> GenerationConfig:
-    search = SearchSettings()
+    search = Options()
     return GenerationConfig(
         num_beams=search.beam,
         length_penalty=search.length_penalty,

@@ -12,6 +12,7 @@ from eal_nmt.runs.checkpoints import State, write_tensors
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.metrics import Metrics
 from eal_nmt.runs.record import Record
+from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import Progress, counted, say
 from eal_nmt.system.stopping import Stopped, StopRequest
@@ -19,7 +20,6 @@ from eal_nmt.training import self_check
 from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.forecast import Forecast
 from eal_nmt.training.updater import MOST_SKIPPED_IN_A_ROW, Updater, learning_rate
-from eal_nmt.translation.translator import Translator
 
 REPORT_EVERY = 25
 
@@ -30,13 +30,13 @@ class Loop:
         run: RunFolder,
         record: Record,
         updater: Updater,
-        translator: Translator,
+        trained: TrainedModel,
         batches: Batches,
         validation: Validation,
     ) -> None:
         self.run, self.record = run, record
         self.eal, self.settings = record.settings.eal, record.settings.train
-        self.updater, self.ranks, self.translator = updater, updater.ranks, translator
+        self.updater, self.ranks, self.trained = updater, updater.ranks, trained
         self.batches, self.validation = batches, validation
         # Weights that are taken over are validated first, so that worse ones never replace them.
         self.state = State(reported=0 if record.parent is None else -1)
@@ -77,7 +77,7 @@ class Loop:
             self.updater.rehearse(batches.collate(largest), self.eal.enabled)
         with self.stop, self.progress:
             if self.ranks.main:
-                self.run.write(self.record, self.translator.subwords)
+                self.run.write(self.record, self.trained.subwords)
                 self.metrics = Metrics(self.run.metrics_path, self.state.reported)
             while True:
                 last = self.state.update == self.settings.max_updates
@@ -190,7 +190,7 @@ class Loop:
         if not validates:
             self.metrics.append(row)
             return
-        valid = self.validation(self.updater, self.translator, self.stop.check)
+        valid = self.validation(self.updater, self.trained, self.stop.check)
         self.metrics.append(row | valid)
         figures = "  ".join(f"{name} {value:.3f}" for name, value in valid.items())
         say(f"update {self.state.update}  {self.progress.note}  {figures}")

@@ -30,7 +30,6 @@ from eal_nmt.training.start import Started, start
 from eal_nmt.training.updater import Updater, seed_torch
 from eal_nmt.transformer import Transformer
 from eal_nmt.translation.sentences import split_sentences
-from eal_nmt.translation.translator import Translator
 
 
 class Finished(NamedTuple):
@@ -139,7 +138,5 @@ def _train(request: Request, started: Started, validation: Validation, ranks: Ra
     say(_describe(settings, batches, ranks.count))
     if settings.eal.enabled and settings.eal.warmup >= settings.train.max_updates:
         say(f"note: the run ends within eal.warmup ({settings.eal.warmup}), before EAL starts")
-    translator = Translator(TrainedModel(updater.kept.model, subwords, started.record.lengths))
-    Loop(run, started.record, updater, translator, batches, validation).train(
-        request.to_be_continued
-    )
+    trained = TrainedModel(updater.kept.model, subwords, started.record.lengths)
+    Loop(run, started.record, updater, trained, batches, validation).train(request.to_be_continued)

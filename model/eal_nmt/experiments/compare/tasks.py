@@ -24,13 +24,13 @@ from eal_nmt.runs.rows import (
     read_row,
     set_key,
 )
+from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.settings import Settings
 from eal_nmt.system.devices import choose_device, explain_oom
 from eal_nmt.system.errors import UserError
 from eal_nmt.training.evaluation import translate_set
 from eal_nmt.training.request import Request
 from eal_nmt.training.train import train
-from eal_nmt.translation.translator import Translator
 
 _CURVE_EVERY = 100
 
@@ -75,23 +75,21 @@ class Task:
                 f"are not in {self.folder}. Bring that run back, or move the row away to train "
                 "it again."
             )
-        translator = Translator(run.load(choose_device(device)))
+        trained = run.load(choose_device(device))
         with explain_oom("Use a device with more memory for this step."):
-            self._translate(translator, row)
+            self._translate(trained, row)
             if self.gold and self.lacks_links(row):
                 sources, targets, language, _ = self.gold
-                aligner = RunAligner(
-                    translator.trained, language, choose_reading(run.record(), row.update)
-                )
+                aligner = RunAligner(trained, language, choose_reading(run.record(), row.update))
                 found = aligner.align(sources, targets)
                 row.links[pairs_key(*self.gold[:3])] = [to_pharaoh(own.links) for own in found]
         row.write(self.row)
 
-    def _translate(self, translator: Translator, row: Row) -> None:
+    def _translate(self, trained: TrainedModel, row: Row) -> None:
         def translated(held: HeldOut, key: str) -> list[str]:
             if key not in row.translations:
                 label = "translating"
-                row.translations[key] = translate_set(translator, held, label, row.whole_lines)
+                row.translations[key] = translate_set(trained, held, label, row.whole_lines)
             return row.translations[key]
 
         for held in self.sets:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -27,7 +28,7 @@ from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.training import plan
 from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.updater import Updater
-from eal_nmt.translation.translator import Translation, Translator
+from eal_nmt.translation.pipeline import Pipeline
 from tests.nmt.support import (
     ROOT,
     cells,
@@ -57,9 +58,9 @@ def no_search(monkeypatch):
     """An untrained model writes to its length limit, which is most of a test's time."""
 
     def copy(self, lines, *_):
-        return [Translation([line], [0.0], set()) for line in lines]
+        return [SimpleNamespace(text=line) for line in lines]
 
-    monkeypatch.setattr(Translator, "translate", copy)
+    monkeypatch.setattr(Pipeline, "translate", copy)
 
 
 def test_arms_share_their_plain_updates_and_equal_runs_of_their_own(eal, data, tmp_path, updates):
