@@ -1,4 +1,4 @@
-"""Calls on word links that have been found."""
+"""The calls that work on files of word links."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -15,7 +15,7 @@ from eal_nmt.data.formats.corpus import AnyPath, Corpus, as_files
 from eal_nmt.data.links import (
     LINES_TO_CHECK,
     Links,
-    linked_words,
+    read_linked,
     read_links,
     require_inside,
     split_words,
@@ -45,26 +45,26 @@ def aer(
 ) -> Rates:
     """Return the alignment error rate, the precision and the recall, in percent."""
     with corpora.reading() as reader:
-        found, right = reader.links(links), reader.links(gold)
-        first = list(islice(read_links(found), LINES_TO_CHECK))
-        return rates(read_links(found), read_gold(right, found, first, gold_base, gold_reversed))
+        scored, reference = reader.links(links), reader.links(gold)
+        sample = list(islice(read_links(scored), LINES_TO_CHECK))
+        golds = read_gold(reference, scored, sample, gold_base, gold_reversed)
+        return rates(read_links(scored), golds)
 
 
 def lexicon(corpus: Corpus, links: AnyPath, *, min_count: int = 1) -> list[lexicons.Entry]:
     """Count the linked words of a corpus."""
+    require(whole(1), min_count=min_count)
     with corpora.reading() as reader:
-        entries = lexicons.lexicon(reader.corpus(as_files(corpus)._replace(links=links)))
-    return [entry for entry in entries if entry.links >= min_count]
+        pairs = read_linked(reader.corpus(as_files(corpus)._replace(links=links)))
+        return lexicons.lexicon(pairs, min_count)
 
 
 def phrases(corpus: Corpus, links: AnyPath, *, max_words: int = LONGEST) -> Iterator[Phrase]:
     """Yield the rows of a phrase table. A fault in the files raises before the first."""
     require(whole(1), max_words=max_words)
     with corpora.reading() as reader:
-        text = reader.corpus(as_files(corpus)._replace(links=links))
-        assert text.links is not None
-        pairs = linked_words(text.source, text.target, text.links)
-        yield from phrase_table(pairs, text.source.lines, max_words)
+        pairs = read_linked(reader.corpus(as_files(corpus)._replace(links=links)))
+        yield from phrase_table(pairs, max_words)
 
 
 def heatmap(

@@ -5,10 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import eal_nmt
-from eal_nmt.cli.arguments import (
-    add_gold,
-    keywords,
-)
+from eal_nmt.cli.arguments import add_gold, keywords
 
 
 def add_arguments(parser: ArgumentParser) -> None:

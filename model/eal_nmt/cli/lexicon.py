@@ -5,12 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import eal_nmt
-from eal_nmt.cli.arguments import (
-    add_corpus,
-    corpus,
-    keywords,
-    positive,
-)
+from eal_nmt.cli.arguments import add_corpus, corpus, keywords
 from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.system.tables import tsv_row
 
@@ -19,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add_corpus(parser)
     add("links", type=Path, metavar="LINKS", help="source-target links such as 0-1; - is stdin")
-    add("--min-count", type=positive, default=1, metavar="N", help="leave out rarer pairs")
+    add("--min-count", type=int, metavar="N", help="leave out rarer pairs")
 
 
 def run(options: Namespace) -> None:

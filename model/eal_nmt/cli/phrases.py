@@ -6,7 +6,7 @@ from pathlib import Path
 
 import eal_nmt
 from eal_nmt.alignment.links.phrases import LONGEST
-from eal_nmt.cli.arguments import add_corpus, corpus, keywords, positive
+from eal_nmt.cli.arguments import add_corpus, corpus, keywords
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_corpus(parser)
     add("links", type=Path, metavar="LINKS", help="source-target links such as 0-1; - is stdin")
     add(
-        "--max-words", type=positive, default=LONGEST, metavar="N",
+        "--max-words", type=int, metavar="N",
         help=f"on each side of a pair (default: {LONGEST})",
     )  # fmt: skip
 

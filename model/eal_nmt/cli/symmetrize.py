@@ -5,9 +5,7 @@ from pathlib import Path
 
 import eal_nmt
 from eal_nmt.alignment.links.symmetrize import HEURISTICS
-from eal_nmt.cli.arguments import (
-    keywords,
-)
+from eal_nmt.cli.arguments import keywords
 from eal_nmt.data.links import to_pharaoh
 
 

@@ -1,4 +1,4 @@
-"""Put spaces between the words of raw text in any script, for `eal align`."""
+"""Put spaces between the words of raw text in any script."""
 
 import sys
 from argparse import ArgumentParser, Namespace

@@ -1,34 +1,31 @@
-"""Links between words, and the Pharaoh form that they are written in."""
+"""Links between words, and the Pharaoh format that they are written in."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, starmap
-from unicodedata import normalize
 
+from eal_nmt.data.formats.corpus import SOURCE, TARGET, Bitext
 from eal_nmt.data.formats.text import Text
+from eal_nmt.data.words import is_unsegmented, split_words, tokenize
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.progress import name_lines, say
+from eal_nmt.system.progress import name_lines, say, tracked
 
 Link = tuple[int, int]  # a source word and a target word, counted from 0
 Links = set[Link]
+LinkedWords = tuple[list[str], list[str], Links]
 
-_LINK = re.compile(r"([0-9]{1,9})([-p?])([0-9]{1,9})")
-_ID = re.compile(r"^\s*[0-9]+(\s+(?=[0-9]+[-p?])|\t\s*$)")  # a pair's number, before its links
-_OTHER_SPACE = re.compile(r"[^\S ]")
 LINES_TO_CHECK = 2000
+_LINK = re.compile(r"([0-9]{1,9})([-p?])([0-9]{1,9})")
+_PAIR_NUMBER = re.compile(r"^\s*[0-9]+(\s+(?=[0-9]+[-p?])|\t\s*$)")
+_OTHER_SPACE = re.compile(r"[^\S ]")
 
 
-def split_words(line: str) -> list[str]:
-    """Split at the ASCII space alone. Gold links count U+3000 and no-break spaces as text."""
-    return [word for word in normalize("NFC", line).split(" ") if word]
-
-
-def parse_marked(line: str, name: str, number: int) -> tuple[Links, Links]:
+def parse_gold(line: str, name: str, number: int) -> tuple[Links, Links]:
     """Return a line's sure links, `i-j`, and those that are only possible, `ipj` or `i?j`."""
     sure: Links = set()
     possible: Links = set()
-    for text in _ID.sub("", line).split():
+    for text in _PAIR_NUMBER.sub("", line).split():
         if (match := _LINK.fullmatch(text)) is None:
             hint = " Of a table, name the links' column, as in FILE:3." if "\t" in line else ""
             raise UserError(
@@ -39,7 +36,7 @@ def parse_marked(line: str, name: str, number: int) -> tuple[Links, Links]:
 
 
 def parse(line: str, name: str, number: int) -> Links:
-    sure, possible = parse_marked(line, name, number)
+    sure, possible = parse_gold(line, name, number)
     if possible:
         raise UserError(f"{name}, line {number}: it has possible links, which only gold links may.")
     return sure
@@ -49,25 +46,55 @@ def read_links(text: Text) -> Iterator[Links]:
     def parsed() -> Iterator[Links]:
         return (parse(line, text.name, number) for number, line in enumerate(text, 1))
 
-    require_counted_from_zero(list(islice(parsed(), LINES_TO_CHECK)), text.name)
+    # Among twenty sentences, some first word has a link.
+    sample = list(filter(None, islice(parsed(), LINES_TO_CHECK)))
+    if len(sample) >= 20 and not any(0 in link for links in sample for link in links):
+        raise UserError(
+            f"{text.name}: index 0 never occurs, so its links seem to count words from 1. "
+            "They must count from 0."
+        )
     return parsed()
 
 
 def linked_words(
-    source: Text, target: Text, links: Text
-) -> Iterator[tuple[list[str], list[str], Links]]:
+    source: Iterable[str], target: Iterable[str], links: Text
+) -> Iterator[LinkedWords]:
     """Yield each pair's words and its links, which must fit them."""
     doubtful = []
-    for number, (own, *pair) in enumerate(zip(read_links(links), source, target, strict=True), 1):
-        require_inside(own, pair, links.name, number)
-        if own and any(_OTHER_SPACE.search(line.strip()) for line in pair):
+    rows = zip(read_links(links), source, target, strict=True)
+    for number, (pair_links, *pair) in enumerate(rows, 1):
+        require_inside(pair_links, pair, links.name, number)
+        if pair_links and any(_OTHER_SPACE.search(line.strip()) for line in pair):
             doubtful.append(number)
-        yield split_words(pair[0]), split_words(pair[1]), own
+        yield split_words(pair[0]), split_words(pair[1]), pair_links
     if doubtful:
         say(
             f"note: {links.name} is read as counting words between ASCII spaces. If its aligner "
             f"also splits at tabs or no-break spaces, links shift in {name_lines(doubtful)}"
         )
+
+
+def read_linked(corpus: Bitext) -> Iterator[LinkedWords]:
+    """As `linked_words`, but a side with no spaces is cut into words, as `eal align` cuts it."""
+    assert corpus.links is not None
+    source = _segmented(corpus.source, SOURCE, corpus.links)
+    target = _segmented(corpus.target, TARGET, corpus.links)
+    return tracked(linked_words(source, target, corpus.links), "reading links", corpus.source.lines)
+
+
+def _segmented(text: Text, side: int, links: Text) -> Iterable[str]:
+    sample = list(islice(text, LINES_TO_CHECK))
+    if not is_unsegmented(sample):
+        return text
+    lengths = (len(split_words(line)) for line in sample)
+    pairs = zip(lengths, read_links(links), strict=False)
+    if not any(link[side] >= length for length, pair_links in pairs for link in pair_links):
+        raise UserError(
+            f"{text.name} has no spaces between its words, and {links.name} links the whole "
+            "clauses between its spaces. Link its words with `eal align`, or give another "
+            "aligner the output of `eal tokenize`."
+        )
+    return (" ".join(tokenize(line)) for line in text)
 
 
 def require_inside(links: Links, pair: Sequence[str], name: str, number: int) -> None:
@@ -80,6 +107,8 @@ def require_inside(links: Links, pair: Sequence[str], name: str, number: int) ->
                 "Its aligner seems to split words at tabs or no-break spaces too. Replace those "
                 "with plain spaces in the corpus, and the same links will fit."
             )
+        elif any(is_unsegmented([line]) for line in pair):
+            cause = "If the links count the words of `eal tokenize`, give its output as the text."
         raise UserError(
             f"{name}, line {number}: {to_pharaoh({min(outside)})} lies outside a pair of "
             f"{sources} and {targets} words. {cause}"
@@ -87,11 +116,11 @@ def require_inside(links: Links, pair: Sequence[str], name: str, number: int) ->
 
 
 def to_pharaoh(links: Links) -> str:
-    return " ".join(starmap(_spelt, sorted(links)))
+    return " ".join(starmap(_format_link, sorted(links)))
 
 
 @lru_cache(2**14)
-def _spelt(source: int, target: int) -> str:
+def _format_link(source: int, target: int) -> str:
     return f"{source}-{target}"
 
 
@@ -102,18 +131,9 @@ def swapped(links: Links) -> Links:
 def fits_clearly_better(
     lines: Iterable[Links], as_read: Iterable[Links], otherwise: Iterable[Links]
 ) -> bool:
-    """Whether another reading of a file matches more of `lines` than chance explains."""
+    """Whether another reading of a file matches significantly more of the links in `lines`."""
     gained = lost = 0
     for links, first, second in zip(lines, as_read, otherwise, strict=True):
         gained += len(links & (second - first))
         lost += len(links & (first - second))
     return gained - lost > 3 * (gained + lost) ** 0.5  # a sign test at three deviations
-
-
-def require_counted_from_zero(lines: Sequence[Links], name: str) -> None:
-    """In twenty sentences, some first word has a link."""
-    if sum(map(bool, lines)) >= 20 and not any(0 in link for links in lines for link in links):
-        raise UserError(
-            f"{name}: index 0 never occurs, so its links seem to count words from 1. "
-            "They must count from 0."
-        )

@@ -19,11 +19,13 @@ class Rates(NamedTuple):
         return f"AER {self.aer:.2f}  precision {self.precision:.2f}  recall {self.recall:.2f}"
 
 
-def rates(found: Iterable[Links], gold: Iterable[Gold]) -> Rates:
+def rates(predicted: Iterable[Links], gold: Iterable[Gold]) -> Rates:
     count = sure = on_sure = on_allowed = 0
-    for links, own in zip(found, gold, strict=True):
-        count, sure = count + len(links), sure + len(own.sure)
-        on_sure, on_allowed = on_sure + len(links & own.sure), on_allowed + len(links & own.allowed)
+    for links, reference in zip(predicted, gold, strict=True):
+        count += len(links)
+        sure += len(reference.sure)
+        on_sure += len(links & reference.sure)
+        on_allowed += len(links & reference.allowed)
     if sure == 0:
         raise UserError("the gold has no sure link, so there is no recall to measure.")
     return Rates(

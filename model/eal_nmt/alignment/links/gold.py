@@ -1,14 +1,13 @@
-"""Gold links in their usual forms, checked against the links that they are to score."""
+"""Gold links in their usual formats, checked against the links that they are to score."""
 
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice, pairwise, repeat
 from typing import NamedTuple
 
-from eal_nmt.data import links as pharaoh
 from eal_nmt.data.formats.corpus import Files
 from eal_nmt.data.formats.text import Text, require_parallel
-from eal_nmt.data.links import Link, Links, fits_clearly_better, swapped
+from eal_nmt.data.links import Link, Links, fits_clearly_better, parse_gold, swapped
 from eal_nmt.system.errors import UserError
 
 # WPT 2003: sentence, source word, target word, then optionally S or P and a confidence.
@@ -31,11 +30,11 @@ class GoldFiles(NamedTuple):
 
 
 def read_gold(
-    text: Text, scored: Text, found: list[Links], base: int | None, reverse: bool | None
+    text: Text, scored: Text, sample: list[Links], base: int | None, reverse: bool | None
 ) -> Iterator[Gold]:
     """Yield the gold for each line of `scored`. A `base` or `reverse` of None refuses doubt.
 
-    `found` are the links of the first lines, which show whether the gold is read rightly.
+    `sample` holds the first lines of `scored`, which show whether the gold is read rightly.
     """
     name = text.name
     wpt = _WPT_ROW.fullmatch(next(filter(str.strip, text), "")) is not None
@@ -44,11 +43,13 @@ def read_gold(
 
     def written() -> Iterator[Gold]:
         lines = _parse_wpt(text, scored) if wpt else _parse_pharaoh(text)
-        lines = chain(lines, repeat(Gold(set(), set())))  # for blank lines at the end
-        return (Gold(*map(swapped, own)) if reverse else own for own in islice(lines, scored.lines))
+        padded = chain(lines, repeat(Gold(set(), set())))  # for blank lines at the end
+        for pair in islice(padded, scored.lines):
+            yield Gold(*map(swapped, pair)) if reverse else pair
 
-    zero = next((n for n, own in enumerate(written(), 1) if any(0 in k for k in own.allowed)), 0)
-    if base is None and not (wpt or zero) and any(own.allowed for own in written()):
+    with_zero = (n for n, pair in enumerate(written(), 1) if 0 in chain(*pair.allowed))
+    zero_line = next(with_zero, None)
+    if base is None and not (wpt or zero_line) and any(pair.allowed for pair in written()):
         raise UserError(
             f"{name}: index 0 never occurs, so its words may be counted from 1. "
             "Give --gold-base 1 or --gold-base 0."
@@ -56,24 +57,24 @@ def read_gold(
     from_one = base == 1 or (wpt and base is None)
 
     def gold() -> Iterator[Gold]:
-        return (Gold(*map(_lowered, own)) if from_one else own for own in written())
+        return (Gold(*map(_lowered, pair)) if from_one else pair for pair in written())
 
-    as_written = [own.sure for own in islice(written(), len(found))]
-    sure, allowed = zip(*islice(gold(), len(found)), strict=True)
+    as_written = [pair.sure for pair in islice(written(), len(sample))]
+    sure, allowed = zip(*islice(gold(), len(sample)), strict=True)
     # Where words count from 1, index 0 stands for no word. But the file may count from 0.
-    if wpt and zero and base is None and _hits(found, as_written) > _hits(found, sure):
+    if wpt and zero_line and base is None and _hits(sample, as_written) > _hits(sample, sure):
         raise UserError(
             f"{name} fits the links better when it counts words from 0, which is unusual in this "
-            "form. Give --gold-base 0, or 1 if index 0 stands for no word."
+            "format. Give --gold-base 0, or 1 if index 0 stands for no word."
         )
-    if not wpt and zero and base == 1 and not fits_clearly_better(found, as_written, sure):
-        raise UserError(f"{name}, line {zero}: index 0 occurs, but --gold-base is 1.")
-    if reverse is None and fits_clearly_better(found, allowed, map(swapped, allowed)):
+    if not wpt and zero_line and base == 1 and not fits_clearly_better(sample, as_written, sure):
+        raise UserError(f"{name}, line {zero_line}: index 0 occurs, but --gold-base is 1.")
+    if reverse is None and fits_clearly_better(sample, allowed, map(swapped, allowed)):
         raise UserError(
             f"{name} fits the links better when it is read as target-source. Give --gold-reversed "
             "if it is, or --no-gold-reversed if it is not."
         )
-    if base is None and fits_clearly_better(found, sure, map(_lowered, sure)):
+    if base is None and fits_clearly_better(sample, sure, map(_lowered, sure)):
         raise UserError(
             f"{name} fits the links better when its indices are lowered by 1. Check what both "
             "files count from, and give --gold-base."
@@ -81,8 +82,8 @@ def read_gold(
     return gold()
 
 
-def _hits(found: list[Links], right: Iterable[Links]) -> int:
-    return sum(len(links & own) for links, own in zip(found, right, strict=True))
+def _hits(sample: list[Links], gold: Iterable[Links]) -> int:
+    return sum(len(links & sure) for links, sure in zip(sample, gold, strict=True))
 
 
 def _lowered(links: Links) -> Links:
@@ -91,7 +92,7 @@ def _lowered(links: Links) -> Links:
 
 def _parse_pharaoh(text: Text) -> Iterator[Gold]:
     for number, line in enumerate(text, 1):
-        sure, possible = pharaoh.parse_marked(line, text.name, number)
+        sure, possible = parse_gold(line, text.name, number)
         yield Gold(sure, sure | possible)
 
 
@@ -113,8 +114,10 @@ def _parse_wpt(text: Text, scored: Text) -> Iterator[Gold]:
             f"{text.name} has {last:,} sentences but the links have {scored.lines:,} lines."
         )
     in_order = all(first[0] <= second[0] for first, second in pairwise(_wpt_rows(text)))
-    rows, done = _wpt_rows(text) if in_order else sorted(_wpt_rows(text)), 0
+    rows = _wpt_rows(text) if in_order else sorted(_wpt_rows(text))
+    done = 0
     for sentence, group in groupby(rows, key=lambda row: row[0]):
         yield from (Gold(set(), set()) for _ in range(done + 1, sentence))
-        own, done = list(group), sentence
-        yield Gold({link for _, link, sure in own if sure}, {link for _, link, _ in own})
+        links = [(link, sure) for _, link, sure in group]
+        yield Gold({link for link, sure in links if sure}, {link for link, _ in links})
+        done = sentence

@@ -1,31 +1,29 @@
 """A phrase table from a corpus and its links (Koehn, Och and Marcu, 2003)."""
 
-import math
-import sqlite3
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
-from itertools import groupby
-from typing import NamedTuple
+import heapq
+import marshal
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice, starmap
+from math import prod
+from operator import itemgetter
+from typing import IO, Any, NamedTuple
 
-from eal_nmt.data.links import Links, parse, swapped
+from eal_nmt.data.links import LinkedWords, Links
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.progress import Progress, printable
+from eal_nmt.system.progress import printable, tracked
 
 LONGEST = 7
-_PAIRS_AT_ONCE = 200_000  # of phrases, which are counted in memory before they go to the disk
-_NULL = ""
-_ESCAPES = str.maketrans({"|": "&#124;", "[": "&#91;", "]": "&#93;"})  # Moses's own
-# Phrases are sorted as the table's lines are, bytewise.
-_COUNTED = """
-    SELECT source, target, links, count, of_target, SUM(count) OVER (PARTITION BY source) FROM (
-        SELECT source, target, links, SUM(count) AS count,
-            SUM(SUM(count)) OVER (PARTITION BY target) AS of_target
-        FROM found GROUP BY target, source, links
-    ) ORDER BY field(source), field(target), source, target, count DESC, links
-"""
+_ROWS_IN_MEMORY, _ROWS_IN_BLOCK = 200_000, 500
+_NULL, _END = "", " ||| "
+_ESCAPES = str.maketrans({"|": "&#124;", "[": "&#91;", "]": "&#93;"})  # as Moses writes them
+_NEEDS_ESCAPE = re.compile(r"[|\[\]\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_LINE = "%s ||| %s ||| %.6g %.6g %.6g %.6g ||| %s ||| %d %d %d"
 
-Span = tuple[int, int]  # from a word to just before another
+Row = tuple[Any, ...]  # Plain tuples sort and serialise several times as fast as named ones.
 
 
 class Phrase(NamedTuple):
@@ -42,123 +40,183 @@ class Phrase(NamedTuple):
 
     def __str__(self) -> str:
         """Return its line of a Moses phrase table."""
-        scores, counts = " ".join(f"{s:.6g}" for s in self[2:6]), " ".join(map(str, self[7:]))
-        return f"{_field(self.source)}{_field(self.target)}{scores} ||| {self.links} ||| {counts}"
+        if _NEEDS_ESCAPE.search(self.source + self.target):
+            return _LINE % (_escape(self.source), _escape(self.target), *self[2:])
+        return _LINE % self
 
 
-def _field(text: str) -> str:
-    return f"{printable(text)} ".translate(_ESCAPES) + "||| "
+def phrase_table(pairs: Iterable[LinkedWords], longest: int) -> Iterator[Phrase]:
+    """All pairs are read before the first row. The phrases are sorted in a temporary file."""
+    words = _WordCounts()
+    try:
+        with tempfile.TemporaryFile() as file:
+            # A pair with no link is no evidence that its words have no translation.
+            corpus = _spool((words.add(*pair) for pair in pairs if pair[2]), file)
+            corpus = tracked(corpus, "extracting phrases", words.pairs)
+            rows = chain.from_iterable(_extract(pair, words, longest) for pair in corpus)
+            by_target = _sort(rows, file)
+            by_source = _sort(_count(by_target), file)
+            yield from _score(by_source, words)
+    except OSError as error:
+        raise UserError(
+            f"cannot sort the phrases: {error.strerror}. Set TMPDIR to a larger disk."
+        ) from error
 
 
-def consistent(
-    sources: int, targets: int, links: Links, longest: int
-) -> Iterator[tuple[Span, Span]]:
-    """Yield each pair of spans that holds a link, and that no link leaves."""
-    by_source: list[list[int]] = [[] for _ in range(sources)]
-    first, last = [sources] * targets, [-1] * targets  # of each target word's source words
-    for i, j in links:
+class _WordCounts:
+    """How often two words are linked. An unlinked word counts as linked to NULL."""
+
+    def __init__(self) -> None:
+        self.pairs = 0
+        self.unescaped: dict[str, str] = {}
+        self._links = Counter[tuple[str, str]]()
+        self._sources, self._targets = Counter[str](), Counter[str]()
+
+    def add(self, source: list[str], target: list[str], links: Links) -> LinkedWords:
+        sources, targets = map(set, zip(*links, strict=True))
+        linked = [(source[i], target[j]) for i, j in links]
+        linked += [(word, _NULL) for i, word in enumerate(source) if i not in sources]
+        linked += [(_NULL, word) for j, word in enumerate(target) if j not in targets]
+        self._links.update(linked)
+        self._sources.update(map(itemgetter(0), linked))
+        self._targets.update(map(itemgetter(1), linked))
+        self.pairs += 1
+        return source, target, links
+
+    def source_prob(self, word: str, partners: list[str]) -> float:
+        shares = [self._links[word, other] / self._targets[other] for other in partners or [_NULL]]
+        return sum(shares) / len(shares)
+
+    def target_prob(self, word: str, partners: list[str]) -> float:
+        shares = [self._links[other, word] / self._sources[other] for other in partners or [_NULL]]
+        return sum(shares) / len(shares)
+
+    def escape(self, words: list[str]) -> list[str]:
+        if not _NEEDS_ESCAPE.search("".join(words)):
+            return words
+        self.unescaped.update((_escape(word), word) for word in words if _NEEDS_ESCAPE.search(word))
+        return list(map(_escape, words))
+
+    def phrase(self, field: str) -> str:
+        text = field.removesuffix(_END)
+        if "&#" in text or "\\" in text:
+            return " ".join(self.unescaped.get(word, word) for word in text.split(" "))
+        return text
+
+
+def _escape(text: str) -> str:
+    return printable(text).translate(_ESCAPES)
+
+
+def _extract(pair: LinkedWords, words: _WordCounts, longest: int) -> Iterator[Row]:
+    """Yield (target, source, links, both lexical weights) for each consistent pair of phrases.
+
+    A phrase is spelt as its field in the table, so that rows sort as the table's lines do.
+    """
+    source, target, links = pair
+    by_source: list[list[int]] = [[] for _ in source]
+    by_target: list[list[int]] = [[] for _ in target]
+    for i, j in sorted(links):
         by_source[i].append(j)
-        first[j], last[j] = min(first[j], i), max(last[j], i)
-    for start in range(sources):
-        low, high = targets, 0
-        for stop in range(start + 1, min(start + longest, sources) + 1):
-            for j in by_source[stop - 1]:
-                low, high = min(low, j), max(high, j + 1)
+        by_target[j].append(i)
+    # No link leaves a phrase pair, so a word has the same factor in each.
+    source_probs = [
+        words.source_prob(word, [target[j] for j in by_source[i]]) for i, word in enumerate(source)
+    ]
+    target_probs = [
+        words.target_prob(word, [source[i] for i in by_target[j]]) for j, word in enumerate(target)
+    ]
+    source, target = words.escape(source), words.escape(target)
+    for start, stop, lefts, rights in _consistent(by_source, by_target, longest):
+        source_field, source_weight = (
+            " ".join(source[start:stop]) + _END,
+            prod(source_probs[start:stop]),
+        )
+        for left in lefts:
+            inner = " ".join(
+                [f"{i - start}-{j - left}" for i in range(start, stop) for j in by_source[i]]
+            )
+            for right in rights:
+                if right - left <= longest:
+                    target_field = " ".join(target[left:right]) + _END
+                    yield (
+                        target_field,
+                        source_field,
+                        inner,
+                        source_weight,
+                        prod(target_probs[left:right]),
+                    )
+
+
+def _consistent(
+    by_source: list[list[int]], by_target: list[list[int]], longest: int
+) -> Iterator[tuple[int, int, range, range]]:
+    """Yield each source span that no link leaves, and where its target span may start and stop."""
+    first = [min(partners, default=len(by_source)) for partners in by_target]
+    last = [max(partners, default=-1) for partners in by_target]
+    for start in range(len(by_source)):
+        low, high = len(by_target), 0
+        for stop in range(start + 1, min(start + longest, len(by_source)) + 1):
+            if partners := by_source[stop - 1]:
+                low, high = min(low, partners[0]), max(high, partners[-1] + 1)
             if low >= high:
                 continue
             if high - low > longest or min(first[low:high]) < start:
                 break
-            if max(last[low:high]) >= stop:
-                continue
-            # Unlinked neighbours may join the target's span.
-            for left in range(low, max(high - longest, 0) - 1, -1):
-                if left < low and last[left] >= 0:
-                    break
-                for right in range(high, min(left + longest, targets) + 1):
-                    if right > high and last[right - 1] >= 0:
-                        break
-                    yield (start, stop), (left, right)
+            if max(last[low:high]) < stop:
+                left, right = low, high  # Unlinked neighbours may join the target's span.
+                while left > max(0, high - longest) and not by_target[left - 1]:
+                    left -= 1
+                while right < min(len(by_target), low + longest) and not by_target[right]:
+                    right += 1
+                yield start, stop, range(left, low + 1), range(high, right + 1)
 
 
-class _Words:
-    """One direction's word translations, as shares of each word's links."""
-
-    def __init__(self) -> None:
-        self.counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.totals: Counter[str] = Counter()
-
-    def add(self, given: str, made: str) -> None:
-        self.counts[given][made] += 1
-        self.totals[given] += 1
-
-    def weight(self, given: Sequence[str], made: Sequence[str], links: Links) -> float:
-        partners: list[list[str]] = [[] for _ in made]
-        for i, j in sorted(links):
-            partners[j].append(given[i])
-        return math.prod(
-            sum(self.counts[other][word] / self.totals[other] for other in own or [_NULL])
-            / max(len(own), 1)
-            for word, own in zip(made, partners, strict=True)
-        )
+def _count(by_target: Iterable[Row]) -> Iterator[Row]:
+    """Merge equal rows. The count is negated, so that a pair's commonest links sort first."""
+    for target, rows in groupby(by_target, itemgetter(0)):
+        counts: dict[Row, int] = {}
+        for row in rows:
+            counts[row] = counts.get(row, 0) + 1
+        of_target = sum(counts.values())
+        for (_, source, links, source_weight, target_weight), count in counts.items():
+            yield source, target, -count, links, source_weight, target_weight, of_target
 
 
-def phrase_table(
-    pairs: Iterable[tuple[list[str], list[str], Links]], lines: int, longest: int
-) -> Iterator[Phrase]:
-    """All pairs are read before the first row. SQLite counts and sorts in temporary files."""
-    there, back = _Words(), _Words()
-    try:
-        with closing(sqlite3.connect("")) as store:
-            store.create_function("field", 1, _field, deterministic=True)
-            store.execute("PRAGMA temp_store = FILE")
-            store.execute("PRAGMA cache_size = -65536")  # in KiB
-            store.execute("CREATE TABLE found (source TEXT, target TEXT, links TEXT, count INT)")
-            with Progress("extracting phrases", lines) as progress:
-                for counts in _extracted(pairs, longest, there, back, progress):
-                    rows = ((*key, count) for key, count in counts.items())
-                    store.executemany("INSERT INTO found VALUES (?, ?, ?, ?)", rows)
-            for (source, target), group in groupby(store.execute(_COUNTED), lambda row: row[:2]):
-                (_, _, links, count, of_target, of_source), *others = group
-                count += sum(row[3] for row in others)
-                words, inner = (source.split(" "), target.split(" ")), parse(links, "", 0)
-                yield Phrase(
-                    source, target,
-                    count / of_target, back.weight(words[1], words[0], swapped(inner)),
-                    count / of_source, there.weight(*words, inner),
-                    links, of_target, of_source, count,
-                )  # fmt: skip
-    except sqlite3.OperationalError as error:
-        raise UserError(
-            f"cannot sort the phrases: {error}. Set TMPDIR to a larger disk."
-        ) from error
+def _score(by_source: Iterable[Row], words: _WordCounts) -> Iterator[Phrase]:
+    for source_field, rows in groupby(by_source, itemgetter(0)):
+        commonest: list[Row] = []
+        counts: dict[str, int] = {}
+        for row in rows:
+            if row[1] not in counts:
+                commonest.append(row)
+            counts[row[1]] = counts.get(row[1], 0) - row[2]
+        source, of_source = words.phrase(source_field), sum(counts.values())
+        for _, target_field, _, links, source_weight, target_weight, of_target in commonest:
+            count = counts[target_field]
+            yield Phrase(
+                source, words.phrase(target_field),
+                count / of_target, source_weight, count / of_source, target_weight,
+                links, of_target, of_source, count,
+            )  # fmt: skip
 
 
-def _extracted(
-    pairs: Iterable[tuple[list[str], list[str], Links]],
-    longest: int,
-    there: _Words,
-    back: _Words,
-    progress: Progress,
-) -> Iterator[Counter[tuple[str, str, str]]]:
-    counts: Counter[tuple[str, str, str]] = Counter()
-    for source, target, links in pairs:
-        progress.advance()
-        if not links:  # no evidence that its words have no translation
-            continue
-        linked = [(source[i], target[j]) for i, j in links]
-        sources, targets = map(set, zip(*links, strict=True))
-        linked += [(word, _NULL) for i, word in enumerate(source) if i not in sources]
-        linked += [(_NULL, word) for j, word in enumerate(target) if j not in targets]
-        for one, other in linked:
-            there.add(one, other)
-            back.add(other, one)
-        by_source: list[list[int]] = [[] for _ in source]
-        for i, j in sorted(links):
-            by_source[i].append(j)
-        for (start, stop), (left, right) in consistent(len(source), len(target), links, longest):
-            inner = [f"{i - start}-{j - left}" for i in range(start, stop) for j in by_source[i]]
-            counts[" ".join(source[start:stop]), " ".join(target[left:right]), " ".join(inner)] += 1
-        if len(counts) >= _PAIRS_AT_ONCE:
-            yield counts
-            counts = Counter()
-    yield counts
+def _sort(rows: Iterator[Row], file: IO[bytes]) -> Iterator[Row]:
+    """An external merge sort. It reads all rows at once."""
+    runs = []
+    while run := sorted(islice(rows, _ROWS_IN_MEMORY)):
+        runs.append(_spool(iter(run), file))
+    return heapq.merge(*runs)
+
+
+def _spool(rows: Iterator[Row], file: IO[bytes]) -> Iterator[Row]:
+    """Append all rows to the file at once, and read them back a block at a time."""
+    blocks = []
+    while block := list(islice(rows, _ROWS_IN_BLOCK)):
+        blocks.append((file.seek(0, os.SEEK_END), file.write(marshal.dumps(block))))
+
+    def load(offset: int, size: int) -> list[Row]:
+        file.seek(offset)
+        return marshal.loads(file.read(size))
+
+    return chain.from_iterable(starmap(load, blocks))

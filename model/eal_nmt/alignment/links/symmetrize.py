@@ -12,14 +12,14 @@ HEURISTICS = ("intersection", "union", "grow-diag", "grow-diag-final", "grow-dia
 _NEIGHBOURS = [(i, j) for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j]
 
 
-def symmetrize(forward: Links, reverse: Links, how: str) -> Links:
+def symmetrize(forward: Links, reverse: Links, heuristic: str) -> Links:
     """Join two sets of source-target links, or take one."""
-    if how in ("forward", "reverse"):
-        return forward if how == "forward" else reverse
-    if how == "union":
+    if heuristic in ("forward", "reverse"):
+        return forward if heuristic == "forward" else reverse
+    if heuristic == "union":
         return forward | reverse
     links = forward & reverse
-    if how == "intersection":
+    if heuristic == "intersection":
         return links
     sources, targets = {source for source, _ in links}, {target for _, target in links}
 
@@ -39,16 +39,18 @@ def symmetrize(forward: Links, reverse: Links, how: str) -> Links:
         if link[0] not in sources or link[1] not in targets:
             add(*link)
             for other in neighbours(link, candidates):
-                heapq.heappush(due, (sweep + (other < link), other))
-    if how != "grow-diag":
-        free_words = 2 if how == "grow-diag-final-and" else 1
+                heapq.heappush(due, (sweep + 1 if other < link else sweep, other))
+    if heuristic != "grow-diag":
+        enough = all if heuristic == "grow-diag-final-and" else any
         for source, target in [*sorted(forward), *sorted(reverse)]:
-            if (source not in sources) + (target not in targets) >= free_words:
+            if enough((source not in sources, target not in targets)):
                 add(source, target)
     return links
 
 
-def symmetrize_texts(forward: Text, reverse: Text, how: str, swap: bool | None) -> Iterator[Links]:
+def symmetrize_texts(
+    forward: Text, reverse: Text, heuristic: str, swap: bool | None
+) -> Iterator[Links]:
     """`swap` says whether the second is target-source. None refuses if that is in doubt."""
     forward, reverse = parallel(forward, reverse)
     first, second = (list(islice(read_links(text), LINES_TO_CHECK)) for text in (forward, reverse))
@@ -58,6 +60,6 @@ def symmetrize_texts(forward: Text, reverse: Text, how: str, swap: bool | None) 
             "Give --swap-reverse if it is, or --no-swap-reverse if it is not."
         )
     for _ in chain(read_links(forward), read_links(reverse)):
-        pass  # a fault in a late line must leave no half of a result
-    for there, back in zip(read_links(forward), read_links(reverse), strict=True):
-        yield symmetrize(there, swapped(back) if swap else back, how)
+        pass  # Check both files whole, so that a fault in a late line leaves no partial output.
+    for first_links, second_links in zip(read_links(forward), read_links(reverse), strict=True):
+        yield symmetrize(first_links, swapped(second_links) if swap else second_links, heuristic)

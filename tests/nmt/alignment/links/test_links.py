@@ -26,8 +26,8 @@ def aer(eal):
     ],
 )
 def test_sure_and_possible_links_count_as_och_and_ney_define(aer, tmp_path, gold, flags):
-    found = aer("-", write(tmp_path / "gold", gold), *flags, stdin=b"0-0 2-1 2-2 0-0\n1-1\n0-1\n\n")
-    assert found == pytest.approx({"aer": 100 * (1 - 5 / 8), "precision": 60, "recall": 200 / 3})
+    rates = aer("-", write(tmp_path / "gold", gold), *flags, stdin=b"0-0 2-1 2-2 0-0\n1-1\n0-1\n\n")
+    assert rates == pytest.approx({"aer": 100 * (1 - 5 / 8), "precision": 60, "recall": 200 / 3})
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_index_0_is_no_word_only_where_that_fits(eal, refused, tmp_path):
     true = [[tuple(map(int, link.split("-"))) for link in pair.links.split()] for pair in pairs]
 
     def rows(base):
-        return [f"{n} {i + base} {j + base} S" for n, own in enumerate(true, 1) for i, j in own]
+        return [f"{n} {i + base} {j + base} S" for n, pair in enumerate(true, 1) for i, j in pair]
 
     from_zero = write(tmp_path / "zero.wa", rows(0))
     assert "Give --gold-base 0" in refused("aer", links, from_zero)
@@ -183,7 +183,7 @@ def test_index_0_is_no_word_only_where_that_fits(eal, refused, tmp_path):
     assert eal("aer", links, write(tmp_path / "one.wa", ["1 0 3 S", *rows(1)])).out.startswith(
         "AER 0.00"
     )
-    lines = [" ".join(["0-3", *(f"{i + 1}-{j + 1}" for i, j in own)]) for own in true]
+    lines = [" ".join(["0-3", *(f"{i + 1}-{j + 1}" for i, j in pair)]) for pair in true]
     assert eal("aer", links, write(tmp_path / "gold", lines), "--gold-base", 1).out.startswith(
         "AER 0.00"
     )

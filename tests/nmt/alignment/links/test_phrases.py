@@ -21,26 +21,29 @@ def literal_pairs(source, target, links, longest):
             yield " ".join(source[a:b]), " ".join(target[c:d]), to_pharaoh(inside)
 
 
-def literal_weight(corpus, given, made, links):
+def literal_weight(corpus, conditioning, emitted, links):
     counts = Counter()
-    for source, target, own in corpus:
-        counts.update((source[i], target[j]) for i, j in own)
-        counts.update((w, None) for i, w in enumerate(source) if i not in dict(own))
-        counts.update((None, w) for j, w in enumerate(target) if j not in dict(swapped(own)))
+    for source, target, pair_links in corpus:
+        counts.update((source[i], target[j]) for i, j in pair_links)
+        counts.update((w, None) for i, w in enumerate(source) if i not in dict(pair_links))
+        counts.update((None, w) for j, w in enumerate(target) if j not in dict(swapped(pair_links)))
 
-    def chance(word, other):
+    def prob(word, other):
         return counts[other, word] / sum(n for (one, _), n in counts.items() if one == other)
 
-    partners = [[given[i] for i, k in links if k == j] or [None] for j in range(len(made))]
+    partners = [
+        [conditioning[i] for i, k in links if k == j] or [None] for j in range(len(emitted))
+    ]
     return math.prod(
-        sum(chance(word, other) for other in own) / len(own)
-        for word, own in zip(made, partners, strict=True)
+        sum(prob(word, other) for other in others) / len(others)
+        for word, others in zip(emitted, partners, strict=True)
     )
 
 
 @pytest.mark.parametrize(("seed", "longest"), [(0, 7), (1, 3), (2, 1)])
 def test_the_table_is_that_of_the_definition(seed, longest, tmp_path, monkeypatch):
-    monkeypatch.setattr(phrases, "_PAIRS_AT_ONCE", 20)
+    monkeypatch.setattr(phrases, "_ROWS_IN_MEMORY", 20)
+    monkeypatch.setattr(phrases, "_ROWS_IN_BLOCK", 3)
     draw, corpus = random.Random(seed), []
     for _ in range(30):
         source, target = (draw.choices(letters, k=draw.randint(1, 9)) for letters in ("ab", "xyz"))
@@ -50,29 +53,34 @@ def test_the_table_is_that_of_the_definition(seed, longest, tmp_path, monkeypatc
     links = write(tmp_path / "links", [to_pharaoh(pair[2]) for pair in corpus])
     rows = list(eal_nmt.phrases(tuple(files), links, max_words=longest))
 
-    found = defaultdict(Counter)
+    expected = defaultdict(Counter)
     for pair in corpus:
         for source, target, inner in literal_pairs(*pair, longest):
-            found[source, target][inner] += 1
-    assert sorted(row[:2] for row in rows) == sorted(found)
+            expected[source, target][inner] += 1
+    assert sorted(row[:2] for row in rows) == sorted(expected)
     assert list(map(str, rows)) == sorted(map(str, rows))
-    backwards = [(target, source, swapped(own)) for source, target, own in corpus]
+    backwards = [(target, source, swapped(links)) for source, target, links in corpus]
     for row in draw.sample(rows, min(len(rows), 80)):
-        own = found[row[:2]]
+        counts = expected[row[:2]]
         of_source, of_target = (
-            sum(n.total() for pair, n in found.items() if pair[side] == row[side])
+            sum(n.total() for pair, n in expected.items() if pair[side] == row[side])
             for side in (0, 1)
         )
-        assert (own[row.links], *row[7:]) == (max(own.values()), of_target, of_source, own.total())
+        assert (counts[row.links], *row[7:]) == (
+            max(counts.values()),
+            of_target,
+            of_source,
+            counts.total(),
+        )
         inner = {tuple(map(int, link.split("-"))) for link in row.links.split()}
         source, target = row.source.split(), row.target.split()
         assert row[2:6] == pytest.approx((
-            own.total() / of_target, literal_weight(backwards, target, source, swapped(inner)),
-            own.total() / of_source, literal_weight(corpus, source, target, inner),
+            counts.total() / of_target, literal_weight(backwards, target, source, swapped(inner)),
+            counts.total() / of_source, literal_weight(corpus, source, target, inner),
         ))  # fmt: skip
 
 
-def test_the_command_writes_mosess_form_and_text_stays_text(eal, refused, tmp_path):
+def test_the_command_writes_the_moses_format_and_text_stays_text(eal, refused, tmp_path):
     files = write(tmp_path / "s", ["a |||", "a", ""]), write(tmp_path / "t", ["[x] y", "z", "z"])
     assert eal("phrases", *files, "-", stdin=b"0-1 1-0\n0-0\n\n").out.splitlines() == [
         "&#124;&#124;&#124; ||| &#91;x&#93; ||| 1 1 1 1 ||| 0-0 ||| 1 1 1",
@@ -81,3 +89,5 @@ def test_the_command_writes_mosess_form_and_text_stays_text(eal, refused, tmp_pa
         "a ||| z ||| 1 1 0.5 0.5 ||| 0-0 ||| 1 2 1",
     ]
     assert "line 2" in refused("phrases", *files, "-", stdin=b"0-0\n0-5\n\n")
+    rows = eal_nmt.phrases(files, write(tmp_path / "links", ["0-1 1-0", "", ""]))
+    assert [row[:2] for row in rows] == [("|||", "[x]"), ("a |||", "[x] y"), ("a", "y")]
