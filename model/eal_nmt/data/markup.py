@@ -29,8 +29,8 @@ _INLINE = re.compile(
 _PAIRED_CODES = {"bpt": "ept", "bx": "ex", "sc": "ec"}
 _CODE_IDS = [re.compile(rf"\s{name}=[\"']([^\"']*)") for name in ("(?:rid|startRef|i)", "id")]
 
-# Most lines have none of these characters, and this search is far quicker than the whole pattern.
-_MAY_HAVE_TOKEN = re.compile(r"[\d¼-¾⅐-⅞<&{%$@*_~`\\\]]|[.:][\w/]")
+# Every token has one of these before its first space. This search is far quicker than theirs.
+_HINT = regex.compile(r"[\d¼-¾⅐-⅞\p{Sc}<&{}%#@*_~`\\\[\]]|[.:][\w/]")
 _LINE_PREFIX = re.compile(r"\s*+(?:(?:[-*+•‣◦>]|#{1,6}|[0-9]{1,3}[.)]|\[[ xX]\])\s++)*+")
 _ICU_BRANCH = re.compile(r"\s*+(?:=?[\w.-]++\s*+\{|(?P<end>\}))")
 _CASED_OR_DIGIT = regex.compile(r"[\p{Cased}\d]")
@@ -120,9 +120,8 @@ class _Scanner:
         self._open = Counter[str]()  # the keys on the stack
         if layout and (prefix := _LINE_PREFIX.match(line)) and prefix[0]:
             self.tokens.append(_Token(*prefix.span(), "lone", breaks=True))
-        if _MAY_HAVE_TOKEN.search(line):
-            while self._read_token(layout):
-                pass
+        while self._read_token(layout):
+            pass
         while self._stack:
             self._abandon()
 
@@ -136,6 +135,10 @@ class _Scanner:
             else:
                 self._push(token, "{branch", must_close=True)
             return True
+        if (hint := _HINT.search(self._line, position)) is None:
+            return False
+        if top != "<code":
+            position = max(position, self._line.rfind(" ", position, hint.start()))
         if (match := token_pattern().search(self._line, position)) is None:
             return False
         self.tokens.append(token := _Token(match.start(), match.end(), "text"))

@@ -7,7 +7,8 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby, islice, starmap
+from functools import lru_cache
+from itertools import accumulate, chain, groupby, islice, starmap
 from math import prod
 from operator import itemgetter
 from typing import IO, Any, NamedTuple
@@ -116,7 +117,7 @@ def _extract(pair: LinkedWords, words: _WordCounts, longest: int) -> Iterator[Ro
     source, target, links = pair
     by_source: list[list[int]] = [[] for _ in source]
     by_target: list[list[int]] = [[] for _ in target]
-    for i, j in sorted(links):
+    for i, j in (ordered := sorted(links)):
         by_source[i].append(j)
         by_target[j].append(i)
     # No link leaves a phrase pair, so a word has the same factor in each.
@@ -127,15 +128,16 @@ def _extract(pair: LinkedWords, words: _WordCounts, longest: int) -> Iterator[Ro
         words.target_prob(word, [source[i] for i in by_target[j]]) for j, word in enumerate(target)
     ]
     source, target = words.escape(source), words.escape(target)
+    offsets = [0, *accumulate(map(len, by_source))]
+    names = _link_names(min(longest, max(len(source), len(target))))
     for start, stop, lefts, rights in _consistent(by_source, by_target, longest):
         source_field, source_weight = (
             " ".join(source[start:stop]) + _END,
             prod(source_probs[start:stop]),
         )
+        inside = ordered[offsets[start] : offsets[stop]]
         for left in lefts:
-            inner = " ".join(
-                [f"{i - start}-{j - left}" for i in range(start, stop) for j in by_source[i]]
-            )
+            inner = " ".join([names[i - start][j - left] for i, j in inside])
             for right in rights:
                 if right - left <= longest:
                     target_field = " ".join(target[left:right]) + _END
@@ -146,6 +148,11 @@ def _extract(pair: LinkedWords, words: _WordCounts, longest: int) -> Iterator[Ro
                         source_weight,
                         prod(target_probs[left:right]),
                     )
+
+
+@lru_cache(64)
+def _link_names(words: int) -> list[list[str]]:
+    return [[f"{i}-{j}" for j in range(words)] for i in range(words)]
 
 
 def _consistent(
