@@ -1,14 +1,15 @@
 """One call for each command. `eal_nmt` itself offers them, and docs/python.md lists them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from eal_nmt.alignment.links.gold import GoldFiles
-from eal_nmt.data.formats.corpus import AnyPath, Corpus, Files, as_files, paths_of
-from eal_nmt.data.formats.lines import require_no_input
-from eal_nmt.settings import Rule
+from eal_nmt.data.formats.corpus import Corpus, Files, as_files
+from eal_nmt.data.formats.output import open_output
+from eal_nmt.settings import require  # noqa: F401
+from eal_nmt.system import files
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.files import require_unprotected
+from eal_nmt.system.files import AnyPath
 
 Corpora = Corpus | list[Corpus] | None
 Gold = Files | Sequence[AnyPath]  # a corpus, and then its links
@@ -34,34 +35,24 @@ def as_gold(
     return GoldFiles(gold._replace(language=to or gold.language), base, reverse)
 
 
-def as_lines(lines: Sequence[str]) -> list[str]:
+def as_lines(lines: Iterable[str]) -> list[str]:
     if isinstance(lines, str):
         raise TypeError("give a list of sentences, not one string: [sentence].")
+    if not isinstance(lines, Iterable):
+        raise UserError(f"give a list of sentences, not a {type(lines).__name__}.")
+    lines = list(lines)
+    for number, line in enumerate(lines, 1):
+        if not isinstance(line, str):
+            raise UserError(f"sentence {number} is a {type(line).__name__}, not a string.")
     # What `readlines` returns would otherwise keep its line end as part of the last word.
     return [line.rstrip("\r\n") for line in lines]
 
 
 def as_path(name: AnyPath | None) -> Path | None:
-    return None if name is None else Path(name)
-
-
-def require(rule: Rule, **arguments: object) -> None:
-    for name, value in arguments.items():
-        if not rule.holds(value):
-            raise UserError(f"{name} must be {rule.words}, not {value!r}.")
+    return None if name is None else files.as_path(name)
 
 
 def checked_output(
-    out: AnyPath, inputs: Iterable[AnyPath | None], suffixes: Collection[str] = ()
+    out: AnyPath, inputs: Iterable[AnyPath | None], suffixes: Sequence[str] = ()
 ) -> Path:
-    """Return the file to write, once it is clear that writing it loses nothing."""
-    path = Path(out)
-    if suffixes and path.suffix.lower() not in suffixes:
-        raise UserError(f"--out must end in {' or '.join(suffixes)}, not {path}.")
-    require_no_input(path, paths_of(inputs))
-    if path.exists():
-        from eal_nmt.runs.folder import require_no_stored_file
-
-        require_unprotected(path)
-        require_no_stored_file(path)
-    return path.resolve()
+    return open_output(out, inputs, suffixes).path

@@ -21,5 +21,6 @@ def run(options: Namespace) -> None:
 
 
 def _grouped(names: list[str]) -> list[Corpus]:
-    left = iter(names)
-    return [Files(name, None if holds_pairs(name) else next(left, None)) for name in left]
+    """A file that is no corpus by itself takes the next as its target."""
+    remaining = iter(names)
+    return [Files(name, None if holds_pairs(name) else next(remaining, None)) for name in remaining]

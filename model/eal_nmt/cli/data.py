@@ -5,17 +5,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import eal_nmt
-from eal_nmt.cli.arguments import (
-    keywords,
-)
+from eal_nmt.cli.arguments import keywords
 from eal_nmt.system.progress import say
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "name", choices=["multi30k"], metavar="NAME", help="multi30k: 29,000 de, en and fr captions"
-    )
+    add("name", metavar="NAME", help="multi30k: 29,000 de, en and fr captions")
     add("--out", type=Path, metavar="DIR", help="default: data/NAME")
     add("--url", help="a mirror of the corpus's folder")
 

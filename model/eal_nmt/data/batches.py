@@ -23,8 +23,8 @@ class Batches:
         self.shares = sampling_shares(list(map(len, corpora)), weights, temperature)
         self._starts = np.cumsum([0, *map(len, corpora)])
         sources, targets = zip(*(corpus.lengths() for corpus in corpora), strict=True)
-        marks = [len(corpus.tag) + 1 for corpus in corpora]
-        self.source_lengths = np.concatenate([s + n for s, n in zip(sources, marks, strict=True)])
+        tagged = [side + len(corpus.tag) for side, corpus in zip(sources, corpora, strict=True)]
+        self.source_lengths = np.concatenate(tagged) + 1  # with EOS
         self.target_lengths = np.concatenate(targets) + 1
 
     def both_ways(self) -> "Batches":
@@ -36,9 +36,9 @@ class Batches:
         rng = np.random.default_rng([seed, number])
         drawn = []
         for start, corpus, share in zip(self._starts, self.corpora, self.shares, strict=False):
-            own = np.arange(start, start + len(corpus), dtype=np.uint32)
-            rng.shuffle(own)
-            drawn.append(np.resize(own, max(1, round(share * self._starts[-1]))))
+            corpus_pairs = np.arange(start, start + len(corpus), dtype=np.uint32)
+            rng.shuffle(corpus_pairs)
+            drawn.append(np.resize(corpus_pairs, max(1, round(share * self._starts[-1]))))
         pairs = np.concatenate(drawn)
         rng.shuffle(pairs)
         batches = self._cut(pairs)
@@ -57,7 +57,7 @@ class Batches:
         while start < len(pairs):
             first = pairs[start]
             length = _padded(max(self.source_lengths[first], self.target_lengths[first]))
-            # A pair that is larger than the budget gets a batch of its own.
+            # A pair that is larger than the budget is a batch by itself.
             rows = max(1, self.batch_tokens // length)
             batches.append(pairs[start : start + rows])
             start += rows
@@ -100,7 +100,7 @@ class Stream:
         self.plan = batches.epoch(seed, epoch)
 
     def __next__(self) -> np.ndarray:
-        if self.offset == len(self.plan):
+        if self.offset >= len(self.plan):
             self.epoch, self.offset = self.epoch + 1, 0
             self.plan = self.batches.epoch(self._seed, self.epoch)
         self.offset += 1

@@ -1,4 +1,4 @@
-"""What is in a corpus, found while it streams past."""
+"""Counts of what is in a corpus, made in bounded memory."""
 
 import unicodedata
 from collections import Counter
@@ -38,17 +38,19 @@ class Check(NamedTuple):
     def __str__(self) -> str:
         lines = [f"{self.name}: {counted(self.pairs, 'pair')}"]
         for kind, (count, first) in self.findings.items():
-            where = f"  {name_lines(first)}{', ...' * (count > len(first))}" if count else ""
+            where = f"  {name_lines(first)}" if count else ""
+            if count > len(first):
+                where += ", ..."
             lines.append(f"  {kind:<20}{count:>10,} {count / self.pairs:7.2%}{where}")
         for name, side in (("source", self.source), ("target", self.target)):
             words = ", ".join(f"{figure} {value:g}" for figure, value in side.words.items())
             scripts = ", ".join(f"{script} {share:.1%}" for script, share in side.scripts.items())
             lines += [f"  {name} words: {words}", f"  {name} scripts: {scripts or 'no letters'}"]
-        lines += [f"  overlap with {name}: {found}" for name, found in self.overlaps.items()]
+        lines += [f"  overlap with {name}: {counts}" for name, counts in self.overlaps.items()]
         return "\n".join(map(printable, lines))
 
 
-def check(corpus: Bitext, against: dict[str, Keys]) -> Check:
+def check_corpus(corpus: Bitext, against: dict[str, Keys]) -> Check:
     with Progress(f"checking {corpus.name}", 4) as progress:
         keys = keys_of(corpus.source, corpus.target)
         progress.advance()
@@ -57,7 +59,7 @@ def check(corpus: Bitext, against: dict[str, Keys]) -> Check:
         lopsided = _lopsided(corpus)
     filled = keys.filled()
     repeated = filled.copy()
-    # Unlike the overlap's sum, this tells a pair from its reverse.
+    # The factor tells a pair from its reverse. The first of equal pairs is no repeat.
     repeated[np.unique(keys.source * np.uint64(3) + keys.target, return_index=True)[1]] = False
     hits = {
         "empty": ~filled,
@@ -74,7 +76,7 @@ def check(corpus: Bitext, against: dict[str, Keys]) -> Check:
 
 
 def _lopsided(corpus: Bitext) -> np.ndarray:
-    """Compare each pair's proportion with the corpus's own, since languages differ in length."""
+    """Compare each pair's proportion with the whole corpus's, since languages differ in length."""
     usual = corpus.target.size / corpus.source.size
     proportions = (
         (len(target.encode()) + _SLACK_BYTES) / (usual * len(source.encode()) + _SLACK_BYTES)

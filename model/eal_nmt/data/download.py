@@ -1,7 +1,8 @@
 """Public corpora, fetched and checked."""
 
+import gzip
 import hashlib
-import tempfile
+import zlib
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
@@ -12,7 +13,7 @@ from eal_nmt.system.files import naming_failures, write_whole
 from eal_nmt.system.progress import say
 
 MULTI30K_URL = "https://raw.githubusercontent.com/multi30k/dataset/master/data/task1/raw"
-_THEIR_NAMES = {"test2016": "test_2016_flickr"}
+_PUBLISHED_NAMES = {"test2016": "test_2016_flickr"}
 # SHA-256 of each file's clean lines.
 MULTI30K = {
     "train.de": "2c2b73fd2b548fbcde3a875e0a78d6ee94d498bfdee6bd3eae3945779e9ddf72",
@@ -32,7 +33,7 @@ _SECONDS_OF_SILENCE = 60
 def download_multi30k(folder: Path, url: str = MULTI30K_URL) -> None:
     """Fetch the files that `folder` lacks. One that is there and differs is never replaced."""
     for name, digest in MULTI30K.items():
-        if (folder / name).exists() and _digest(_clean(folder / name)) != digest:
+        if (folder / name).exists() and _digest(as_bytes(read_lines(folder / name))) != digest:
             raise UserError(f"{folder / name} exists and holds other text. Choose another --out.")
     with naming_failures(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -40,36 +41,29 @@ def download_multi30k(folder: Path, url: str = MULTI30K_URL) -> None:
         if (folder / name).exists():
             continue
         part, language = name.split(".")
-        address = f"{url.rstrip('/')}/{_THEIR_NAMES.get(part, part)}.{language}.gz"
+        address = f"{url.rstrip('/')}/{_PUBLISHED_NAMES.get(part, part)}.{language}.gz"
         say(f"fetching {address}")
         text = _fetch(address)
         if _digest(text) != digest:
             raise UserError(f"{address} is not the text that was expected: its checksum differs.")
-        write_whole(folder / name, text)
+        write_whole(folder / name, _clean(text))
 
 
 def _fetch(address: str) -> bytes:
     try:
-        with urlopen(address, timeout=_SECONDS_OF_SILENCE) as response:
-            packed = response.read(_MOST_BYTES)
-    except (OSError, ValueError, HTTPException) as error:
+        with urlopen(address, timeout=_SECONDS_OF_SILENCE) as response, gzip.open(response) as file:
+            return file.read(_MOST_BYTES)
+    except (OSError, ValueError, EOFError, HTTPException, zlib.error) as error:
         raise UserError(
             f"cannot fetch {address}: {error}. The same command goes on from here, and --url names "
             "a mirror."
         ) from error
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch) / "download.gz"
-        path.write_bytes(packed)
-        try:
-            return _clean(path)
-        except UserError as error:
-            raise UserError(str(error).replace(str(path), address)) from error
 
 
-def _clean(path: Path) -> bytes:
+def _clean(text: bytes) -> bytes:
     # Some copies of the corpus end in a blank line.
-    return as_bytes(read_lines(path)).rstrip(b"\n") + b"\n"
+    return text.rstrip(b"\n") + b"\n"
 
 
 def _digest(text: bytes) -> str:
-    return hashlib.sha256(text).hexdigest()
+    return hashlib.sha256(_clean(text)).hexdigest()

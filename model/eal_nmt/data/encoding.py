@@ -32,14 +32,15 @@ class EncodedCorpus:
     def example(self, place: int) -> Example:
         line = int(self.lines[place])
         links = None if self.links is None else self.links.line(line).reshape(-1, 2)
-        links = links[:, ::-1] if links is not None and self.swapped else links
+        if links is not None and self.swapped:
+            links = links[:, ::-1]
         return Example(self.tag, self.source.line(line), self.target.line(line), links)
 
     def reverse(self) -> "EncodedCorpus":
         return replace(self, source=self.target, target=self.source, tag=[REVERSE], swapped=True)
 
     def lengths(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the subwords of each pair's source and target, without marks."""
+        """Return the subwords of each pair's source and target, without the tag and EOS."""
         source, target = (
             np.diff(side.offsets)[self.lines].astype(np.int16)
             for side in (self.source, self.target)
@@ -52,8 +53,8 @@ def encode(
 ) -> EncodedCorpus:
     """Leave out and name the pairs that are blank, too long or `withheld` for validation."""
     sides = cache.encoded(bitext.source, subwords), cache.encoded(bitext.target, subwords)
-    blank, long, none = np.zeros((3, bitext.source.lines), bool)
-    held = none if withheld is None else withheld
+    blank, long = np.zeros((2, bitext.source.lines), bool)
+    held = np.zeros_like(blank) if withheld is None else withheld
     for text, side in zip((bitext.source, bitext.target), sides, strict=True):
         lengths = np.diff(side.offsets)
         blank |= lengths == 0
@@ -75,12 +76,10 @@ def encode(
     for reason, numbers in skipped.items():
         pairs = counted(len(numbers), "pair")
         say(f"{bitext.name}: skipped {pairs} with {reason}: {name_lines(numbers)}")
-    links = None
-    if bitext.links is not None:
-        links = guides.subword_links(
-            bitext.source, bitext.target, bitext.links, subwords, max_tokens
-        )
-    tag = subwords.tag(bitext.language) + [BACK_TRANSLATED] * bitext.files.back_translated
+    links = guides.subword_links(bitext, subwords, max_tokens)
+    tag = subwords.tag(bitext.language)
+    if bitext.files.back_translated:
+        tag.append(BACK_TRANSLATED)
     return EncodedCorpus(*sides, tag, lines, skipped, links, weight=bitext.files.weight)
 
 

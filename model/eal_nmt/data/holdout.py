@@ -23,16 +23,18 @@ class HeldOut(NamedTuple):
 
 def as_sets(bitexts: Sequence[Bitext]) -> list[HeldOut]:
     names = [f".{bitext.language}" for bitext in bitexts]
-    if len(set(names)) < len(names):
+    if len(names) == 1:
+        names = [""]
+    elif len(set(names)) < len(names):
         names = [f".{number}" for number in range(1, len(names) + 1)]
     return [
-        HeldOut(name * (len(names) > 1), text.language, list(text.source), list(text.target))
+        HeldOut(name, text.language, list(text.source), list(text.target))
         for name, text in zip(names, bitexts, strict=True)
     ]
 
 
 def choose_from(corpus: Bitext, keys: Keys, seen: np.ndarray | None = None) -> list[int]:
-    """A model's sources would validate nothing."""
+    """Never validate on back-translated pairs."""
     return [] if corpus.files.back_translated else choose(corpus.name, keys, seen)
 
 
@@ -58,7 +60,9 @@ def choose(name: str, keys: Keys, seen: np.ndarray | None = None) -> list[int]:
     return lines[:count].tolist()
 
 
-def withheld(corpora: Sequence[Keys], chosen: Sequence[list[int]], by: str) -> list[np.ndarray]:
+def withheld(
+    corpora: Sequence[Keys], chosen: Sequence[list[int]], by: str = "sentence"
+) -> list[np.ndarray]:
     """Mark each corpus's lines that must leave training, or validation would reward rote learning.
 
     They share a `sentence` with a chosen pair, on either side. Runs of format 1 go by `source`.
@@ -71,7 +75,7 @@ def withheld(corpora: Sequence[Keys], chosen: Sequence[list[int]], by: str) -> l
 
 
 def taken(corpus: Bitext, lines: list[int]) -> Bitext:
-    """Return those lines as a corpus of their own."""
+    """Return those lines as a new corpus."""
     wanted = set(lines)
     pairs = {number: pair for number, pair in enumerate(corpus.pairs()) if number in wanted}
     source, target = (

@@ -20,7 +20,7 @@ BLANK = np.uint64(key_of(""))
 
 
 class Keys(NamedTuple):
-    """Those of a corpus, line by line."""
+    """The keys of a corpus, line by line."""
 
     source: np.ndarray
     target: np.ndarray
@@ -51,14 +51,17 @@ def keys_of(sources: Iterable[str], targets: Iterable[str]) -> Keys:
     return Keys(*(np.fromiter(map(key_of, side), np.uint64) for side in (sources, targets)))
 
 
-def overlap(own: Keys, others: Iterable[Keys]) -> Overlap:
-    sources, targets, pairs = np.zeros((3, len(own.source)), bool)
+def overlap(held_out: Keys, others: Iterable[Keys]) -> Overlap:
+    sources, targets, pairs = np.zeros((3, len(held_out.source)), bool)
     for other in others:
         for start in range(0, len(other.source), _AT_ONCE):
             part = other.at(slice(start, start + _AT_ONCE))
             sentences = np.concatenate(part)
-            sources |= np.isin(own.source, sentences)
-            targets |= np.isin(own.target, sentences)
-            pairs |= np.isin(own.source + own.target, part.source + part.target)
-    found = sources & (own.source != BLANK), targets & (own.target != BLANK), pairs & own.filled()
-    return Overlap(len(own.source), *(int(hits.sum()) for hits in found))
+            sources |= np.isin(held_out.source, sentences)
+            targets |= np.isin(held_out.target, sentences)
+            # A sum is the same for a pair and its reverse.
+            pairs |= np.isin(held_out.source + held_out.target, part.source + part.target)
+    sources &= held_out.source != BLANK
+    targets &= held_out.target != BLANK
+    pairs &= held_out.filled()
+    return Overlap(len(sources), *(int(hits.sum()) for hits in (sources, targets, pairs)))

@@ -6,11 +6,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import sentencepiece
 
-from eal_nmt.batch import END, PAD, START, UNKNOWN, Ids
+from eal_nmt.batch import BOS, EOS, PAD, UNKNOWN, Ids
 from eal_nmt.settings import DataSettings
 from eal_nmt.system.errors import UserError
 
@@ -20,6 +21,7 @@ MOST_SUBWORDS = 8192  # on a side of a pair that is scored or aligned
 UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 # SentencePiece skips lines of over 4,192 bytes, so the learner is given their beginnings.
 _LEARNED_CHARACTERS = 1000
+_SPECIAL_IDS: dict[str, Any] = {"pad_id": PAD, "unk_id": UNKNOWN, "bos_id": BOS, "eos_id": EOS}
 
 
 def _normalise(line: str) -> str:
@@ -32,7 +34,7 @@ def _tag(language: str) -> str:
 
 
 class Subwords:
-    """Ids come in this order: four marks, the language tags, 256 bytes, then the learned pieces."""
+    """Ids come in this order: PAD, UNKNOWN, BOS, EOS, language tags, 256 bytes, learned pieces."""
 
     def __init__(self, model: bytes) -> None:
         self.model = model
@@ -40,7 +42,7 @@ class Subwords:
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
         self.pieces: list[str] = self._processor.id_to_piece(list(range(len(self._processor))))
         self.first_text_id = self.pieces.index("<0x00>")
-        self.languages = [tag[2:-1] for tag in self.pieces[END + 1 : self.first_text_id]]
+        self.languages = [tag[2:-1] for tag in self.pieces[EOS + 1 : self.first_text_id]]
 
     @staticmethod
     def digest_of(model: bytes) -> str:
@@ -54,8 +56,8 @@ class Subwords:
         return self._processor.encode([_normalise(line) for line in lines])
 
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
-        """Encode each word on its own, since a word may hold what a line would be split at."""
-        # A word that is nothing but the word-start mark still needs a place.
+        """Encode each word alone, since a word may hold what a line would be split at."""
+        # A word that is nothing but `WORD_START` still needs a place.
         alone = self._processor.piece_to_id(WORD_START)
         return [ids or [alone] for ids in self._processor.encode(list(words), num_threads=1)]
 
@@ -96,12 +98,12 @@ class Subwords:
         return [] if language is None else [self.pieces.index(_tag(language))]
 
     def unsafe_ids(self) -> list[int]:
-        """Return the ids that no translation may hold: marks, tags and control characters."""
+        """Return the ids that no translation may hold: special tokens and control characters."""
         texts = self._processor.decode([[index] for index in range(len(self))])
         return [
             index
             for index, text in enumerate(texts)
-            if index != END and (index < self.first_text_id or UNSAFE.search(text))
+            if index != EOS and (index < self.first_text_id or UNSAFE.search(text))
         ]
 
 
@@ -133,11 +135,8 @@ def learn(lines: Sequence[str], settings: DataSettings, languages: Sequence[str]
             byte_fallback=True,
             normalization_rule_name="identity",
             control_symbols=[_tag(language) for language in languages],
-            pad_id=PAD,
-            unk_id=UNKNOWN,
-            bos_id=START,
-            eos_id=END,
             minloglevel=2,
+            **_SPECIAL_IDS,
         )
     except RuntimeError as error:
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
@@ -161,22 +160,21 @@ def adopt(path: Path, languages: Sequence[str]) -> bytes:
         sentencepiece.SentencePieceProcessor().load_from_serialized_proto(content)
     except (OSError, RuntimeError, DecodeError) as error:
         raise UserError(f"cannot read {path} as a SentencePiece model: {error}") from error
-    kinds, trainer, normalizer = ModelProto.SentencePiece, model.trainer_spec, model.normalizer_spec
+    Piece, trainer, normalizer = ModelProto.SentencePiece, model.trainer_spec, model.normalizer_spec
     if trainer.treat_whitespace_as_suffix or not normalizer.add_dummy_prefix:
         raise UserError(f"{path} must mark the start of each word, as SentencePiece's defaults do.")
-    marks = ["<pad>", "<unk>", "<s>", "</s>", *map(_tag, languages)]
-    first = [kinds(piece=m, type=kinds.UNKNOWN if m == "<unk>" else kinds.CONTROL) for m in marks]
-    first += [kinds(piece=f"<0x{byte:02X}>", type=kinds.BYTE) for byte in range(256)]
-    kept = kinds.NORMAL, kinds.USER_DEFINED, kinds.UNUSED
-    learned = [own for own in model.pieces if own.type in kept and own.piece not in marks]
-    adopted = ModelProto(pieces=first + learned, trainer_spec=trainer, normalizer_spec=normalizer)
-    ids = {"pad_id": PAD, "unk_id": UNKNOWN, "bos_id": START, "eos_id": END}
-    names = dict(zip(("pad_piece", "unk_piece", "bos_piece", "eos_piece"), marks, strict=False))
-    adopted.trainer_spec.MergeFrom(type(trainer)(byte_fallback=True, **ids, **names))
-    adopted.trainer_spec.ClearField("input")  # the paths of its training text
-    adopted.trainer_spec.ClearField("model_prefix")
-    # A run's own file stays bit for bit, so that the two runs can form an ensemble.
-    same = [(own.piece, own.type) for own in adopted.pieces] == [
-        (own.piece, own.type) for own in model.pieces
-    ]
-    return content if same else adopted.SerializeToString()
+    special = ["<pad>", "<unk>", "<s>", "</s>", *map(_tag, languages)]
+    pieces = [Piece(piece=text, type=Piece.CONTROL) for text in special]
+    pieces[UNKNOWN].type = Piece.UNKNOWN
+    pieces += [Piece(piece=f"<0x{byte:02X}>", type=Piece.BYTE) for byte in range(256)]
+    text_types = Piece.NORMAL, Piece.USER_DEFINED, Piece.UNUSED
+    pieces += [p for p in model.pieces if p.type in text_types and p.piece not in special]
+    # A file from a run stays bit for bit, so that the two runs can form an ensemble.
+    if [(p.piece, p.type) for p in pieces] == [(p.piece, p.type) for p in model.pieces]:
+        return content
+    names = dict(zip(("pad_piece", "unk_piece", "bos_piece", "eos_piece"), special, strict=False))
+    trainer.MergeFrom(type(trainer)(byte_fallback=True, **_SPECIAL_IDS, **names))
+    trainer.ClearField("input")  # the paths of its training text
+    trainer.ClearField("model_prefix")
+    adopted = ModelProto(pieces=pieces, trainer_spec=trainer, normalizer_spec=normalizer)
+    return adopted.SerializeToString()

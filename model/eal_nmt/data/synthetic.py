@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.files import write_whole
+from eal_nmt.system.files import naming_failures, write_whole
 
 _NOUNS = [
     "baker", "bird", "boat", "bridge", "cat", "child", "cloud", "dog", "doctor", "farmer", "fox",
@@ -96,7 +96,8 @@ def generate(count: int, seed: int = 0) -> list[Pair]:
 
 def write_corpus(folder: Path, sizes: dict[str, int]) -> None:
     """Write NAME.src, NAME.tgt and NAME.links for each named part."""
-    folder.mkdir(parents=True, exist_ok=True)
+    with naming_failures(folder):
+        folder.mkdir(parents=True, exist_ok=True)
     pairs = iter(generate(sum(sizes.values())))
     for name, size in sizes.items():
         columns = zip(*islice(pairs, size), strict=True)

@@ -112,11 +112,11 @@ def remove_partial_files(folder: Path) -> None:
 @contextmanager
 def locked_folder(path: Path, marker: str, kind: str) -> Iterator[None]:
     """Hold a folder that is new, empty or has the file `marker`. The lock ends with its process."""
-    if path.exists() and not (path / marker).exists() and (
-        not path.is_dir()
-        or any(e.name != ".lock" and not e.match(f".{marker}.*{PARTIAL}") for e in path.iterdir())
-    ):  # fmt: skip
-        raise UserError(f"{path} exists and is not {kind}. Choose another --out.")
+    if path.exists() and not (path / marker).exists():
+        # A job that died before it wrote the marker may have left these.
+        leftovers = {path / ".lock", *path.glob(f".{marker}.*{PARTIAL}")}
+        if not path.is_dir() or set(path.iterdir()) - leftovers:
+            raise UserError(f"{path} exists and is not {kind}. Choose another --out.")
     lock = FileLock(path / ".lock")
     with naming_failures(path):
         path.mkdir(parents=True, exist_ok=True)

@@ -8,9 +8,9 @@ _FORMULA = re.compile(r"'*[=+\-@].")
 
 
 def tsv_row(*cells: object) -> str:
-    return "\t".join(_text(cell) if isinstance(cell, str) else str(cell) for cell in cells)
+    return "\t".join(_as_cell(cell) if isinstance(cell, str) else str(cell) for cell in cells)
 
 
-def _text(text: str) -> str:
+def _as_cell(text: str) -> str:
     text = printable(f"'{text}" if _FORMULA.match(text) else text)
     return '"' + text.replace('"', '""') + '"' if '"' in text else text

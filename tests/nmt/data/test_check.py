@@ -13,14 +13,14 @@ LINES = [
 
 
 def test_each_kind_of_pair_is_counted_and_named(tmp_path):
-    [found] = eal_nmt.check(write(tmp_path / "a.tsv", LINES))
-    assert found.pairs == 7
-    assert found.findings == {
+    [check] = eal_nmt.check(write(tmp_path / "a.tsv", LINES))
+    assert check.pairs == 7
+    assert check.findings == {
         "empty": (1, [2]), "repeated": (1, [3]), "copied": (1, [4]), "badly proportioned": (1, [5]),
     }  # fmt: skip
-    assert found.source.words == {"mean": 2.4, "median": 3, "99%": 5, "longest": 5}
-    assert found.source.scripts == {"Latin": 57 / 63, "Cyrillic": 6 / 63}
-    assert list(found.target.scripts) == ["Latin", "Han"]
+    assert check.source.words == {"mean": 2.4, "median": 3, "99%": 5, "longest": 5}
+    assert check.source.scripts == {"Latin": 57 / 63, "Cyrillic": 6 / 63}
+    assert list(check.target.scripts) == ["Latin", "Han"]
 
 
 def test_the_command_takes_several_corpora_and_counts_overlaps(eal, tmp_path):

@@ -1,12 +1,15 @@
+import os
+import time
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eal_nmt.batch import END, PAD, START
-from eal_nmt.data import cache, synthetic
+from eal_nmt.batch import BOS, EOS, PAD
+from eal_nmt.data import cache, cache_folder, synthetic
 from eal_nmt.data.batches import Batches, Stream
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.encoding import EncodedCorpus, encode
@@ -71,6 +74,46 @@ def test_a_text_is_encoded_once_until_it_or_the_subwords_change(tmp_path, subwor
     assert {entry.stat().st_mode & 0o777 for entry in (tmp_path / "cache").iterdir()} == {0o700}
 
 
+def test_the_cache_drops_its_old_entries_and_nothing_else(tmp_path, subwords, monkeypatch):
+    monkeypatch.setenv("EAL_CACHE_DIR", str(tmp_path))
+
+    def add(line, days_ago=0):
+        encoded = cache.encoded(as_text("text", [line * 1000]), subwords)
+        entry = Path(encoded.tokens.base.filename).parent
+        os.utime(entry, (time.time() - days_ago * 86400,) * 2)
+        return entry, encoded
+
+    strangers = [tmp_path / "notes", tmp_path / ("0" * 32)]
+    for folder, name in zip(strangers, ("checksum", "text"), strict=True):
+        folder.mkdir()
+        (folder / name).touch()
+        os.utime(folder, (0, 0))
+    (old, mapped), (middle, _) = add("eins ", 5), add("drei ", 3)
+    stale, _ = add("vier ", 31)
+    new, _ = add("one ")
+    assert [entry.exists() for entry in (stale, old, middle, new)] == [False, True, True, True]
+
+    monkeypatch.setattr(cache_folder, "MOST_BYTES", 7000)  # three entries
+    newer, _ = add("two ")
+    assert [entry.exists() for entry in (old, middle, new, newer)] == [False, True, True, True]
+    assert lines_of(mapped, subwords, [0]) == [" ".join(["eins"] * 1000)]
+
+    monkeypatch.setattr(cache_folder, "MOST_BYTES", 0)  # today's entries may be in use
+    newest, _ = add("three ")
+    assert set(tmp_path.iterdir()) == {new, newer, newest, *strangers}
+
+
+def test_with_no_writable_home_the_cache_is_temporary(tmp_path, subwords, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.delenv("EAL_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    text = as_text("text", ["eins"])
+    assert lines_of(cache.encoded(text, subwords), subwords, [0]) == ["eins"]
+    monkeypatch.setenv("EAL_CACHE_DIR", str(tmp_path / "file"))
+    with pytest.raises(UserError, match="Set EAL_CACHE_DIR"):
+        cache.encoded(text, subwords)
+
+
 def test_cut_subwords_in_the_cache_are_learned_again(tmp_path, monkeypatch):
     monkeypatch.setenv("EAL_CACHE_DIR", str(tmp_path))
     arguments = [as_text("text", ["eins drei"])], [1.0], DataSettings(), []
@@ -123,13 +166,13 @@ def test_an_epoch_holds_each_pair_once_and_whole_within_the_budget(lengths, budg
         for source, target in zip(batch.source.tolist(), batch.target.tolist(), strict=True):
             token = source[1]
             m, n = lengths[token - 10]
-            assert source == [4, *[token] * m, END] + [PAD] * (len(source) - m - 2)
-            assert target == [START, *[token] * n, END] + [PAD] * (len(target) - n - 2)
+            assert source == [4, *[token] * m, EOS] + [PAD] * (len(source) - m - 2)
+            assert target == [BOS, *[token] * n, EOS] + [PAD] * (len(target) - n - 2)
             seen.append(token - 10)
     assert sorted(seen) == list(range(len(lengths)))
 
 
-def test_a_pair_larger_than_a_batch_gets_its_own():
+def test_a_pair_larger_than_a_batch_is_a_batch_by_itself():
     batches = Batches([numbered_corpus([(201, 201), (3, 3), (3, 3)])], 200)
     assert sorted(sorted(pairs.tolist()) for pairs in batches.epoch(1, 0)) == [[0], [1, 2]]
 

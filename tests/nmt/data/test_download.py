@@ -90,7 +90,7 @@ def test_a_bad_download_leaves_no_file_and_is_resumed(eal, refused, small, tmp_p
     assert eal(*small[1]).err.count("fetching") == 4
 
 
-def test_a_users_own_file_is_never_replaced(refused, small, tmp_path):
+def test_a_users_file_is_never_replaced(refused, small, tmp_path):
     (tmp_path / "val.en").write_text("mine\n")
     assert "holds other text" in refused(*small[1], "--out", tmp_path)
     assert (tmp_path / "val.en").read_text() == "mine\n"

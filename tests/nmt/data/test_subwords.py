@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from eal_nmt.batch import END, UNKNOWN
+from eal_nmt.batch import EOS, UNKNOWN
 from eal_nmt.data.subwords import Subwords, learn
 from eal_nmt.settings import DataSettings
 from eal_nmt.system.errors import UserError
@@ -27,10 +27,10 @@ def test_decomposed_letters_are_the_composed_ones(subwords):
     assert composed == decomposed
 
 
-def test_marks_tags_and_line_breaks_are_unsafe_and_text_is_not(subwords):
+def test_special_tokens_tags_and_line_breaks_are_unsafe_and_text_is_not(subwords):
     unsafe = {subwords.pieces[index] for index in subwords.unsafe_ids()}
     assert {subwords.pieces[UNKNOWN], "<2pt-BR>", "<0x0A>", "<0x0D>", "<0x1B>", "\u2028"} <= unsafe
-    assert not {subwords.pieces[END], "<0xC3>", "▁Hund"} & unsafe
+    assert not {subwords.pieces[EOS], "<0xC3>", "▁Hund"} & unsafe
     assert subwords.languages == ["de", "pt-BR"]
 
 

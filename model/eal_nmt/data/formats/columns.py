@@ -1,140 +1,104 @@
-"""Which columns of a table hold the sentences. Where that is in doubt, the user must say."""
+"""Which columns hold the sentences. Where that is in doubt, the user must say."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import permutations
+from math import inf
+from statistics import median_high
+from typing import NamedTuple
 
-from eal_nmt.data.formats.rows import HEAD, KEYED, Spec, read_rows
+from eal_nmt.data.formats.spec import Spec
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, excerpt
 
-_ONE_WORD = re.compile(r"(\w++([.-]\w++)*+)?")
-
-Cells = dict[str, str]
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Calling it reads the chosen cells of each row."""
-
-    form: str
-    path: Path
-    name: str
-    keys: list[str]
-    start: int = 1  # the first line after any header
-    width: int | None = None  # a row with more cells has a separator inside its text
-
-    def __call__(self) -> Iterator[list[str]]:
-        for number, cells in read_rows(self.form, self.path, self.name):
-            if number < self.start:
-                continue
-            missing = self.form != "tmx" and any(key not in cells for key in self.keys)
-            extra = self.width and "".join(list(cells.values())[self.width :]).strip()
-            if extra or (missing and _is_filled(cells)):
-                raise UserError(f"{self.name}, line {number}: {self._fault(cells)}")
-            yield [cells.get(key, "") for key in self.keys]
-
-    def _fault(self, cells: Cells) -> str:
-        if self.width is None:
-            return f"it has no text under {' or '.join(k for k in self.keys if k not in cells)}."
-        return (
-            f"it has {counted(len(cells), 'column')} where {self.width} are expected. A separator "
-            "may be missing, or a sentence may hold one or a line break."
-        )
+LANGUAGE_CODE = r"(?:(?:[a-z]{2}|[A-Z]{2})(?:[-_]\w+)?|[a-z]{3}_[A-Z][a-z]{3})"
+_LABEL = re.compile(r"[!-~]+\w/?", re.ASCII)
+_LINE_BREAKS = re.compile(r"[\r\n]+")
+_PHRASE = re.compile(r"[\w(]++([ ./-]++[\w(]++|\))*+:?")
 
 
-def choose_columns(spec: Spec, form: str, path: Path) -> Columns:
-    rows = (row for row in read_rows(form, path, spec.name) if _is_filled(row[1]))
-    numbered = list(islice(rows, HEAD))
-    if not numbered:
-        raise UserError(f"{spec.name} holds no text.")
-    head = [cells for _, cells in numbered]
-    first_line, first = numbered[0]
-    if form in KEYED:
-        keys = list(dict.fromkeys(key for cells in head for key in cells))
-        chosen = [_find(spec, name, dict(zip(keys, keys, strict=True))) for name in spec.columns]
-        chosen = chosen or _with_text(spec, keys, head)
-        if not spec.columns and any(
-            [k for k in c if k in chosen] == chosen[::-1] != chosen for c in head
-        ):
+class Table(NamedTuple):
+    """The chosen columns of a file."""
+
+    keys: list[str]  # their numbers or names
+    rows: Callable[[], Iterator[list[str]]]  # reads their cells anew at each call
+
+
+def one_line(cell: str) -> str:
+    if "\n" not in cell and "\r" not in cell:
+        return cell
+    return " ".join(filter(None, map(str.strip, _LINE_BREAKS.split(cell))))
+
+
+def is_numbered(columns: Sequence[str]) -> bool:
+    """Numbers count from 1, so `0,1` are names, as pandas gives them."""
+    return all(column.isdecimal() and int(column) > 0 for column in columns)
+
+
+def matches(wanted: str, names: Sequence[str]) -> list[int]:
+    """Return the places of a name or, failing that, of it in another case or with a region."""
+    if wanted in names:
+        return [place for place, name in enumerate(names) if name == wanted]
+    loose = re.compile(rf"(?i:{re.escape(wanted)})(-[\w-]+|_[A-Z]\w+)?")
+    return [place for place, name in enumerate(names) if loose.fullmatch(name)]
+
+
+def find_columns(spec: Spec, names: Sequence[str], advice: str = "") -> list[int]:
+    """Return the places, from 0, of the columns that `spec` gives by number or by name."""
+    places = []
+    for wanted in spec.columns:
+        is_number = is_numbered([wanted]) and int(wanted) <= len(names) and "0" not in spec.columns
+        candidates = [int(wanted) - 1] if is_number else matches(wanted, names)
+        if len(candidates) != 1:
+            listed = ", ".join(excerpt(name, 30) for name in names[:8])
             raise UserError(
-                f"{spec.name} has {' and '.join(chosen)} in either order. Name the source and then "
-                f"the target, as in {spec.spelt(','.join(chosen))}."
+                f"{spec.name} has {'several columns' if candidates else 'no column'} {wanted!r}. "
+                f"Its {counted(len(names), 'column')}, from 1: {listed}.{advice}"
             )
-        return Columns(form, path, spec.name, chosen)
-    if spec.columns:
-        header = {key: cell.strip() for key, cell in first.items()}
-        chosen = [_find(spec, name, header) for name in spec.columns]
-        has_header = not all(map(str.isdecimal, spec.columns))
-        if has_header and len(head) == 1:
-            raise UserError(f"{spec.name} holds a header and no text.")
-        # One row alone with more cells is likelier to hold a separator than a further column.
-        width = max([len(first), *sorted(map(len, head))[-2:-1]])
-        return Columns(form, path, spec.name, chosen, first_line + 1 if has_header else 1, width)
+        places += candidates
+    if len(set(places)) < len(set(spec.columns)):
+        raise UserError(f"{spec.name}: {' and '.join(spec.columns)} are the same column.")
+    return places
 
-    filled = [
-        key for key in first if 2 * sum(bool(c.get(key, "").strip()) for c in head) > len(head)
-    ]
-    width = max([2, *map(int, filled)])
-    # Of two columns, only one of ids is left out.
-    pair = width == 2 and (len(filled) < 2 or len(_worded(filled, head)) != 1)
-    chosen = ["1", "2"] if pair else _with_text(spec, filled, head)
-    # Nothing but its shape tells a header from a pair of single words.
-    single = [
-        all(_ONE_WORD.fullmatch(cells.get(key, "").strip()) for key in chosen) for cells in head
-    ]
-    names = [first.get(key, "").strip() for key in chosen]
-    if form == "csv" or (
-        form != "pipes" and all(names) and single[0] and 2 * sum(single[1:]) < len(head) - 1
-    ):
+
+def holds_text(cells: Sequence[str], is_glossary: bool) -> bool:
+    """Ids, scores and links have a digit in each word. So has many a term, such as H2O."""
+    for cell in cells:
+        digits_allowed = is_glossary or not cell.isascii()
+        words = (w for w in cell.split() if digits_allowed or not any(map(str.isdigit, w)))
+        if any(character.isalpha() for word in words for character in word):
+            return True
+    return False
+
+
+def phrase_length(cell: str) -> float:
+    """Return the words of a bare phrase, such as a column's name. A sentence counts as endless."""
+    return len(cell.split()) if _PHRASE.fullmatch(cell.strip()) else inf
+
+
+def require_sentences(spec: Spec, columns: Mapping[str, Sequence[str]], is_glossary: bool) -> None:
+    """Refuse to take these columns unasked, unless they are one side or both."""
+    shown = ", ".join(f"{key}: {excerpt(cells[0], 30)}" for key, cells in list(columns.items())[:8])
+    if len(columns) not in (1, 2):
         raise UserError(
-            f"{spec.name}, line {first_line}: {' and '.join(map(excerpt, names))} may be a header "
-            f"or a pair. Name the columns, as in {spec.spelt(','.join(names)[:60])}, or number "
-            f"them if there is no header: {spec.spelt(','.join(chosen))}."
+            f"{spec.name} has {len(columns)} columns of text ({shown}). Name or number those of "
+            f"the source and the target, as in {spec.spelt(*list(columns or '12')[:2])}."
         )
-    return Columns(form, path, spec.name, chosen, 1, width)
+    if is_glossary:
+        return
+    for (key, cells), (other_key, others) in permutations(columns.items(), 2):
+        are_languages = all(re.fullmatch(LANGUAGE_CODE, cell) for cell in cells)
+        beside_sentences = median_high(map(phrase_length, others)) > 3
+        if are_languages or (beside_sentences and all(map(_LABEL.fullmatch, cells))):
+            raise UserError(
+                f"{spec.name}: column {key} may hold labels and not sentences ({shown}). Name the "
+                f"text alone, as in {spec.spelt(other_key)}, or both: {spec.spelt(*columns)}."
+            )
 
 
-def _is_filled(cells: Cells) -> bool:
-    return any(map(str.strip, cells.values()))
-
-
-def _worded(keys: list[str], head: list[Cells]) -> list[str]:
-    """Leave out the columns of ids, scores and links, in which each word has a digit."""
-
-    def has_words(cell: str) -> bool:
-        unspaced = not cell.isascii()
-        words = (word for word in cell.split() if unspaced or not any(map(str.isdigit, word)))
-        return any(character.isalpha() for word in words for character in word)
-
-    return [key for key in keys if 2 * sum(has_words(c.get(key, "")) for c in head) > len(head)]
-
-
-def _with_text(spec: Spec, keys: list[str], head: list[Cells]) -> list[str]:
-    worded = _worded(keys, head)
-    if len(worded) not in (1, 2):
-        shown = ", ".join(f"{key}: {excerpt(head[0].get(key, ''), 30)}" for key in keys[:8])
-        raise UserError(
-            f"{spec.name} has {len(worded)} columns of text ({shown}). Name or number those of the "
-            f"source and the target, as in {spec.spelt(','.join((worded or keys)[:2]))}."
-        )
-    return worded
-
-
-def _find(spec: Spec, wanted: str, names: dict[str, str]) -> str:
-    """Return the key of a column that is given by its number from 1, or by its name."""
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
-        return list(names)[int(wanted) - 1]
-    exact = [key for key, name in names.items() if name == wanted]
-    # A language is found whatever its case and its region.
-    loose = [k for k, name in names.items() if f"{name}-".lower().startswith(f"{wanted}-".lower())]
-    found = exact or loose
-    if len(found) != 1:
-        listed = ", ".join(excerpt(name, 30) for name in islice(names.values(), 8))
-        raise UserError(
-            f"{spec.name} has {'several columns' if found else 'no column'} {wanted!r}. "
-            f"Its {counted(len(names), 'column')}, from 1: {listed}."
-        )
-    return found[0]
+def unknown_direction(spec: Spec, keys: Sequence[str], other: Spec | None = None) -> UserError:
+    files = f"{spec.name} and {other.name} have" if other else f"{spec.name} has"
+    return UserError(
+        f"{files} {' and '.join(keys)} in either order. Name the source and then the target, as in "
+        f"{spec.spelt(*keys)}."
+    )

@@ -4,24 +4,20 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from eal_nmt.data.formats.columns import Columns, choose_columns
-from eal_nmt.data.formats.lines import (
-    STDIN,
-    as_bytes,
-    in_chunks,
-    is_live,
-    is_pipe,
-    read_bursts,
-    read_lines,
-)
-from eal_nmt.data.formats.rows import Spec, form_of, quoting_of
+from eal_nmt.data.formats import lines
+from eal_nmt.data.formats.columns import Table, unknown_direction
+from eal_nmt.data.formats.delimited import open_delimited
+from eal_nmt.data.formats.jsonl import open_jsonl
+from eal_nmt.data.formats.spec import Spec, format_of
 from eal_nmt.data.formats.text import Text, parallel, scan
+from eal_nmt.data.formats.tmx import open_tmx
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.files import AnyPath, as_path, naming_failures
+from eal_nmt.system.files import AnyPath, naming_failures
 from eal_nmt.system.progress import excerpt, say
 
 LANGUAGE = re.compile(r"[A-Za-z][\w-]{0,31}")
@@ -29,7 +25,7 @@ SOURCE, TARGET = 0, 1
 
 
 class Files(NamedTuple):
-    """A corpus as the user names it. Each name may end in a form and columns, as `a.csv:de,en`."""
+    """A corpus as the user names it. A name may end in a format and columns, as `a.csv:de,en`."""
 
     source: AnyPath
     target: AnyPath | None = None  # with none, `source` holds both sides
@@ -63,20 +59,27 @@ class Bitext(NamedTuple):
 
 
 def as_files(corpus: Corpus) -> Files:
+    if isinstance(corpus, list) or (isinstance(corpus, tuple) and not 1 <= len(corpus) <= 6):
+        raise UserError(
+            "a corpus is the name of one file, a tuple of two names or Files(...), not a "
+            f"{type(corpus).__name__} of {len(corpus):,}. Text must be in files for this call."
+        )
     return Files(*corpus) if isinstance(corpus, tuple) else Files(corpus)
 
 
 def paths_of(names: Iterable[AnyPath | None]) -> list[Path]:
-    return [Spec.parse(as_path(name)).path for name in names if name is not None]
+    return [Spec.parse(name).path for name in names if name is not None]
 
 
 def holds_pairs(name: AnyPath) -> bool:
     """Whether a file is a corpus by itself. Of a pipe, only the name can tell."""
-    spec = Spec.parse(Path(name))
-    if spec.columns or is_pipe(spec.path):
-        return len(spec.columns) == 2 or (not spec.columns and spec.form not in (None, "lines"))
-    columns = _columns(spec, spec.path)
-    return columns is not None and len(columns.keys) == 2
+    spec = Spec.parse(name)
+    if spec.columns:
+        return len(spec.columns) == 2
+    if lines.is_pipe(spec.path):
+        return spec.format not in (None, "lines")
+    table = _open_table(spec, format_of(spec))
+    return table is not None and len(table.keys) == 2
 
 
 class Reader:
@@ -84,107 +87,126 @@ class Reader:
 
     def __init__(self, scratch: Path, quiet: bool = False) -> None:
         self._scratch, self._quiet, self._stdin_read = scratch, quiet, False
-        self._copies: dict[Path, Path] = {}  # of pipes that `stream` has read to their end
+        self._directions: dict[tuple[str | None, ...], Spec] = {}  # by tag, source and target
 
-    def corpus(self, files: Files) -> Bitext:
-        if files.language is not None and not LANGUAGE.fullmatch(files.language):
+    def corpus(self, files: Files, is_glossary: bool = False) -> Bitext:
+        if files.language is not None and not LANGUAGE.fullmatch(str(files.language)):
             raise UserError(
                 f"{files.language!r} is not a language tag such as de or pt-BR. "
                 "A corpus is one file or two and, if you like, its target's language."
             )
         if files.target is None:
-            spec, path = self._open(files.source)
-            columns = _columns(spec, path, one_file=True)
-            if columns is None or len(columns.keys) != 2:
-                raise UserError(
-                    f"{spec.name} does not hold a source and a target. Give two files, SRC TGT, or "
-                    f"a table's form and two columns, as in {spec.spelt('csv', '1,2')}."
-                )
-            name, sides = spec.name, scan([f"{spec.name}:{key}" for key in columns.keys], columns)
+            spec = self._open(files.source)
+            name, texts = spec.name, self._both_sides(spec, files.language, is_glossary)
         else:
-            sides = [self.side(files.source), self.side(files.target)]
-            name = f"{sides[SOURCE].name} and {sides[TARGET].name}"
-        texts = parallel(*sides, *([] if files.links is None else [self.links(files.links)]))
-        bitext = Bitext(name, texts[SOURCE], texts[TARGET], files, *texts[2:])
+            texts = [self.side(files.source), self.side(files.target)]
+            name = " and ".join(text.name for text in texts)
+        if files.links is not None:
+            texts.append(self.links(files.links))
+        source, target, *links = parallel(*texts)
+        bitext = Bitext(name, source, target, files, *links)
         self._show(f"{name}: the first pair is", bitext.pairs())
         return bitext
 
-    def side(self, name: AnyPath, role: int | None = None) -> Text:
+    def _both_sides(self, spec: Spec, language: str | None, is_glossary: bool) -> list[Text]:
+        format = format_of(spec, holds_both_sides=True)
+        table = _open_table(spec, format, is_glossary)
+        if table is None or len(table.keys) != 2:
+            raise UserError(
+                f"{spec.name} does not hold a source and a target. Give two files, SRC TGT, or a "
+                f"table's format and two columns, as in "
+                f"{spec.spelt('1', '2', format='csv' if table is None else None)}."
+            )
+        # The order of keys is an accident of the program that wrote them.
+        other = self._directions.get((language, *table.keys[::-1]))
+        if other and not (spec.columns and other.columns) and format in ("jsonl", "tmx"):
+            unnamed, beside = (other, spec) if spec.columns else (spec, other)
+            raise unknown_direction(unnamed, table.keys, beside)
+        self._directions[language, *table.keys] = spec
+        return _texts(spec, table)
+
+    def side(self, name: AnyPath | Spec, role: int | None = None) -> Text:
         """Open one side. Of a file that holds both, take the `role`'s, or with none refuse."""
-        texts = self.sides(name)
-        if len(texts) > 1 and role is None:
-            spec = Spec.parse(Path(name))
+        spec = self._open(name)
+        texts = self.sides(spec)
+        if len(texts) == 1:
+            return texts[0]
+        if role is None:
             raise UserError(
                 f"{spec.name} holds a source and a target, so it is a corpus by itself. Give it "
                 f"alone, or name one column, as in {spec.spelt('2')}."
             )
-        return texts[min(role or 0, len(texts) - 1)]
+        return texts[role]
 
-    def sides(self, name: AnyPath) -> list[Text]:
+    def sides(self, name: AnyPath | Spec) -> list[Text]:
         """Open a file where plain text is expected: one side, or both if it is a corpus."""
-        spec, path = self._open(name)
-        if not (spec.columns or spec.named_form()) and form_of(spec, path) == "tsv":
+        spec = self._open(name)
+        format = format_of(spec)
+        if format == "tsv" and not (spec.columns or spec.named_format()):
             raise UserError(
                 f"{spec.name} has tabs in most lines, as a corpus or several references would. "
-                f"Give a column as {spec.spelt('1')}, or whole lines as {spec.spelt('lines')}."
+                f"Give a column as {spec.spelt('1')}, or lines as {spec.spelt(format='lines')}."
             )
-        if (columns := _columns(spec, path)) is None:
-            return [_plain(spec, path)]
-        texts = scan([f"{spec.name}:{key}" for key in columns.keys], columns)
-        self._show(f"{spec.name}: the first row is", columns())
+        table = _open_table(spec, format)
+        if table is None:
+            return [scan(spec.name, spec.lines)]
+        texts = _texts(spec, table)
+        self._show(f"{spec.name}: the first row is", table.rows())
         return texts
 
     def stream(self, name: AnyPath, role: int) -> Text | Iterator[list[str]]:
         """Open one side. If it is plain text from a pipe, yield its lines as they come."""
-        spec = Spec.parse(Path(name))
-        if spec.columns or spec.named_form() not in (None, "lines") or not is_live(spec.path):
+        spec = Spec.parse(name)
+        is_table = spec.columns or spec.named_format() not in (None, "lines")
+        if is_table or not lines.is_live(spec.path):
             return self.side(name, role)
         self._claim(spec)
-        return self._as_it_comes(name, spec, role)
+        return self._as_it_comes(spec, role)
 
-    def _as_it_comes(self, name: AnyPath, spec: Spec, role: int) -> Iterator[list[str]]:
-        bursts = read_bursts(spec.path)
-        for first in bursts:
+    def _as_it_comes(self, spec: Spec, role: int) -> Iterator[list[str]]:
+        chunks = lines.read_chunks(spec.path, spec.name)
+        for first in chunks:
             if not any(map(str.strip, first)):
                 yield first
-            elif form_of(spec, self._copied([first])) == "lines":
-                yield from chain([first], bursts)
+            elif format_of(self._copied(spec, [first])) == "lines":
+                yield from chain([first], chunks)
             else:
                 say(
                     f"note: {spec.name} looks like a table, so it is read to its end first. For "
-                    f"plain text, name it {spec.spelt('lines')}."
+                    f"plain text, name it {spec.spelt(format='lines')}."
                 )
-                self._copies[spec.path] = self._copied(chain([first], bursts))
-                yield from in_chunks(self.side(name, role), 2**17)
+                text = self.side(self._copied(spec, chain([first], chunks)), role)
+                yield from lines.in_chunks(text, 2**17)
 
     def links(self, name: AnyPath) -> Text:
         """Open a file of links, or one column of a table."""
-        spec = Spec.parse(Path(name))
-        return self.side(name) if spec.columns else _plain(*self._open(name))
+        spec = self._open(name)
+        return self.side(spec) if spec.columns else scan(spec.name, spec.lines)
 
-    def _open(self, name: AnyPath) -> tuple[Spec, Path]:
-        spec = Spec.parse(Path(name))
+    def _open(self, name: AnyPath | Spec) -> Spec:
+        if isinstance(name, Spec):
+            return name
+        spec = Spec.parse(name)
         if len(spec.columns) > 2:
             raise UserError(f"{name}: give one column, or those of the source and the target.")
-        if not is_pipe(spec.path):
-            return spec, spec.path
-        if spec.path in self._copies:
-            return spec, self._copies.pop(spec.path)
+        if not lines.is_pipe(spec.path):
+            return spec
         self._claim(spec)
-        return spec, self._copied(in_chunks(read_lines(spec.path), 2**16))
+        return self._copied(spec, lines.read_chunks(spec.path, spec.name))
 
     def _claim(self, spec: Spec) -> None:
-        if spec.path == STDIN and self._stdin_read:
-            raise UserError("standard input (-) can stand for only one file.")
-        self._stdin_read |= spec.path == STDIN
+        if spec.path == lines.STDIN:
+            if self._stdin_read:
+                raise UserError("standard input (-) can stand for only one file.")
+            self._stdin_read = True
 
-    def _copied(self, chunks: Iterable[list[str]]) -> Path:
+    def _copied(self, spec: Spec, chunks: Iterable[list[str]]) -> Spec:
         with (
             naming_failures(self._scratch),
             tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as copy,
         ):
-            copy.writelines(map(as_bytes, chunks))
-        return Path(copy.name)
+            copy.writelines(map(lines.as_bytes, chunks))
+        return spec._replace(copy=Path(copy.name))
 
     def _show(self, label: str, rows: Iterable[Sequence[str]]) -> None:
         filled = (row for row in rows if all(map(str.strip, row)))
@@ -199,15 +221,18 @@ def reading(quiet: bool = False) -> Iterator[Reader]:
         yield Reader(Path(scratch), quiet)
 
 
-def _plain(spec: Spec, path: Path) -> Text:
-    return scan([spec.name], lambda: zip(read_lines(path, spec.name)))[0]
+def _open_table(spec: Spec, format: str, is_glossary: bool = False) -> Table | None:
+    if format == "lines":
+        return None
+    if format == "tmx":
+        return open_tmx(spec)
+    if format == "jsonl":
+        return open_jsonl(spec, is_glossary)
+    return open_delimited(spec, format, is_glossary)
 
 
-def _columns(spec: Spec, path: Path, one_file: bool = False) -> Columns | None:
-    form = form_of(spec, path)
-    if form == "lines" and one_file and not spec.form:
-        # Too few of its lines have a tab. If the first has, the others are at fault.
-        form = "tsv" if "\t" in next(filter(str.strip, read_lines(path)), "") else form
-    if form == "tsv" and not spec.form:
-        form = quoting_of(spec, path)
-    return None if form == "lines" else choose_columns(spec, form, path)
+def _texts(spec: Spec, table: Table) -> list[Text]:
+    def column(place: int) -> Iterator[str]:
+        return (cells[place] for cells in table.rows())
+
+    return [scan(f"{spec.name}:{key}", partial(column, n)) for n, key in enumerate(table.keys)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from eal_nmt.data.formats.corpus import paths_of
-from eal_nmt.data.formats.lines import COMPRESSORS, STDIN, archive_of
+from eal_nmt.data.formats.lines import COMPRESSORS, status_of
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import AnyPath, as_path, naming_failures, replacing, require_unprotected
 
@@ -81,8 +81,7 @@ def _require_no_input(output: Path, inputs: Iterable[Path]) -> None:
         return
     for path in inputs:
         with suppress(OSError):  # the reader will say what is wrong with this input
-            status = os.stat(sys.stdin.fileno() if path == STDIN else archive_of(path) or path)  # noqa: PTH116
-            if os.path.samestat(status, output.stat()):
+            if os.path.samestat(status_of(path), output.stat()):
                 raise UserError(f"{output} is an input of this command. Choose another output.")
 
 

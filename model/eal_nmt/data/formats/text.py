@@ -10,7 +10,7 @@ from eal_nmt.data.formats.lines import as_bytes, in_chunks
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import Progress, counted
 
-Rows = Callable[[], Iterable[Sequence[str]]]  # reads a file anew at each call
+_CHUNK_CHARACTERS = 2**14
 
 
 @dataclass(frozen=True)
@@ -19,41 +19,34 @@ class Text:
     lines: int
     filled: int  # lines up to the last that is not blank
     size: int
-    digest: str  # SHA-256 of the clean lines: the same however the file was saved or packed
-    rows: Rows
-    column: int
+    digest: str  # SHA-256 of the clean lines: the same however the file was saved
+    read: Callable[[], Iterable[str]]  # reads the file anew at each call
 
     def __iter__(self) -> Iterator[str]:
         digest = hashlib.sha256()
-        lines = (row[self.column] for row in islice(self.rows(), self.lines))
-        for chunk in in_chunks(lines, 2**14):
+        for chunk in in_chunks(islice(self.read(), self.lines), _CHUNK_CHARACTERS):
             digest.update(as_bytes(chunk))
             yield from chunk
         if digest.hexdigest() != self.digest:
             raise UserError(f"{self.name} changed while it was being read. Start again.")
 
 
-def scan(names: Sequence[str], rows: Rows) -> list[Text]:
-    """Check, count and fingerprint each column in one reading."""
-    digests = [hashlib.sha256() for _ in names]
-    sizes, filled = [0] * len(names), [0] * len(names)
-    with Progress(f"reading {names[0]}", None) as progress:
-        for number, row in enumerate(rows(), 1):
-            for column, line in enumerate(row):
-                clean = f"{line}\n".encode()
-                digests[column].update(clean)
-                sizes[column] += len(clean)
-                if line.strip():
-                    filled[column] = number
-            progress.advance()
-    return [
-        Text(name, progress.done, filled[n], sizes[n], digests[n].hexdigest(), rows, n)
-        for n, name in enumerate(names)
-    ]
+def scan(name: str, read: Callable[[], Iterable[str]]) -> Text:
+    """Check, count and fingerprint a text in one reading."""
+    digest, size, filled = hashlib.sha256(), 0, 0
+    with Progress(f"reading {name}", None) as progress:
+        for chunk in in_chunks(read(), _CHUNK_CHARACTERS):
+            content = as_bytes(chunk)
+            digest.update(content)
+            size += len(content)
+            numbered = enumerate(chunk, progress.done + 1)
+            filled = max((number for number, line in numbered if line.strip()), default=filled)
+            progress.advance(len(chunk))
+    return Text(name, progress.done, filled, size, digest.hexdigest(), read)
 
 
 def as_text(name: str, lines: Sequence[str]) -> Text:
-    return scan([name], lambda: zip(lines))[0]
+    return scan(name, lambda: lines)
 
 
 def parallel(*texts: Text) -> list[Text]:
@@ -63,16 +56,8 @@ def parallel(*texts: Text) -> list[Text]:
         if text.filled > shortest.lines:
             first, second = sorted((text, shortest), key=texts.index)
             require_parallel(first.name, first.lines, second.name, second.lines)
-    return [
-        text
-        if text.lines == shortest.lines
-        else scan([text.name], partial(_first_rows, text, shortest.lines))[0]
-        for text in texts
-    ]
-
-
-def _first_rows(text: Text, count: int) -> Iterator[tuple[str]]:
-    return zip(islice(text, count))
+    count = shortest.lines
+    return [t if t.lines == count else scan(t.name, partial(islice, t, count)) for t in texts]
 
 
 def require_parallel(first: str, first_lines: int, second: str, second_lines: int) -> None:

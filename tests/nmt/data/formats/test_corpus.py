@@ -1,4 +1,4 @@
-"""One reader takes a corpus in every form, for every command."""
+"""One reader takes a corpus in every format, for every command."""
 
 import csv
 import gzip
@@ -35,20 +35,30 @@ def unit(_, source, target):
 TSV = by_lines(lambda _, s, t: f"{s}\t{t}")
 TMX = f'<?xml version="1.0"?>\n<tmx><header/><body>{by_lines(unit)}</body></tmx>'
 HUGGING_FACE = by_lines(lambda n, s, t: json.dumps({"id": n, "translation": {"sv": s, "en": t}}))
-FORMS = {
+FORMATS = {
     "a.tsv": TSV,
     "swe.txt": TSV,
     "trailing.tsv": TSV.replace("\n", "\t\n"),
     "links.tsv": by_lines(lambda _, s, t: f"{s}\t{t}\t0-0 1p1"),
     "ids.tsv": by_lines(lambda n, s, t: f"{n}\t{s}\t{n}\t{t}"),
     "credits.txt:2,1": by_lines(lambda _, s, t: f"{t}\t{s}\tCC-BY 2.0"),
-    "notes.tsv:1,2": by_lines(lambda n, s, t: f"{s}\t{t}" + "\ta note" * bool(n)),
+    "notes.tsv:1,2": by_lines(lambda n, s, t: f"{s}\t{t}" + ("\ta note" if n else "\t")),
     "header.tsv:swe_Latn,eng_Latn": f"swe_Latn\teng_Latn\n{TSV}",
     "excel.tsv": by_csv(PAIRS, delimiter="\t"),
+    "title.tsv:sv,en": f"My corpus\n\nMay 2024\t\nsv\ten\n{TSV}",
+    "words.tsv:Swedish text,English text": f"Swedish text\tEnglish text\n{TSV}",
     "quoted.tsv": by_csv(PAIRS, delimiter="\t", quoting=csv.QUOTE_ALL),
     "a.csv:1,2": by_csv(PAIRS),
     "pandas.csv:sv,en": by_csv([("", "sv", "en"), *((n, *pair) for n, pair in enumerate(PAIRS))]),
     "semicolons.csv:sv,en": by_csv([("sv", "en"), *PAIRS], delimiter=";"),
+    "unnamed-pandas.csv:0,1": by_csv([(0, 1), *PAIRS]),
+    "indexed-pandas.csv:0,1": by_csv([("", 0, 1), *((n, *pair) for n, pair in enumerate(PAIRS))]),
+    "title.csv:sv,en": "Corpus, version 2\n" + by_csv([("sv", "en"), *PAIRS], delimiter=";"),
+    "sep.csv:1,2": "sep=;\r\n" + by_csv(PAIRS, delimiter=";"),
+    "tabs.csv:sv,en": by_csv([("sv_SE", "EN-gb"), *PAIRS], delimiter="\t"),
+    "semicolon-breaks.csv:1,2": by_csv(
+        [(s.replace(" ", "\n"), t) for s, t in PAIRS], delimiter=";"
+    ),
     "breaks.csv:1,2": by_csv([(s.replace(" ", "\r\n"), t) for s, t in PAIRS]),
     "unnamed:csv:1,2": by_csv(PAIRS),
     "pipes.txt": by_lines(lambda _, s, t: f"{s} ||| {t}"),
@@ -64,10 +74,10 @@ def read(path, tmp_path):
     return list(Reader(tmp_path).corpus(Files(path)).pairs())
 
 
-@pytest.mark.parametrize("name", FORMS)
-def test_every_form_gives_the_same_pairs_packed_or_not(tmp_path, name, capsys):
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_same_pairs_compressed_or_not(tmp_path, name, capsys):
     file, colon, rest = name.partition(":")
-    content = FORMS[name].encode()
+    content = FORMATS[name].encode()
     (tmp_path / file).write_bytes(content)
     (tmp_path / f"{file}.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + content))
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
@@ -78,7 +88,7 @@ def test_every_form_gives_the_same_pairs_packed_or_not(tmp_path, name, capsys):
     assert capsys.readouterr().err.count("first pair is «Ja, bra.» and «Yes, good.»") == 3
 
 
-def test_tmx_says_its_own_encoding_and_may_lack_a_side(tmp_path):
+def test_tmx_declares_its_encoding_and_may_lack_a_side(tmp_path):
     text = TMX.replace('"1.0"', '"1.0" encoding="UTF-16"').replace('lang="EN"', 'lang="fr"', 1)
     (tmp_path / "a.tmx").write_bytes(text.encode("utf-16"))
     assert read(tmp_path / "a.tmx:sv,en", tmp_path) == [(PAIRS[0][0], ""), *PAIRS[1:]]
@@ -87,8 +97,12 @@ def test_tmx_says_its_own_encoding_and_may_lack_a_side(tmp_path):
 @pytest.mark.parametrize(
     ("name", "lines", "cause"),
     [
-        ("a.tsv", ["a b\tc", "c,d"], "line 2: it has 1 column where 2"),
-        ("a.tsv", ["a b\tc\t", "d e\tf\t", "g\th\ti\t"], "line 3: it has 4 columns where 2"),
+        ("a.tsv", ["a b\tc", "c,d"], "line 2: it has 1 column where line 1 has 2"),
+        (
+            "a.tsv",
+            ["a b\tc\t", "d e\tf\t", "g\th\ti\t"],
+            "line 3: it has 4 columns where line 1 has 3",
+        ),
         ("a.tsv", ["a b\tc d\te f"], "has 3 columns of text"),
         (
             "a.tsv",
@@ -97,6 +111,7 @@ def test_tmx_says_its_own_encoding_and_may_lack_a_side(tmp_path):
         ),
         ("a.tsv", ["", "\t", "原文\t译文", "a b\tc"], "line 3: .* may be a header"),
         ("a.tsv", ['"Ja, bra."\tYes.'], "line 1: the quotation marks may be"),
+        ("a.tsv", ["Ja.\tYes.", 'Nein.\t"No,\tnever."'], "line 2: .*a.tsv:quoted-tsv to drop"),
         (
             "a.tsv:de,fr",
             ["de\ten", "a\tb"],
@@ -104,6 +119,23 @@ def test_tmx_says_its_own_encoding_and_may_lack_a_side(tmp_path):
         ),
         ("a.tsv:0,1", ["a\tb"], "has no column '0'"),
         ("a.csv", ["a b,c d"], "may be a header"),
+        ("a.csv:de,en", ["de,en", *["Ein Mann, der kocht.,A man"] * 3], "line 2: it has 3 columns"),
+        ("a.tsv:1,2", ["a\tb", "c\td\te", "f\tg\th"], "line 2: it has 3 columns"),
+        ("a.tsv:1,2", ["Ein\tMann\tA man", "Hund\tdog"], "line 2: it has 2 columns"),
+        ("a.tsv:1,2", ["a\tb\t0.5", "Ein Hund\tA dog", "runs.\t0.9"], "line 2: it has 2 columns"),
+        ("a.tsv", ["My corpus", "de\ten", "Ein Hund.\tA dog."], "delete line 1 if it is a title"),
+        ("a.tsv", ["My corpus\t", "de\ten", "Ein Hund.\tA dog."], "line 2: .*a.tsv:de,en"),
+        ("a.tsv", ["German text\tEnglish text", "Hund\tdog"], "may be a header"),
+        ("a.tsv", ["Deutsch (alt)\tEnglisch", "Ein Hund.\tA dog."], "may be a header"),
+        ("a.tsv", ["id\tde\ten", "1\tEin Hund.\tA dog."], "a.tsv:de,en, or.*a.tsv:2,3"),
+        ("a.tsv", ["de\tJa", "fr\tOui", "de\tNein"], "column 1 may hold labels"),
+        ("a.tsv", ["a b\t\tsee above", "c d\t\tsee above", "e f\tg h\t"], "3 columns of text"),
+        ("a.csv", [",0,1", "0,Ein Hund.,A dog."], "as in .*a.csv:0,1, or"),
+        ("a.csv:de,1", ["de,en", "a,b"], "de and 1 are the same column"),
+        ("a.csv:1,2", ["Ja, gut.;Yes."], "a.csv:comma-csv:1,2 or .*a.csv:semicolon-csv:1,2"),
+        ("a.csv:1", ["Ein Mann, der kocht."], "a.csv:quoted-lines:1 or .*a.csv:comma-csv:1"),
+        ("a.jsonl", ['{"lang": "de", "text": "Hallo"}'], "lang may hold labels.*a.jsonl:text"),
+        ("a.jsonl", ['{"text": "Ein Hund.", "url": "https://a.de/"}'], "url may hold labels"),
         ("a.csv:1,2", ["a,b", "c, d,e"], "line 2: it has 3 columns"),
         ("a.csv:1,2", ["a,b", '"c,d'], "line 2: its quoting is broken"),
         ("a.txt", ["a,b", "c,d"], "does not hold a source and a target"),
@@ -135,7 +167,7 @@ def test_doubt_and_faults_are_named(tmp_path, name, lines, cause):
         ("a.tsv:1,2", ["Es\tIt", "Es regnet.\tIt rains."]),
         ("a.tsv", ["Geh.\tGo.", "Es regnet.\tIt rains."]),
         ("a.tsv", ['"Go!"\t"Geh!"'] * 30 + ['He said "no".\t"Nein", sagte er.']),
-        ("a.tsv", ['"Go!"\tGeh!']),
+        ("a.tsv", ['"Go!\tGeh!', "Ja.\tYes."]),
         ("a.tsv:tsv", ['"Ja, bra."\tYes.']),
         ("a:1,2.tsv", ["a b\tc"]),
     ],
@@ -191,3 +223,34 @@ def test_two_jsonl_files_are_read_as_their_text(tmp_path):
     sides = [[json.dumps({"id": 1, "text": pair[side]}) for pair in PAIRS] for side in (0, 1)]
     files = Files(f"{write(tmp_path / 'a.jsonl', sides[0])}:text", write(tmp_path / "b", sides[1]))
     assert list(Reader(tmp_path).corpus(files).pairs()) == PAIRS
+
+
+@pytest.mark.parametrize("delimiter", [",", ";"])
+def test_one_column_is_never_cut(tmp_path, delimiter):
+    lines = ["Ein Mann, der kocht.", "Eine Frau; sie liest.", 'Er sagt "ja", oder?', "x" * 140_000]
+    (tmp_path / "a.csv").write_text(by_csv(zip(["de", *lines]), delimiter=delimiter))
+    assert list(Reader(tmp_path).side(tmp_path / "a.csv:de")) == lines
+
+
+def test_a_spreadsheets_cells_may_hold_tabs_and_line_breaks(tmp_path):
+    pairs = [('Sie sagt "ja".', 'She says "yes".'), ("Hund", "A dog\truns."), ("Kind", "A\nchild")]
+    (tmp_path / "a.tsv").write_text(by_csv(pairs, delimiter="\t"))
+    assert read(tmp_path / "a.tsv", tmp_path) == [*pairs[:2], ("Kind", "A child")]
+
+
+def test_json_numbers_stay_as_written_and_nan_is_blank(tmp_path):
+    path = write(
+        tmp_path / "a.jsonl", ['{"de": NaN, "en": "A dog."}', '{"de": "1,50", "en": 1.50}']
+    )
+    assert read(f"{path}:de,en", tmp_path) == [("", "A dog."), ("1,50", "1.50")]
+
+
+def test_the_order_of_keys_cannot_turn_one_corpus_round(tmp_path):
+    first = write(tmp_path / "a.jsonl", ['{"de": "Ein Hund.", "en": "A dog."}'])
+    second = write(tmp_path / "b.jsonl", ['{"en": "A cat.", "de": "Eine Katze."}'])
+    reader = Reader(tmp_path)
+    reader.corpus(Files(first))
+    with pytest.raises(UserError, match=r"b.jsonl and .*a.jsonl have en and de in either order"):
+        reader.corpus(Files(second))
+    assert list(reader.corpus(Files(f"{second}:de,en")).pairs()) == [("Eine Katze.", "A cat.")]
+    assert list(reader.corpus(Files(second, language="de")).source) == ["A cat."]

@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import hashlib
 import io
 import lzma
 import tracemalloc
@@ -7,6 +8,7 @@ import zipfile
 
 import pytest
 
+import eal_nmt
 from eal_nmt.data.formats.corpus import Files, Reader
 from eal_nmt.data.formats.lines import MAX_LINE_BYTES, read_lines
 from eal_nmt.system.errors import UserError
@@ -18,10 +20,10 @@ def scan(path, scratch):
 
 
 def zipped(**files):
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        for name, content in files.items():
-            archive.writestr(zipfile.ZipInfo(name), content)
-    return packed.getvalue()
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, text in files.items():
+            archive.writestr(zipfile.ZipInfo(name), text)
+    return content.getvalue()
 
 
 LINES = ["Grüße", "", "zwei\tWörter "]
@@ -38,9 +40,14 @@ BOM = "\ufeff".encode()
         ("crlf", CLEAN.replace(b"\n", b"\r\n")),
         ("unended", CLEAN[:-1]),
         ("windows.gz", gzip.compress(BOM + CLEAN.replace(b"\n", b"\r\n"), mtime=0)),
-        ("packed.xz", lzma.compress(CLEAN)),
-        ("packed.bz2", bz2.compress(CLEAN)),
-        ("packed.zip", zipped(text=CLEAN)),
+        ("a.xz", lzma.compress(CLEAN)),
+        (
+            "padded.xz",
+            lzma.compress(CLEAN[:3]) + bytes(4) + lzma.compress(CLEAN[3:]) + bytes(2**17),
+        ),
+        ("joined.bz2", bz2.compress(CLEAN[:3]) + bz2.compress(CLEAN[3:])),
+        ("a.bz2", bz2.compress(CLEAN)),
+        ("a.zip", zipped(text=CLEAN)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -74,6 +81,9 @@ def test_only_a_line_feed_ends_a_line(tmp_path, stray):
         ("bom-alone", BOM, "is empty"),
         ("mac", b"a\rb\r", "CR alone"),
         ("cut.gz", gzip.compress(CLEAN, mtime=0)[:-12], "ended before"),
+        ("cut.xz", lzma.compress(CLEAN)[:-12], "ended before"),
+        ("tail.xz", lzma.compress(CLEAN) + b"?" + lzma.compress(CLEAN), "format not supported"),
+        ("tail.bz2", bz2.compress(CLEAN) + b"?" + bz2.compress(CLEAN), "Invalid data"),
         ("plain.xz", CLEAN, "format not supported"),
         ("missing", None, "No such file"),
     ],
@@ -140,3 +150,38 @@ def test_a_file_that_changes_between_two_readings_is_noticed(tmp_path):
 def test_a_name_cannot_steer_the_terminal(refused, tmp_path):
     message = refused("score", tmp_path / "\x1b[2J\n[red]", tmp_path / "b")
     assert r"\x1b[2J\n[red]" in message
+
+
+@pytest.mark.parametrize(("suffix", "compress"), [("", bytes), (".xz", lzma.compress)])
+def test_lines_and_their_numbers_do_not_depend_on_blocks(tmp_path, suffix, compress):
+    lines = [f"{number} {'ü' * (number % 50)}" for number in range(5000)]
+    content, path = "\r\n".join(lines).encode(), tmp_path / f"text{suffix}"
+    path.write_bytes(compress(content))
+    assert list(read_lines(path)) == lines
+    path.write_bytes(compress(content + b"\nok\nab\xfc"))
+    with pytest.raises(UserError, match="line 5002: byte 3 "):
+        list(read_lines(path))
+
+
+def test_digests_are_those_that_stored_runs_hold(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b'de,en\r\n"Ein\r\nHund", A dog\r\n\r\nja,yes \r\n')
+    corpus = Reader(tmp_path).corpus(Files(tmp_path / "a.csv:de,en"))
+    assert corpus.source.digest == hashlib.sha256(b"Ein Hund\n\nja\n").hexdigest()
+    assert corpus.target.digest == hashlib.sha256(b"A dog\n\nyes \n").hexdigest()
+    assert corpus.target.name == f"{tmp_path}/a.csv:2"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: eal_nmt.score(["A dog."], ["A dog."]),
+        lambda: eal_nmt.check([["Ein Hund."], ["A dog."]]),
+        lambda: eal_nmt.check((["Ein Hund."], ["A dog."])),
+        lambda: eal_nmt.check(()),
+        lambda: list(eal_nmt.tokenize(["A dog."])),
+        lambda: eal_nmt.download("multi30k", 7),
+    ],
+)
+def test_python_values_in_place_of_files_get_the_cause(call):
+    with pytest.raises(UserError, match=r"name of .* not (the|a) (list|tuple|int)"):
+        call()
