@@ -1,4 +1,4 @@
-"""`python -m eal_nmt` is `eal`, in the form that `torchrun -m` starts."""
+"""`python -m eal_nmt` is `eal`, as `torchrun -m` can start it."""
 
 import sys
 

@@ -18,8 +18,8 @@ Ids = Sequence[int] | np.ndarray
 
 
 class Batch(NamedTuple):
-    source: Tensor  # [B, M]: the language tag if any, subwords, END, then PAD
-    target: Tensor  # [B, N + 1]: START, subwords, END, then PAD
+    source: Tensor  # [B, M]: the language tag if any, subwords, EOS, then PAD
+    target: Tensor  # [B, N + 1]: BOS, subwords, EOS, then PAD
     links: Tensor | None = None  # [B, N, M] bool: which source subwords a label is linked to
 
     @property
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
 
 
 class Example(NamedTuple):
-    """A pair's subwords, with no marks."""
+    """A pair's subwords, without BOS or EOS."""
 
     tag: Sequence[int]  # the target's language, or nothing
     source: Ids
@@ -43,7 +43,7 @@ class Example(NamedTuple):
 
 
 def collate(examples: Sequence[Example], round_up: Callable[[int], int] = int) -> Batch:
-    """Add the marks, and pad each side to `round_up` of the length that it needs."""
+    """Add BOS and EOS, and pad each side to `round_up` of the length that it needs."""
     sources = round_up(max(len(example.tag) + len(example.source) for example in examples) + 1)
     labels = round_up(max(len(example.target) for example in examples) + 1)
     source = np.full((len(examples), sources), PAD, np.int64)
@@ -52,7 +52,7 @@ def collate(examples: Sequence[Example], round_up: Callable[[int], int] = int) -
     links = np.zeros((len(examples), labels, sources) if guided else 0, bool)
     for row, example in enumerate(examples):
         _fill(source[row], example.tag, example.source)
-        _fill(target[row], [START], example.target)
+        _fill(target[row], [BOS], example.target)
         if example.links is not None:
             links[row, example.links[:, 1], len(example.tag) + example.links[:, 0]] = True
     batch = Batch(torch.from_numpy(source), torch.from_numpy(target))
@@ -61,4 +61,4 @@ def collate(examples: Sequence[Example], round_up: Callable[[int], int] = int) -
 
 def _fill(row: np.ndarray, first: Sequence[int], ids: Ids) -> None:
     start, end = len(first), len(first) + len(ids)
-    row[:start], row[start:end], row[end] = first, ids, END
+    row[:start], row[start:end], row[end] = first, ids, EOS

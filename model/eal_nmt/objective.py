@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from eal_kernels import align_mixup, linear_cross_entropy, two_pass_loss
+from eal_kernels.layers import mix_over_layers
 from eal_nmt.batch import PAD, Batch
 from eal_nmt.settings import Settings
 from eal_nmt.transformer import Decoded, Transformer
@@ -86,25 +87,18 @@ class Objective(nn.Module):
         self, first: Decoded, source: Tensor, labels: Tensor, batch: Batch, rows: slice
     ) -> Tensor:
         eal, real = self.eal, batch.labels[rows] != PAD
-        # Padding, the end mark and language tags are never mixed.
-        words, ratio = batch.source[rows] >= self.first_text_id, eal.ratio
+        # Padding, EOS and language tags are never mixed.
+        words = batch.source[rows] >= self.first_text_id
         if eal.word == "random":
             places = torch.rand(real.shape, device=real.device) * real.sum(1, keepdim=True)
             labels = labels.take_along_dim(places.long()[:, :, None], dim=1)
+        options: dict[str, Any] = {"source_mask": words, "target_mask": real, "ratio": eal.ratio}
+        options |= {"gamma": eal.gamma, "pooling": eal.pooling, "backend": eal.backend}
         if isinstance(eal.layer, int):
-            layers = [first.cross_attention[eal.layer - 1]]
-        else:
-            # All layers must mix the same rows, so the draw is made here.
-            layers = first.cross_attention
-            words, ratio = words & (torch.rand(words.shape, device=words.device) < ratio), 1.0
-        mixed = [
-            align_mixup(
-                query[rows], key[rows], source, labels, source_mask=words, target_mask=real,
-                ratio=ratio, gamma=eal.gamma, pooling=eal.pooling, backend=eal.backend,
-            )
-            for query, key in layers
-        ]  # fmt: skip
-        return mixed[0] if len(mixed) == 1 else torch.stack(mixed).mean(dim=0)
+            query, key = first.cross_attention[eal.layer - 1]
+            return align_mixup(query[rows], key[rows], source, labels, **options)
+        layers = [(query[rows], key[rows]) for query, key in first.cross_attention]
+        return mix_over_layers(layers, source, labels, **options).embeddings
 
     def _guided_layer(self, first: Decoded, target: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         if not self.joint.full_context:

@@ -2,8 +2,8 @@
 
 import difflib
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import Field, dataclass, field, fields
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, Field, dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
 from eal_kernels import method
@@ -63,9 +63,16 @@ LAYER = Rule("a layer's number, or average", lambda v: v == "average" or whole(1
 UPDATES = Rule("a number of updates, or all", lambda v: v == "all" or whole(0).holds(v))
 
 
-def setting(default: Any, rule: Rule, meaning: str, *, free: bool = False) -> Any:
-    """Declare a setting. A free one changes no result, so a resumed run may change it."""
-    return field(default=default, metadata={"rule": rule, "meaning": meaning, "free": free})
+def setting(
+    default: Any, rule: Rule, meaning: str, *, free: bool = False, before: Any = MISSING
+) -> Any:
+    """Declare a setting. A `free` one changes no result, so a resumed run may change it.
+
+    `before` is the value that runs had before the setting existed. As a default or as `before`,
+    None stands for a value that follows from other settings.
+    """
+    metadata = {"rule": rule, "meaning": meaning, "free": free, "before": before}
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,7 @@ class ModelSettings:
         "rotary",
         one_of("rotary", "sinusoidal"),
         "rotate the self-attentions' queries and keys, or add sinusoids to the embeddings",
+        before="sinusoidal",
     )
     dropout: float = setting(0.05, BELOW_ONE, "dropout on embeddings and on each block's output")
 
@@ -119,10 +127,10 @@ class TrainSettings:
     batch_tokens: int = setting(2048, whole(1), "tokens on each side of a batch, with padding")
     accumulate: int = setting(1, whole(1), "batches for each update, on each rank")
     update_batches: int = setting(
-        0, whole(0), "batches for each update on all ranks together, instead of train.accumulate"
+        0, whole(0), "batches for each update on all ranks; it sets train.accumulate", before=0
     )
     optimizer: str = setting(
-        "muon", one_of("adam", "muon"), "muon takes the layers' matrices, and leaves Adam the rest"
+        "muon", one_of("adam", "muon"), "muon takes the layers' matrices", before="adam"
     )
     learning_rate: float = setting(
         AUTO, or_auto(POSITIVE), "the peak rate; auto is 8e-3 for Muon and 3e-3 for Adam"
@@ -130,12 +138,17 @@ class TrainSettings:
     warmup: int = setting(
         AUTO, or_auto(whole(1)), "updates until the peak; auto is 200 for Muon and 400 for Adam"
     )
-    weight_decay: float = setting(0.05, NOT_NEGATIVE, "of the matrices that Muon takes")
+    weight_decay: float = setting(
+        0.05, NOT_NEGATIVE, "of the matrices that Muon takes", before=0.05
+    )
     average: float = setting(
-        0.1, SHARE, "keep a running average of the weights over this share of the updates; 0 is off"
+        0.1,
+        SHARE,
+        "share of the updates that the weights' moving average spans; 0 is off",
+        before=0.0,
     )
     both_ways: int | str = setting(
-        0, UPDATES, "first updates that also learn from target to source, or all"
+        0, UPDATES, "first updates that also learn from target to source, or all", before=0
     )
     label_smoothing: float = setting(0.1, BELOW_ONE, "mass spread evenly over the vocabulary")
     clip_norm: float = setting(0.0, NOT_NEGATIVE, "largest gradient norm; 0 is no limit")
@@ -148,16 +161,17 @@ class TrainSettings:
     cuda_graphs: bool = setting(True, SWITCH, "replay batches as CUDA graphs on a GPU", free=True)
     valid_every: int = setting(500, whole(1), "updates between validations, which also save")
     patience: int = setting(
-        0, whole(0), "end after so many validations with no better weights; 0 is never"
+        0, whole(0), "end after so many validations with no gain; 0 is never", before=0
     )
     bleu_tokenizer: str = setting(
         "auto",
         one_of("auto", "13a", "intl", "zh", "char", "none"),
         "sacrebleu's, for validation and tests; none is multi-bleu on tokenised text",
+        before="auto",
     )
     save_every: int = setting(0, whole(0), "also save every so many updates; 0 is off", free=True)
     save_minutes: float = setting(5.0, POSITIVE, "also save after so many minutes", free=True)
-    keep_checkpoints: int = setting(5, whole(1), "checkpoints kept besides the best", free=True)
+    keep_checkpoints: int = setting(5, whole(1), "checkpoints to keep besides the best", free=True)
 
     def goes_both_ways(self, update: int) -> bool:
         """Whether the update trains both directions. Update 0 is the start."""
@@ -177,9 +191,10 @@ class EalSettings:
         1.0,
         number("from 0.01 to 1", lambda v: 0.01 <= v <= 1),
         "share of each batch's pairs that get the second pass",
+        before=1.0,
     )
     word: str = setting(
-        "aligned", one_of("aligned", "random"), "the target word to mix in; random is a control"
+        "aligned", one_of("aligned", "random"), "the target word to mix in", before="aligned"
     )
     ratio: float = setting(method.RATIO, SHARE, "probability that a source position is mixed")
     gamma: float = setting(
@@ -188,7 +203,9 @@ class EalSettings:
     pooling: str = setting(
         method.POOLING, one_of(*method.POOLINGS), "how the heads' logits are pooled"
     )
-    kl: float = setting(method.KL, NOT_NEGATIVE, "weight of the KL term between the two passes")
+    kl: float = setting(
+        method.KL, NOT_NEGATIVE, "weight of the KL term between the passes", before=0.0
+    )
     backend: str = setting("auto", one_of(*method.BACKENDS), "runs the op and the loss", free=True)
 
 
@@ -196,11 +213,14 @@ class EalSettings:
 class JointSettings:
     """JointAlign, which is on for corpora that have links."""
 
-    weight: float = setting(0.05, POSITIVE, "with --links: weight of the links' loss")
+    weight: float = setting(0.05, POSITIVE, "with --links: weight of the links' loss", before=0.05)
     layer: int = setting(
-        None, whole(1), "decoder layer whose first head learns them; by default the last but one"
+        None,
+        whole(1),
+        "layer whose first head learns them; by default the last but one",
+        before=None,
     )
-    full_context: bool = setting(True, SWITCH, "that head sees the whole target, in an extra pass")
+    full_context: bool = setting(True, SWITCH, "that head sees the whole target", before=True)
 
 
 @dataclass(frozen=True)
@@ -231,11 +251,7 @@ class Settings:
         for key in ("eal.layer", "joint.layer"):
             if full[key] != "average" and full[key] > layers:
                 raise UserError(f"{key} is {full[key]} but the decoder has {layers} layers.")
-        sections: dict[str, Any] = {
-            name: kind(**{entry.name: full[f"{name}.{entry.name}"] for entry in fields(kind)})
-            for name, kind in _sections()
-        }
-        return cls(**sections)
+        return cls(**{name: kind(**section(full, name)) for name, kind in SECTIONS.items()})
 
     @property
     def plain_updates(self) -> int:
@@ -266,32 +282,38 @@ class Settings:
 
     def decisive_values(self) -> dict[str, Any]:
         """Return the values that can change a result."""
-        return {
-            key: value
-            for key, value in self.values().items()
-            if not DECLARED[key].metadata["free"]
-            and (self.eal.enabled or key == "eal.enabled" or not key.startswith("eal."))
-        }
+        values = self.values() if self.eal.enabled else without_eal(self.values())
+        if self.train.update_batches:
+            del values["train.accumulate"]  # it follows from the number of ranks
+        return {key: value for key, value in values.items() if not DECLARED[key].metadata["free"]}
 
 
-def _sections() -> Iterator[tuple[str, Any]]:
-    return ((section.name, section.type) for section in fields(Settings))
-
-
+SECTIONS: dict[str, Any] = {entry.name: entry.type for entry in fields(Settings)}
 DECLARED: dict[str, Field[Any]] = {
-    f"{name}.{entry.name}": entry for name, kind in _sections() for entry in fields(kind)
+    f"{name}.{entry.name}": entry for name, kind in SECTIONS.items() for entry in fields(kind)
 }
 
 
+def section(values: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Return the values of one section, by their names within it."""
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): v for key, v in values.items() if key.startswith(prefix)}
+
+
+def without_eal(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn EAL off, and drop its other settings, which then change nothing."""
+    return {k: v for k, v in values.items() if not k.startswith("eal.")} | {"eal.enabled": False}
+
+
 def check(values: Mapping[str, Any], place: str) -> None:
+    if not isinstance(values, Mapping):
+        raise UserError(f"{place} must be a dict such as {{'eal.gamma': 0.2}}, not {values!r}.")
     for key, value in values.items():
         if key not in DECLARED:
-            near = _near(key)
+            near = _near(str(key))
             hint = f"Did you mean {' or '.join(near)}?" if near else "See `eal train --help`."
             raise UserError(f"{place}: unknown setting {key!r}. {hint}")
-        rule = DECLARED[key].metadata["rule"]
-        if not rule.holds(value):
-            raise UserError(f"{place}: {key} must be {rule.words}, not {value!r}.")
+        require(DECLARED[key].metadata["rule"], **{f"{place}: {key}": value})
 
 
 def _near(key: str) -> list[str]:

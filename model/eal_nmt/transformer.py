@@ -161,10 +161,8 @@ class Transformer(nn.Module):
         self.encoder = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.decoder_layers))
         final_norm = nn.LayerNorm if settings.norm == "pre" else nn.Identity
-        self.encoder_norm, self.decoder_norm = (
-            final_norm(settings.width),
-            final_norm(settings.width),
-        )
+        self.encoder_norm = final_norm(settings.width)
+        self.decoder_norm = final_norm(settings.width)
         nn.init.normal_(self.embedding.weight, std=settings.width**-0.5)
         for module in self.modules():
             if isinstance(module, Linear):
@@ -215,7 +213,7 @@ class Transformer(nn.Module):
     def step(self, ids: Tensor, caches: list[LayerCache], mask: Tensor) -> Tensor:
         """Map each beam's latest token [B * beam] to the logits [B * beam, V] of its next one.
 
-        `mask` [B, 1, 1, M] is the source's, in a form that `attend` takes.
+        `mask` [B, 1, 1, M] is the source's, as `attend` takes it.
         """
         states, rotation = self._place(self.embed(ids[:, None]), start=len(caches[0].past))
         for layer, cache in zip(self.decoder, caches, strict=True):

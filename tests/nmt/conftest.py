@@ -16,7 +16,7 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EAL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         for name in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
@@ -32,7 +32,7 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(data, tmp_path_factory, _own_cache):
+def trained(data, tmp_path_factory, _private_cache):
     """A finished run. Tests only read it."""
     run = tmp_path_factory.mktemp("trained") / "run"
     arguments = train_arguments(data, run, "--max-updates", 100, "--save-every", 10)

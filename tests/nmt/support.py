@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from eal_nmt.batch import END, PAD, START, Batch
+from eal_nmt.batch import BOS, EOS, PAD, Batch
 from eal_nmt.objective import Objective
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.settings import Settings
@@ -86,7 +86,7 @@ def course(run):
 
 
 def random_batch(lengths, seed=0):
-    """A batch with these (source, target) lengths, not counting marks."""
+    """A batch with these (source, target) lengths, without BOS and EOS."""
     generator = torch.Generator().manual_seed(seed)
 
     def side(counts, prefix):
@@ -95,10 +95,10 @@ def random_batch(lengths, seed=0):
             for count in counts
         ]
         return torch.tensor(
-            [[*prefix, *ids, END] + [PAD] * (max(counts) - len(ids)) for ids in lines]
+            [[*prefix, *ids, EOS] + [PAD] * (max(counts) - len(ids)) for ids in lines]
         )
 
-    return Batch(side([m for m, _ in lengths], []), side([n for _, n in lengths], [START]))
+    return Batch(side([m for m, _ in lengths], []), side([n for _, n in lengths], [BOS]))
 
 
 def label_count(*batches):

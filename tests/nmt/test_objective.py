@@ -4,7 +4,7 @@ from torch.nn import functional
 
 from eal_kernels import backends, reference
 from eal_nmt import objective as objective_module
-from eal_nmt.batch import END, PAD, Batch
+from eal_nmt.batch import EOS, PAD, Batch
 from eal_nmt.training.ranks import Ranks
 from tests.kernels.cases import running
 from tests.nmt.support import (
@@ -61,7 +61,7 @@ def test_the_loss_and_its_gradient_are_the_papers(layer, pooling):
         for q, k in (attention if layer == "average" else [attention[layer - 1]])
     ]).mean(dim=0)  # fmt: skip
     torch.manual_seed(5)
-    sampled = (torch.rand(batch.source.shape) < 0.5) & (batch.source != PAD) & (batch.source != END)
+    sampled = (torch.rand(batch.source.shape) < 0.5) & (batch.source != PAD) & (batch.source != EOS)
     mixed = 0.6 * source + 0.4 * weights @ model.embed(batch.labels)
     _, second = translate(torch.where(sampled[:, :, None], mixed, source))
     (first + second).backward()
@@ -77,7 +77,7 @@ def test_the_loss_and_its_gradient_are_the_papers(layer, pooling):
 
 def test_tags_end_marks_and_padding_are_never_mixed(monkeypatch):
     objective, batch = small_objective(eal__ratio=1.0), random_batch([(3, 3), (2, 3)])
-    batch.source[:, 0] = END + 1
+    batch.source[:, 0] = EOS + 1
     changed, mix = [], objective_module.align_mixup
 
     def watched(query, key, source, *rest, **options):
@@ -106,9 +106,9 @@ def test_the_kernels_give_the_torch_backends_losses_over_several_updates(name):
             reason := backends.why_unavailable(name, device, torch.float32)
         ):
             pytest.skip(reason)
-        found, expected = list(curve(name, device)), list(curve("torch", device))
-    assert len(found) == 1 + 3 * 3
-    assert found == pytest.approx(expected, abs=1e-5, rel=0)
+        actual, expected = list(curve(name, device)), list(curve("torch", device))
+    assert len(actual) == 1 + 3 * 3
+    assert actual == pytest.approx(expected, abs=1e-5, rel=0)
 
 
 @pytest.mark.parametrize("layer", [1, "average"])
@@ -147,8 +147,8 @@ def test_the_kl_term_is_weighted_and_leaves_the_two_losses_as_they_were():
 @pytest.mark.parametrize(("kl", "terms"), [(0, ["eal_loss"]), (1, ["eal_loss", "kl_loss"])])
 def test_the_log_has_eals_terms_once_it_has_started(eal, data, tmp_path, kl, terms):
     eal(*train_arguments(data, tmp_path, "--max-updates", 27, "--eal-warmup", 25, eal__kl=kl))
-    found = [[key for key in ("eal_loss", "kl_loss") if key in row] for row in rows(tmp_path)]
-    assert found == [[], terms]
+    actual = [[key for key in ("eal_loss", "kl_loss") if key in row] for row in rows(tmp_path)]
+    assert actual == [[], terms]
 
 
 def test_a_share_of_the_rows_gets_both_passes_and_the_rest_get_one():

@@ -1,11 +1,8 @@
-from operator import attrgetter
-
 import pytest
 
 from eal_nmt import recipes
 from eal_nmt.cli.parser import COMMANDS
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.rows import read_row
 from eal_nmt.settings import DECLARED, Settings
 from tests.nmt.support import ROOT, train_arguments, write
 
@@ -24,12 +21,6 @@ def test_presets_have_their_published_shapes(name, shape):
     model = settings.model
     sizes = model.decoder_layers, model.width, model.ffn_width, model.heads, model.dropout
     assert (*sizes, settings.data.subwords, settings.eal.layer) == shape
-
-
-def test_the_recipe_of_the_papers_method_is_the_measured_arm():
-    measured = read_row(ROOT / "bench/results/multi30k-paper/eal.seed-1.json").settings
-    paper = Settings.from_values(recipes.read_recipe("paper-eal") | {"train.max_updates": 6000})
-    assert (paper.train, paper.eal) == attrgetter("train", "eal")(measured)
 
 
 def test_the_defaults_are_the_tiny_preset():

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from eal_nmt.api import Gold, as_gold, checked_output
-from eal_nmt.data.formats.corpus import AnyPath, Corpus, as_files, reading
+from eal_nmt.api import Gold, as_gold, as_path
+from eal_nmt.data.formats.corpus import AnyPath, Corpus, as_files
 from eal_nmt.export import export
-from eal_nmt.system.errors import UserError
-from eal_nmt.system.files import write_whole
+from eal_nmt.system import files
 
 
 def write_report(
@@ -21,23 +20,13 @@ def write_report(
     device: str = "auto",
 ) -> Path:
     """Write one page about a run or a comparison, and return its path."""
-    from eal_nmt.experiments.gold_set import read_gold_set
-    from eal_nmt.experiments.report.page import write_page
-    from eal_nmt.experiments.report.subjects import gather
+    from eal_nmt.experiments.report.write import write
 
-    if to and text is None and gold is None:
-        raise UserError("--to goes with --text or --gold.")
-    files, path = None if text is None else as_files(text), Path(out or Path(run, "report.html"))
-    aligned = as_gold(gold, gold_base, gold_reversed, to)
-    inputs = [*(files.paths() if files else []), *(aligned.corpus.paths() if aligned else [])]
-    target = checked_output(path, inputs, (".html", ".htm"))
-    with reading() as reader:
-        sample, scored = files and reader.corpus(files), aligned and read_gold_set(aligned, reader)
-        report = gather(Path(run), sample, scored, to, device)
-    write_whole(target, write_page(report).encode())
-    return path
+    corpus = None if text is None else as_files(text)
+    gold_files = as_gold(gold, gold_base, gold_reversed, to)
+    return write(files.as_path(run), as_path(out), corpus, gold_files, to, device)
 
 
 def export_model(run: AnyPath, out: AnyPath, *, format: str, int8: bool = False) -> list[str]:
     """Write the folder `out`, and return the tags of which one must start each source, if any."""
-    return export(Path(run), format, Path(out), int8=int8)
+    return export(files.as_path(run), format, files.as_path(out), int8=int8)

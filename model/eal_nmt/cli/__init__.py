@@ -3,23 +3,28 @@
 Each command is one call of `eal_nmt`, loaded on demand, so `eal score` does not wait for torch.
 """
 
-import importlib.util
 import signal
 import sys
 from collections.abc import Sequence
 
 from eal_nmt.system.errors import UserError
 
-_TRAIN_EXTRA = (
-    "filelock", "numba", "numpy", "regex", "rich", "sacrebleu", "safetensors", "sentencepiece",
-)  # fmt: skip
-_FOR_SOME_WORK = {name: name for name in ("icu4py", "matplotlib", "sentencex")}
-_FOR_SOME_WORK |= {"google": "protobuf", "google.protobuf": "protobuf"}
-
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if missing := [name for name in _TRAIN_EXTRA if importlib.util.find_spec(name) is None]:
-        return _ask_for_extra(missing)
+    try:
+        return _run(arguments)
+    except ModuleNotFoundError as error:
+        if error.name is None or error.name.startswith("eal_"):
+            raise
+        print(
+            f"error: eal needs the train extra (missing: {error.name}). In a checkout of "
+            'eal-kernels, run: pip install ".[train]"',
+            file=sys.stderr,
+        )
+        return 1
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     from eal_nmt.cli.parser import COMMANDS, build_parser
     from eal_nmt.system import process
     from eal_nmt.system.progress import say
@@ -37,21 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"error: {error}")
         process.abandon_stdout()
         return 1
-    except ModuleNotFoundError as error:
-        if error.name not in _FOR_SOME_WORK:
-            raise
-        return _ask_for_extra([_FOR_SOME_WORK[error.name]])
     except Stopped as stop:
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
-
-
-def _ask_for_extra(missing: list[str]) -> int:
-    print(
-        f"error: eal needs the train extra (missing: {', '.join(missing)}). In a checkout of "
-        'eal-kernels, run: pip install ".[train]"',
-        file=sys.stderr,
-    )
-    return 1

@@ -11,7 +11,7 @@ from eal_nmt.system.errors import UserError
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def _format_args(self, action: argparse.Action, default_metavar: str) -> str:
-        # argparse has no count for "two or three", so such an option spells out its own form.
+        # argparse has no count for "two or three", so such an option spells out its usage.
         if action.nargs == "+":
             return str(action.metavar)
         return super()._format_args(action, default_metavar)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import eal_nmt
 from eal_nmt.cli import training_options
-from eal_nmt.cli.arguments import add_gold_set, positive
+from eal_nmt.cli.arguments import add_gold_set
 from eal_nmt.experiments.compare.arms import EQUAL, SETS, NamedArm
 from eal_nmt.recipes import split_assignment
 from eal_nmt.system.errors import UserError
@@ -23,33 +23,28 @@ def add_arguments(parser: ArgumentParser) -> None:
         help=f"{', '.join(SETS)} or FILE.toml; the first arm is the baseline (default: controls)",
     )  # fmt: skip
     add(
-        "--arm", nargs="+", action="append", default=[], metavar="NAME [KEY=VALUE ...]",
+        "--arm", dest="only", nargs="+", action="append", metavar="NAME [KEY=VALUE ...]",
         help="instead of a whole set: one of its arms, or a new one; may be repeated",
     )  # fmt: skip
     add(
         "--equal", choices=EQUAL,
         help="what all arms get alike (default: cost, in passes, or as the comparison began)",
     )  # fmt: skip
-    add("--seeds", nargs="+", type=int, default=[1, 2, 3], metavar="N ...", help="default: 1 2 3")
+    add("--seeds", nargs="+", type=int, metavar="N ...", help="default: 1 2 3")
     add("--on-valid", action="store_true", help="score --valid and hide --test, to choose settings")
-    add("--results", type=Path, metavar="DIR", help="keep the finished rows here, not in --out")
+    add("--results", metavar="DIR", help="keep the finished rows here, not in --out")
     add("--no-train", action="store_true", help="only write the table of what is finished")
     add(
-        "--device", nargs="+", default=["auto"], metavar="D ...",
+        "--device", dest="devices", nargs="+", metavar="D ...",
         help="cpu, or cuda:N for each GPU to use (default: every GPU, or else the CPU)",
     )  # fmt: skip
-    add("--jobs", type=positive, default=1, metavar="N", help="runs at once on each device")
+    add("--jobs", type=int, metavar="N", help="runs at once on each device")
     training_options.add_settings(parser, "--max-updates", "--eal-warmup")
 
 
 def run(options: Namespace) -> None:
-    tables, failed = eal_nmt.compare(
-        out=options.out, arms=options.arms, only=list(map(_arm, options.arm)), seeds=options.seeds,
-        on_valid=options.on_valid, results=options.results, no_train=options.no_train,
-        gold=options.gold, gold_base=options.gold_base, gold_reversed=options.gold_reversed,
-        to=options.to, equal=options.equal, devices=options.device, jobs=options.jobs,
-        **training_options.keywords(options),
-    )  # fmt: skip
+    options.only = list(map(_arm, options.only or ()))
+    tables, failed = eal_nmt.compare(**training_options.keywords(options))
     print(*tables, sep="\n\n")
     if failed:
         raise UserError(f"the table lacks what failed: {'; '.join(failed)}.")

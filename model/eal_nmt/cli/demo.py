@@ -1,7 +1,6 @@
 """Train with EAL on a small synthetic corpus, then translate and score."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 import eal_nmt
 from eal_nmt.cli.arguments import add_device, keywords
@@ -11,14 +10,14 @@ from eal_nmt.data.formats.lines import read_lines
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--out", type=Path, default=Path("runs/demo"), metavar="DIR",
-        help="gets the corpus in data/ and the run in run/ (default: runs/demo)",
-    )  # fmt: skip
+        "--out", metavar="DIR", help="gets the folders data and run (default: runs/demo)"
+    )
     add_device(parser)
 
 
 def run(options: Namespace) -> None:
-    model, data = eal_nmt.demo(**keywords(options)), options.out / "data"
+    model = eal_nmt.demo(**keywords(options))
+    data = model.path.with_name("data")
     shown = {
         "source": data / "test.src",
         "reference": data / "test.tgt",

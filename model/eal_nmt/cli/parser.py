@@ -1,35 +1,15 @@
-"""The list of commands."""
+"""The commands. Each is a module with a docstring, `add_arguments` and `run`."""
+
+from importlib import import_module
 
 from eal_kernels import __version__
-from eal_nmt.cli import (
-    aer,
-    align,
-    average,
-    check,
-    compare,
-    data,
-    demo,
-    export,
-    heatmap,
-    lexicon,
-    phrases,
-    report,
-    rescore,
-    score,
-    symmetrize,
-    tokenize,
-    train,
-    translate,
-)
 from eal_nmt.cli.arguments import Parser
 
-COMMANDS = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (
-        demo, data, check, train, translate, rescore, score, compare, report, average, export,
-        tokenize, align, symmetrize, aer, lexicon, phrases, heatmap,
-    )
-}  # fmt: skip
+_NAMES = (
+    "demo", "data", "check", "train", "translate", "rescore", "score", "compare", "report",
+    "average", "export", "tokenize", "align", "symmetrize", "aer", "lexicon", "phrases", "heatmap",
+)  # fmt: skip
+COMMANDS = {name: import_module(f"eal_nmt.cli.{name}") for name in _NAMES}
 
 
 def build_parser() -> Parser:

@@ -4,15 +4,15 @@ import importlib.util
 from pathlib import Path
 
 from eal_nmt.export.folder import new_folder
+from eal_nmt.settings import one_of, require
 from eal_nmt.system.errors import UserError
 
 PACKAGES = {"hf": "transformers", "ct2": "ctranslate2"}  # what each format needs
 
 
-def export(run: Path, format: str, out: Path, *, int8: bool = False) -> list[str]:
+def export(path: Path, format: str, out: Path, *, int8: bool = False) -> list[str]:
     """Write the folder `out`, and return the tags of which one must start each source, if any."""
-    if format not in PACKAGES:
-        raise UserError(f"unknown format {format!r}. Choose from {', '.join(PACKAGES)}.")
+    require(one_of(*PACKAGES), format=format)
     if int8 and format != "ct2":
         raise UserError("int8 is an option of the ct2 format only.")
     if importlib.util.find_spec(PACKAGES[format]) is None:
@@ -20,16 +20,16 @@ def export(run: Path, format: str, out: Path, *, int8: bool = False) -> list[str
             f"the {format} format needs the export extra (missing: {PACKAGES[format]}). In a "
             'checkout of eal-kernels, run: pip install ".[export]"'
         )
-    from eal_nmt.export.trained import Trained
+    from eal_nmt.export.exportable import Exportable
 
     with new_folder(out) as folder:
-        trained = Trained.load(run)
+        run = Exportable.load(path)
         if format == "hf":
             from eal_nmt.export.hf import write_hf
 
-            write_hf(trained, folder)
+            write_hf(run, folder)
         else:
             from eal_nmt.export.ct2 import write_ct2
 
-            write_ct2(trained, folder, int8)
-    return trained.tags_to_choose
+            write_ct2(run, folder, int8)
+    return run.tags_to_choose

@@ -1,4 +1,4 @@
-"""CTranslate2's format, written directly: its converters assume other pad and start ids."""
+"""CTranslate2's format, written directly: its converters assume other ids for PAD and BOS."""
 
 from pathlib import Path
 from typing import Any
@@ -7,17 +7,17 @@ import numpy as np
 from ctranslate2 import specs  # type: ignore[import-untyped]
 from torch import Tensor, nn
 
-from eal_nmt.export.trained import Trained
+from eal_nmt.export.exportable import Exportable
 from eal_nmt.positions import ROTARY_BASE
 
 # A model cannot list ids to suppress, so they get this bias. It is finite in fp16 too.
 _BANNED = -1e4
 
 
-def write_ct2(trained: Trained, folder: Path, int8: bool) -> None:
-    model, subwords, settings = trained.model, trained.subwords, trained.model.settings
+def write_ct2(run: Exportable, folder: Path, int8: bool) -> None:
+    model, subwords, settings = run.model, run.subwords, run.model.settings
     options: dict[str, Any] = {"num_heads": settings.heads, "pre_norm": settings.norm == "pre"}
-    if trained.is_rotary:
+    if run.is_rotary:
         # It then adds no position encodings. Interleaved, neighbouring dimensions form a pair.
         width = settings.width // settings.heads
         options |= {"rotary_dim": width, "rotary_base": ROTARY_BASE, "rotary_interleave": True}
@@ -29,9 +29,9 @@ def write_ct2(trained: Trained, folder: Path, int8: bool) -> None:
         (spec.encoder, model.encoder, model.encoder_norm),
         (spec.decoder, model.decoder, model.decoder_norm),
     ):
-        if not trained.is_rotary:
-            # Its own sinusoids have other rates.
-            stack.position_encodings.encodings = _array(trained.sinusoids())
+        if not run.is_rotary:
+            # CTranslate2's sinusoids have other rates.
+            stack.position_encodings.encodings = _array(run.sinusoids())
         if isinstance(norm, nn.LayerNorm):
             _set_norm(stack.layer_norm, norm)
         for layer_spec, layer in zip(stack.layer, layers, strict=True):
@@ -48,9 +48,9 @@ def write_ct2(trained: Trained, folder: Path, int8: bool) -> None:
         module.eps for module in model.modules() if isinstance(module, nn.LayerNorm)
     )
     spec.config.add_source_eos = True
-    if trained.only_tag is not None:
-        # The decoder's start mark is a setting of its own, so this one is free to be the tag.
-        spec.config.bos_token, spec.config.add_source_bos = trained.only_tag, True
+    if run.only_tag is not None:
+        # The decoder's first token is a separate setting, so BOS is free to be the tag.
+        spec.config.bos_token, spec.config.add_source_bos = run.only_tag, True
     spec.validate()
     spec.optimize(quantization="int8" if int8 else None)
     spec.save(str(folder))

@@ -37,7 +37,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def _is_unfinished(entry: Path) -> bool:
-    """Whether it is an export's hidden folder: our own, or one that a kill has left."""
+    """Whether it is an export's hidden folder: this one's, or one that a kill has left."""
     return entry.stem == ".export" and entry.suffix[1:].isdecimal() and entry.is_dir()
 
 

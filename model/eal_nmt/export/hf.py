@@ -11,19 +11,19 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, MarianConfig, PegasusConfig, PreTrainedConfig
 
-from eal_nmt.batch import END, PAD, START
+from eal_nmt.batch import BOS, EOS, PAD
 from eal_nmt.export import modeling_rotary
+from eal_nmt.export.exportable import Exportable
 from eal_nmt.export.hf_tokenizer import write_tokenizer
-from eal_nmt.export.trained import Trained
 from eal_nmt.positions import ROTARY_BASE
 from eal_nmt.translation.options import Options
 
 _CODE = Path(modeling_rotary.__file__)
-_MARKS: dict[str, Any] = {
+_SPECIAL_IDS: dict[str, Any] = {
     "pad_token_id": PAD,
-    "bos_token_id": START,
-    "decoder_start_token_id": START,
-    "eos_token_id": END,
+    "bos_token_id": BOS,
+    "decoder_start_token_id": BOS,
+    "eos_token_id": EOS,
 }
 # A layer's modules by our names and by theirs. A fused projection is split among several.
 _MODULES = {
@@ -40,22 +40,22 @@ _MODULES = {
 }
 
 
-def write_hf(trained: Trained, folder: Path) -> None:
-    _config(trained).save_pretrained(folder)
-    _generation_config(trained).save_pretrained(folder)
-    weights = safetensors.torch.save(_weights(trained), metadata={"format": "pt"})
+def write_hf(run: Exportable, folder: Path) -> None:
+    _config(run).save_pretrained(folder)
+    _generation_config(run).save_pretrained(folder)
+    weights = safetensors.torch.save(_weights(run), metadata={"format": "pt"})
     (folder / "model.safetensors").write_bytes(weights)
-    write_tokenizer(trained, folder)
-    if trained.is_rotary:
+    write_tokenizer(run, folder)
+    if run.is_rotary:
         (folder / _CODE.name).write_bytes(_CODE.read_bytes())
 
 
-def _config(trained: Trained) -> PreTrainedConfig:
-    settings = trained.model.settings
+def _config(run: Exportable) -> PreTrainedConfig:
+    settings = run.model.settings
     values: dict[str, Any] = {
-        **_MARKS,
-        "vocab_size": len(trained.subwords),
-        "max_position_embeddings": trained.most_positions,
+        **_SPECIAL_IDS,
+        "vocab_size": len(run.subwords),
+        "max_position_embeddings": run.most_positions,
         "d_model": settings.width,
         "encoder_layers": settings.encoder_layers,
         "decoder_layers": settings.decoder_layers,
@@ -66,10 +66,10 @@ def _config(trained: Trained) -> PreTrainedConfig:
         "dropout": float(settings.dropout),
         "activation_function": "relu",
         "scale_embedding": True,
-        "forced_eos_token_id": END,
+        "forced_eos_token_id": EOS,
         "dtype": "float32",
     }
-    if trained.is_rotary:
+    if run.is_rotary:
         model_type = "rotary_pegasus" if settings.norm == "pre" else "rotary_marian"
         model = modeling_rotary.MODELS[model_type]
         classes = {"AutoConfig": model.config_class, "AutoModelForSeq2SeqLM": model}
@@ -82,27 +82,26 @@ def _config(trained: Trained) -> PreTrainedConfig:
     return MarianConfig(architectures=["MarianMTModel"], **values)
 
 
-def _generation_config(trained: Trained) -> GenerationConfig:
-    search = Options()
+def _generation_config(run: Exportable) -> GenerationConfig:
     return GenerationConfig(
-        num_beams=search.beam,
-        length_penalty=search.length_penalty,
-        # Both count the start mark. A saved `max_new_tokens` would beat a caller's `max_length`.
+        num_beams=Options.beam,
+        length_penalty=Options.length_penalty,
+        # Both count BOS. A saved `max_new_tokens` would beat a caller's `max_length`.
         min_length=2,
-        max_length=trained.longest,
-        suppress_tokens=trained.subwords.unsafe_ids(),
-        **_MARKS,
+        max_length=run.longest,
+        suppress_tokens=run.subwords.unsafe_ids(),
+        **_SPECIAL_IDS,
     )
 
 
-def _weights(trained: Trained) -> dict[str, Tensor]:
-    positions = modeling_rotary.NoPositions().weight if trained.is_rotary else trained.sinusoids()
+def _weights(run: Exportable) -> dict[str, Tensor]:
+    positions = modeling_rotary.NoPositions().weight if run.is_rotary else run.sinusoids()
     weights = {
         "model.encoder.embed_positions.weight": positions,
         "model.decoder.embed_positions.weight": positions.clone(),
-        "final_logits_bias": torch.zeros(1, len(trained.subwords)),
+        "final_logits_bias": torch.zeros(1, len(run.subwords)),
     }
-    for name, weight in trained.model.state_dict().items():
+    for name, weight in run.model.state_dict().items():
         *module, kind = name.split(".")
         theirs = _their_modules(module)
         for other, part in zip(theirs, weight.chunk(len(theirs)), strict=True):

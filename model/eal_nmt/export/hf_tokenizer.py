@@ -1,7 +1,7 @@
 """Our subwords as a `tokenizer.json`.
 
-Marian's and Pegasus's own tokenizer classes apply no NFC and take a `</s>` in the text for the end
-mark. The general class runs whatever steps the file lists, so it can follow `Subwords` in full.
+Marian's and Pegasus's tokenizer classes apply no NFC and take a `</s>` in the text for EOS.
+The general class runs whatever steps the file lists, so it can follow `Subwords` in full.
 """
 
 import json
@@ -13,9 +13,9 @@ from typing import Any
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from eal_nmt.batch import END, PAD, START, UNKNOWN
+from eal_nmt.batch import BOS, EOS, PAD, UNKNOWN
 from eal_nmt.data.subwords import UNSAFE, WORD_START, Subwords
-from eal_nmt.export.trained import Trained
+from eal_nmt.export.exportable import Exportable
 from eal_nmt.system.errors import UserError
 
 # What `str.strip` removes, which is more than the `\s` of their regular expressions.
@@ -23,21 +23,21 @@ _BLANK = f"[{''.join(filter(str.isspace, map(chr, range(0x3001))))}]"
 _MARGINS = rf"\A{_BLANK}+|{_BLANK}+\z"
 
 
-def write_tokenizer(trained: Trained, folder: Path) -> None:
-    pieces = trained.subwords.pieces
+def write_tokenizer(run: Exportable, folder: Path) -> None:
+    pieces = run.subwords.pieces
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "pad_token": pieces[PAD],
         "unk_token": pieces[UNKNOWN],
-        "bos_token": pieces[START],
-        "eos_token": pieces[END],
-        "additional_special_tokens": pieces[END + 1 : trained.subwords.first_text_id],
-        "split_special_tokens": True,  # text that spells a mark is only text
+        "bos_token": pieces[BOS],
+        "eos_token": pieces[EOS],
+        "additional_special_tokens": pieces[EOS + 1 : run.subwords.first_text_id],
+        "split_special_tokens": True,  # text that spells a special token is only text
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
-        "model_max_length": trained.most_positions,
+        "model_max_length": run.most_positions,
     }
-    tokenizer = build_tokenizer(trained.subwords, trained.only_tag, trained.tags_to_choose)
+    tokenizer = build_tokenizer(run.subwords, run.only_tag, run.tags_to_choose)
     (folder / "tokenizer.json").write_text(tokenizer.to_str(pretty=True), encoding="utf-8")
     (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
 
@@ -51,7 +51,7 @@ def build_tokenizer(subwords: Subwords, only_tag: str | None, tags: Sequence[str
     steps = [
         normalizers.NFC(),
         normalizers.Replace(Regex(_MARGINS), ""),
-        *_own_rules(stored),
+        *_user_rules(stored),
         *(normalizers.Replace(Regex(rf"\A{re.escape(t)}{_BLANK}*"), f"{t} ") for t in tags),
         normalizers.Replace(Regex(" +"), WORD_START),
         normalizers.Replace(Regex(rf"{WORD_START}+\z"), ""),
@@ -63,11 +63,11 @@ def build_tokenizer(subwords: Subwords, only_tag: str | None, tags: Sequence[str
         tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(rf"\A(?:{any_tag})"), "isolated")
     tokenizer.normalizer = normalizers.Sequence(steps)
 
-    before, end = [] if only_tag is None else [only_tag], subwords.pieces[END]
+    before, end = [] if only_tag is None else [only_tag], subwords.pieces[EOS]
     tokenizer.post_processor = processors.TemplateProcessing(
         single=[*before, "$A", end],
         pair=[*before, "$A", "$B", end],
-        special_tokens=[(mark, ids[mark]) for mark in (*before, end)],
+        special_tokens=[(token, ids[token]) for token in (*before, end)],
     )
     tokenizer.decoder = decoders.Sequence(
         [
@@ -86,7 +86,7 @@ def _model(subwords: Subwords, stored: Any, tags: Sequence[str]) -> models.Model
     learned = stored.pieces[subwords.first_text_id + 256 :]
     if (
         kind not in (stored.trainer_spec.BPE, stored.trainer_spec.UNIGRAM)
-        or any(own.type != kinds.NORMAL for own in learned)
+        or any(piece.type != kinds.NORMAL for piece in learned)
         or not stored.normalizer_spec.remove_extra_whitespaces
     ):
         raise UserError(
@@ -94,9 +94,10 @@ def _model(subwords: Subwords, stored: Any, tags: Sequence[str]) -> models.Model
             "that has no user-defined symbols and joins runs of spaces. Use --format ct2."
         )
     if kind == stored.trainer_spec.UNIGRAM:
-        # A mark or a byte that the text spells out must never beat its letters.
-        marks = [(own, 0.0 if own in tags else -1e6) for own in subwords.pieces[: -len(learned)]]
-        return models.Unigram([*marks, *((own.piece, own.score) for own in learned)], UNKNOWN, True)
+        # A special token or a byte that the text spells out must never beat its letters.
+        scores = [(p, 0.0 if p in tags else -1e6) for p in subwords.pieces[: -len(learned)]]
+        scores += [(piece.piece, piece.score) for piece in learned]
+        return models.Unigram(scores, UNKNOWN, True)
     return models.BPE(
         {piece: index for index, piece in enumerate(subwords.pieces)},
         _merges(subwords),
@@ -107,7 +108,7 @@ def _model(subwords: Subwords, stored: Any, tags: Sequence[str]) -> models.Model
     )
 
 
-def _own_rules(stored: Any) -> list[normalizers.Normalizer]:
+def _user_rules(stored: Any) -> list[normalizers.Normalizer]:
     """Those of a model that the user brought. They may leave new spaces at the margins."""
     if rules := stored.normalizer_spec.precompiled_charsmap:
         return [normalizers.Precompiled(rules), normalizers.Replace(Regex(r"\A +"), "")]

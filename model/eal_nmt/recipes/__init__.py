@@ -15,14 +15,14 @@ RECIPES = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
 
 
 class Asked(NamedTuple):
-    """The settings of a command. Its own `values` override the recipes', and those the preset's."""
+    """The settings of a command. Its `values` override the recipes', and those the preset's."""
 
     values: Mapping[str, Any]
     recipes: tuple[str, ...] = ()
     preset: str | None = None
 
     def names(self) -> list[str]:
-        return [*self.recipes, *filter(None, [self.preset])]
+        return [*self.recipes, self.preset] if self.preset else [*self.recipes]
 
     def expanded(self) -> dict[str, Any]:
         return with_preset(self._named()) | {**self.values}
@@ -48,9 +48,9 @@ def gather(
     settings.check(values, "the settings")
     tables = {} if config is None else read_toml(config)
     recipes = tuple(name for name in (recipe, tables.pop("recipe", None)) if name is not None)
-    own_preset = tables.pop("preset", None)
+    file_preset = tables.pop("preset", None)
     settings.check(dotted(tables), str(config))
-    asked = Asked(dotted(tables) | {**values}, recipes, preset or own_preset)
+    asked = Asked(dotted(tables) | {**values}, recipes, preset or file_preset)
     asked.expanded()  # refuses an unknown name
     return asked
 

@@ -7,6 +7,7 @@ import torch
 from eal_nmt.runs.checkpoints import write_tensors
 from eal_nmt.runs.corpora import places, seen_from
 from eal_nmt.runs.folder import RunFolder
+from eal_nmt.settings import optional, require, whole
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, say
 
@@ -16,14 +17,16 @@ def average(run: RunFolder, last: int | None, out: RunFolder) -> list[int]:
 
     By default those are the run's last quarter: earlier weights would make the mean worse.
     """
+    require(optional(whole(1)), last=last)
     record = run.record()
     # An older checkpoint may be there because it is the best. It is not among the last.
     updates = run.checkpoints.updates()[-record.settings.train.keep_checkpoints :]
     late = [update for update in updates if 4 * update >= 3 * updates[-1]]
-    if len(late if last is None else updates) < (last or 2):
-        found = counted(len(updates), "checkpoint")
+    too_few = len(late) < 2 if last is None else len(updates) < last
+    if too_few:
+        saved = counted(len(updates), "checkpoint")
         raise UserError(
-            f"{run.path} has {found}, {len(late)} of them from its last quarter: too few to "
+            f"{run.path} has {saved}, {len(late)} of them from its last quarter: too few to "
             "average. Train with --save-every and train.keep_checkpoints, or choose --last."
         )
     updates = late if last is None else updates[-last:]
@@ -37,7 +40,7 @@ def average(run: RunFolder, last: int | None, out: RunFolder) -> list[int]:
         if out.is_used():
             raise UserError(f"{out.path} holds a run already. Choose another --out.")
         data = {
-            kind: [own | {"files": seen_from(out, places(run, own)) or None} for own in corpora]
+            kind: [corpus | {"files": seen_from(out, places(run, corpus))} for corpus in corpora]
             for kind, corpora in record.data.items()
         }
         out.write(replace(record, data=data), run.subwords(record))

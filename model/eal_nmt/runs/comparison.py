@@ -1,13 +1,14 @@
 """A comparison's folder. docs/comparing.md gives the format."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tabulate import tabulate
+
 from eal_nmt.runs import migrations
-from eal_nmt.runs.folder import read_json
+from eal_nmt.runs.json_files import read_json, write_json
 from eal_nmt.runs.rows import Row, Terms
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import locked_folder, write_whole
@@ -19,13 +20,9 @@ class Table(NamedTuple):
     note: str
 
     def __str__(self) -> str:
-        widths = [max(3, *map(len, column)) for column in zip(*self.cells, strict=True)]
-        lines = [
-            [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
-            for name, *figures in self.cells
-        ]
-        lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-        body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        header, *rows = self.cells
+        sides = ["left", *["right"] * (len(header) - 1)]
+        body = tabulate(rows, header, "pipe", disable_numparse=True, colalign=sides)
         return f"{self.title}\n\n{body}\n\n{self.note}"
 
 
@@ -48,14 +45,14 @@ class ComparisonFolder:
         return self.runs / f"{arm}.seed-{seed}"
 
     def terms(self) -> Terms | None:
-        path = self.terms_path
-        if not path.exists():
-            return None
-        return read_json(path, lambda content: Terms(**migrations.terms(content, path)))
+        def build(stored: dict[str, Any]) -> Terms | None:
+            content = migrations.terms(stored, self.terms_path)
+            return Terms(**content) if content else None
+
+        return read_json(self.terms_path, build) if self.terms_path.exists() else None
 
     def write_terms(self, terms: Terms) -> None:
-        content = {"format": migrations.ROW} | terms.as_json()
-        write_whole(self.terms_path, json.dumps(content, indent=2).encode() + b"\n")
+        write_json(self.terms_path, {"format": migrations.ROW} | terms.as_json(), indent=2)
 
     @contextmanager
     def opened(self, shared: bool) -> Iterator[None]:
@@ -76,15 +73,15 @@ class ComparisonFolder:
 
     def write(self, tables: list[Table], rows: dict[str, dict[int, Row]]) -> None:
         arms = {
-            arm: [{"settings": row.settings.values(), "curve": row.curve} for row in own.values()]
-            for arm, own in rows.items()
+            arm: [{"settings": row.settings.values(), "curve": row.curve} for row in seeds.values()]
+            for arm, seeds in rows.items()
         }
         content = {
             "format": migrations.COMPARISON,
             "tables": [table._asdict() for table in tables],
             "arms": arms,
         }
-        write_whole(self.summary_path, json.dumps(content).encode() + b"\n")
+        write_json(self.summary_path, content)
         write_whole(self.table_path, "\n\n".join(map(str, tables)).encode() + b"\n")
 
     def summary(self) -> Summary:

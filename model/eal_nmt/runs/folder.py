@@ -1,41 +1,25 @@
 """A run folder: what it holds, and opening the model in it. docs/run-folder.md gives the format."""
 
-import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from eal_nmt.data.subwords import Subwords
 from eal_nmt.runs import migrations
 from eal_nmt.runs.checkpoints import Checkpoints, State, read_note, read_tensors
+from eal_nmt.runs.json_files import read_json, write_json
 from eal_nmt.runs.metrics import read_metrics
 from eal_nmt.runs.record import Record
-from eal_nmt.runs.trained import Lengths, TrainedModel
+from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.settings import Settings
+from eal_nmt.system import files
 from eal_nmt.system.errors import UserError
-from eal_nmt.system.files import (
-    PARTIAL,
-    locked_folder,
-    naming_failures,
-    remove_partial_files,
-    sync,
-    write_whole,
-)
 from eal_nmt.transformer import Transformer
-
-T = TypeVar("T")
-
-
-def read_json(path: Path, build: Callable[[Any], T]) -> T:
-    try:
-        return build(json.loads(path.read_bytes()))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UserError(f"{path} is damaged, or not ours: {error!r}.") from error
 
 
 def require_no_stored_file(output: Path) -> None:
@@ -57,7 +41,6 @@ class RunFolder:
         self.weights_path = path / "model.safetensors"
         self.metrics_path = path / "metrics.jsonl"
         self.skipped_path = path / "skipped.tsv"
-        self.old_sample_path = path / "sample.json"  # validation pairs, which format 1 kept
         self.checkpoints = Checkpoints(path / "checkpoints")
 
     @contextmanager
@@ -65,8 +48,8 @@ class RunFolder:
         """Make the folder if need be, and keep other jobs out. The lock ends with its process."""
         if self.record_path.exists():
             self.record()  # other tools write a run.json too
-        with locked_folder(self.path, self.record_path.name, "a run"):
-            remove_partial_files(self.checkpoints.folder)
+        with files.locked_folder(self.path, self.record_path.name, "a run"):
+            files.remove_partial_files(self.checkpoints.folder)
             yield
 
     def fork(self, path: Path, settings: Settings) -> None:
@@ -74,18 +57,16 @@ class RunFolder:
 
         The caller knows that those would have made the same updates so far.
         """
-        copy = RunFolder(path.with_name(f".{path.name}{PARTIAL}"))
-        with naming_failures(path):
+        copy = RunFolder(path.with_name(f".{path.name}{files.PARTIAL}"))
+        with files.naming_failures(path):
             shutil.rmtree(copy.path, ignore_errors=True)
-            shutil.copytree(
-                self.path, copy.path, ignore=shutil.ignore_patterns(".*", "sample.json")
-            )
+            shutil.copytree(self.path, copy.path, ignore=shutil.ignore_patterns(".*", "*.json"))
             record = self.record()
-            # The run has worked out its own accumulation, if `train.update_batches` is set.
+            # The run has worked out its accumulation, if `train.update_batches` is set.
             train = replace(settings.train, accumulate=record.settings.train.accumulate)
             record = replace(record, settings=replace(settings, train=train))
             copy.write(record, self.subwords(record))
-            sync(*copy.path.rglob("*"))
+            files.sync(*copy.path.rglob("*"))
             copy.path.rename(path)
 
     def is_used(self) -> bool:
@@ -94,28 +75,22 @@ class RunFolder:
         return logged or self.weights_path.exists() or bool(self.checkpoints.updates())
 
     def write(self, record: Record, subwords: Subwords) -> None:
-        content = {"format": migrations.RUN} | vars(record)
-        content |= {"settings": record.settings.values(), "lengths": record.lengths._asdict()}
-        text = json.dumps(content, indent=2).encode() + b"\n"
-        for path, new in ((self.record_path, text), (self.subwords_path, subwords.model)):
-            if not path.exists() or path.read_bytes() != new:
-                write_whole(path, new)
+        write_json(self.record_path, {"format": migrations.RUN} | record.as_json(), indent=2)
+        if not self.subwords_path.exists() or self.subwords_path.read_bytes() != subwords.model:
+            files.write_whole(self.subwords_path, subwords.model)
 
     def record(self) -> Record:
-        if not self.record_path.is_file():
-            raise UserError(f"{self.path} is not a run: it has no {self.record_path.name}.")
-
-        def build(stored: dict[str, Any]) -> Record:
-            content = migrations.run(stored, self.record_path)
-            content["lengths"] = Lengths(**content["lengths"])
-            return Record(**content)
-
-        return read_json(self.record_path, build)
+        path = self.record_path
+        if not path.is_file():
+            raise UserError(f"{self.path} is not a run: it has no {path.name}.")
+        return read_json(path, lambda stored: Record.from_json(migrations.run(stored, path)))
 
     def subwords(self, record: Record) -> Subwords:
-        model = self.subwords_path.read_bytes()
+        model = self.subwords_path.read_bytes() if self.subwords_path.is_file() else b""
         if Subwords.digest_of(model) != record.subwords_digest:
-            raise UserError(f"{self.subwords_path} is not the subword model of this run.")
+            raise UserError(
+                f"{self.subwords_path} is missing, or not the subword model of this run."
+            )
         return Subwords(model)
 
     def weights(self) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
@@ -140,7 +115,7 @@ class RunFolder:
         record = self.record()
         weights, _ = self.weights()
         subwords = self.subwords(record)
-        with torch.random.fork_rng([]):  # its first weights must not use up the caller's draws
+        with torch.random.fork_rng([]):  # initialising it must not advance the caller's generator
             model = Transformer(record.settings.model, len(subwords))
         try:
             model.load_state_dict(weights)

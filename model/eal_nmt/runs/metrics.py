@@ -16,7 +16,8 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     # What follows the last newline is a row that a kill or a full disk left unfinished.
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     try:
-        return sorted((json.loads(x) for x in lines if x.strip()), key=lambda row: +row["update"])
+        rows = [json.loads(line) for line in lines if line.strip()]
+        return sorted(rows, key=lambda row: int(row["update"]))
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} has a line that is no row. Delete that line.") from error
 
@@ -29,8 +30,8 @@ class Metrics:
         rows = [row for row in read_metrics(path) if row["update"] <= update]
         write_whole(self._path, as_bytes(map(json.dumps, rows)))
         self.last: dict[str, Any] = rows[-1] if rows else {}
-        wanted = importlib.util.find_spec("tensorboard")
-        self._board = _Board(path.parent / "tensorboard", update + 1) if wanted else None
+        installed = importlib.util.find_spec("tensorboard")
+        self._board = _Board(path.parent / "tensorboard", update + 1) if installed else None
 
     def append(self, row: dict[str, float]) -> None:
         self.last = {k: v if math.isfinite(v) else None for k, v in row.items()}  # JSON has no NaN

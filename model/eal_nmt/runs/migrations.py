@@ -1,29 +1,30 @@
 """Brings what an earlier release stored to today's formats, in memory.
 
-Raise a format's number whenever an earlier release could not read the result, and add its step
-here. A new setting is such a change: stored settings never take a default.
+No other module knows an old format. When one changes, raise its number and add its step here. A new
+setting needs no step, since it declares the value that runs had `before` it.
 """
 
+from collections.abc import Collection, Mapping
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from eal_nmt.data import holdout
+from eal_nmt.data.overlap import Keys
+from eal_nmt.runs.json_files import fingerprint, read_json
+from eal_nmt.runs.record import DataId
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.system.errors import UserError
 
-RUN, ROW, COMPARISON = 5, 6, 1
-# The values under which runs of format 2 and rows of format 3 trained, which lack these settings.
-_ADAM_ONE_WAY = {
-    "train.optimizer": "adam",
-    "train.weight_decay": 0.05,
-    "train.average": 0.0,
-    "train.both_ways": 0,
-}
-_TO_THE_END = {"train.patience": 0}  # and those for runs of format 3 and rows of format 4
-# And those for runs of format 4 and rows of format 5.
-_SINUSOIDS_WHOLE_BATCH = {"model.positions": "sinusoidal", "eal.share": 1.0, "eal.word": "aligned"}
+RUN, ROW, COMPARISON = 5, 7, 1
+_EARLY_ROW = (
+    "followed releases before 0.5, which translated lines whole and, with no --valid, trained on "
+    "pairs that share only their target with a held-out one"
+)
 
 Content = dict[str, Any]
 
@@ -33,28 +34,32 @@ class NewerFormat(UserError):
 
 
 def run(content: Content, path: Path) -> Content:
-    version = _format(content, RUN, path)
+    version, data = _pop_format(content, RUN, path), content["data"]
+    corpora = [*data["train"], *data["valid"]]
     if version < 2:
-        data = {
-            kind: [corpus | {"files": None} for corpus in corpora]
-            for kind, corpora in content["data"].items()
-        }
+        for corpus in corpora:
+            corpus["files"] = None
         held_out = data["valid"][0]["source"]["name"].endswith(" (held out)")
-        content |= {
-            "settings": _settings_of_format_1(content["settings"]),
-            "data": data,
-            "named": None,
-            "held_out": {"by": "source", "lines": None} if held_out else None,
-        }
-    if version < 3:
-        content["settings"] = _ADAM_ONE_WAY | content["settings"]
+        content |= {"named": None, "held_out": {"lines": None} if held_out else None}
+    if content["held_out"] and content["held_out"]["lines"] is None:  # see `held_out_lines`
+        content["held_out"]["lines"] = [None] * len(data["train"])
     if version < 4:
-        content["settings"] = _TO_THE_END | content["settings"]
-        for corpus in (*content["data"]["train"], *content["data"]["valid"]):
+        for corpus in corpora:
             corpus |= {"weight": 1.0, "back_translated": False}
-    if version < 5:
-        content["settings"] = _SINUSOIDS_WHOLE_BATCH | content["settings"]
-    return content | {"settings": _stored_settings(content["settings"], path)}
+    return content | {"settings": _settings(content["settings"], path)}
+
+
+def held_out_lines(stored: list[int] | None, sides: Collection[np.ndarray]) -> list[int]:
+    """Format 1 stored no lines. They follow from the keys of both sides, if those are at hand."""
+    if stored is not None:
+        return stored
+    return holdout.choose("", Keys(*sides)) if len(sides) == 2 else []
+
+
+def validation_sample(run_folder: Path) -> holdout.HeldOut | None:
+    """Format 1 stored some validation pairs, and not where their corpus was."""
+    path = run_folder / "sample.json"
+    return read_json(path, lambda content: holdout.HeldOut(**content)) if path.exists() else None
 
 
 def checkpoint(
@@ -62,8 +67,7 @@ def checkpoint(
 ) -> tuple[dict[str, Tensor], Content]:
     """`rows` are the run's log."""
     note.setdefault("format", 1)
-    note.setdefault("precisions", [])
-    if _format(note, RUN, path) > 1:
+    if _pop_format(note, RUN, path) > 1:
         return tensors, note
     update = note["update"]
     if (window := tensors.pop("updater.window", None)) is not None:
@@ -82,55 +86,72 @@ def checkpoint(
     return tensors, note
 
 
-def row(content: Content, path: Path) -> Content:
-    version = _format(content, ROW, path)
-    if version < 2:
-        content["precisions"] = []
-    if version < 3:
-        content |= {"held_out_by": "source", "whole_lines": True}
-    if version < 6:
-        content["terms"] = {"equal": "updates", "settings": None}
-    return content | {
-        "settings": _row_settings(content["settings"], version, path),
-        "terms": _terms(content["terms"], version, path),
-    }
+def row(content: Content, path: Path, data: DataId | None) -> Content:
+    """An old hash of the data can be renewed only by the `data` that it was made from."""
+    version = _pop_format(content, ROW, path)
+    if version < 7:
+        content.pop("held_out_by", None)
+        if content.pop("whole_lines", version < 3):
+            content["caveat"] = _EARLY_ROW
+        guided = any("link_loss" in point for point in content["curve"])
+        content["reading"] = "joint" if guided else "combined"
+        if data and content["data"] == _hash_until_format_6(data):
+            content["data"] = fingerprint(data)
+    settings = _settings(content["settings"], path)
+    return content | {"settings": settings, "terms": _terms(content.get("terms"), path)}
 
 
-def terms(content: Content, path: Path) -> Content:
-    """A comparison's terms are a part of each row, so their own file has the rows' format."""
-    return _terms(content, _format(content, ROW, path), path)
+def _hash_until_format_6(data: DataId) -> str:
+    texts: list[Any] = [[corpus[:3] for corpus in kind] for kind in (data.train, data.valid)]
+    uses = [(corpus.weight, corpus.back_translated) for corpus in data.train]
+    if set(uses) != {(1.0, False)}:
+        texts.append(uses)
+    if data.subwords:
+        texts.append([data.subwords])
+    return fingerprint(texts, [corpus.links for corpus in data.train if corpus.links])
 
 
-def _terms(content: Content, version: int, path: Path) -> Content:
-    values = content["settings"]
-    return content | {"settings": values and _row_settings(values, version, path)}
+def terms(content: Content, path: Path) -> Content | None:
+    """A comparison's terms are a part of each row, so their file has the rows' format."""
+    _pop_format(content, ROW, path)
+    return _terms(content, path)
 
 
-def _row_settings(values: Content, version: int, path: Path) -> Settings:
-    if version < 3:
-        values = _settings_of_format_1(values)
-    if version < 4:
-        values = _ADAM_ONE_WAY | values
-    if version < 5:
-        values = _TO_THE_END | values
-    if version < 6:
-        values = _SINUSOIDS_WHOLE_BATCH | values
-    return _stored_settings(values, path)
+def _terms(content: Content | None, path: Path) -> Content | None:
+    if content is None or content["settings"] is None:  # see `shared_values`
+        return None
+    return content | {"settings": _settings(content["settings"], path).given_values()}
+
+
+def shared_values(
+    begun: list[tuple[list[str], Settings]], warm_ups: list[Settings]
+) -> Content:
+    """Before rows of format 6 no terms were stored, so work out what all arms share.
+
+    `begun` has the keys that each arm sets, and its stored settings.
+    """
+    begun = begun or [(["train.max_updates", "train.patience"], run) for run in warm_ups[:1]]
+    shared: Content = {}
+    # An arm with EAL comes last, since a plain one has only the defaults of EAL's settings.
+    for keys, settings in sorted(begun, key=lambda pair: pair[1].eal.enabled):
+        shared |= {k: v for k, v in settings.given_values().items() if k not in keys}
+    return {key: value for key, value in shared.items() if key not in ("eal.enabled", "train.seed")}
+
+
+def warm_up_values(settings: Settings, record_path: Path) -> Content:
+    """Return what the arms that go on from a warm-up must share with it."""
+    values = settings.decisive_values()
+    if read_json(record_path, lambda content: content["format"]) < 5:
+        del values["train.patience"]  # it was 0, whatever the arms had
+    return values
 
 
 def comparison(content: Content, path: Path) -> Content:
-    _format(content, COMPARISON, path)
+    _pop_format(content, COMPARISON, path)
     return content
 
 
-def warm_up_name(values: Content) -> Content:
-    """Return the settings whose hash names a comparison's shared updates, as it always did."""
-    added = (_ADAM_ONE_WAY | _TO_THE_END | _SINUSOIDS_WHOLE_BATCH).items()
-    return {key: value for key, value in values.items() if (key, value) not in added}
-
-
-def _format(content: Content, newest: int, path: Path) -> int:
-    """Take the number out of `content`."""
+def _pop_format(content: Content, newest: int, path: Path) -> int:
     version = content.pop("format")
     if version > newest:
         raise NewerFormat(
@@ -140,19 +161,15 @@ def _format(content: Content, newest: int, path: Path) -> int:
     return int(version)
 
 
-def _settings_of_format_1(values: Content) -> Content:
-    """Give the settings that the first release lacked the values under which it trained."""
-    return {
-        "train.update_batches": 0,
-        "train.bleu_tokenizer": "auto",
-        "eal.kl": 0.0,
-        "joint.weight": 0.05,
-        "joint.layer": max(1, values["model.decoder_layers"] - 1),
-        "joint.full_context": True,
-    } | values
-
-
-def _stored_settings(values: Content, path: Path) -> Settings:
-    if missing := DECLARED.keys() - values.keys():
-        raise KeyError(min(missing))
+def _settings(stored: Mapping[str, Any], path: Path) -> Settings:
+    """A stored setting never takes today's default."""
+    if unknown := stored.keys() - DECLARED.keys():
+        raise NewerFormat(f"{path} has the unknown setting {min(unknown)}. Upgrade eal-kernels.")
+    values = dict(stored)
+    for key in DECLARED.keys() - stored.keys():
+        before = DECLARED[key].metadata["before"]
+        if before is MISSING:
+            raise KeyError(key)
+        if before is not None:
+            values[key] = before
     return Settings.from_values(values, str(path))

@@ -1,11 +1,36 @@
 """What a run is: the content of its `run.json`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from eal_nmt.runs.trained import Lengths
 from eal_nmt.settings import Settings
 from eal_nmt.system.errors import UserError
+
+Description = dict[str, Any]  # of a corpus, as `corpora.describe` gives it
+
+
+class CorpusId(NamedTuple):
+    """All that training depends on in a corpus. Texts stand as their SHA-256."""
+
+    source: str
+    target: str
+    language: str | None
+    weight: float
+    back_translated: bool
+    links: str | None
+
+    @classmethod
+    def of(cls, corpus: Description) -> Self:
+        texts = corpus["source"]["sha256"], corpus["target"]["sha256"]
+        links = corpus["links"]["sha256"] if "links" in corpus else None
+        return cls(*texts, corpus["language"], corpus["weight"], corpus["back_translated"], links)
+
+
+class DataId(NamedTuple):
+    train: list[CorpusId]
+    valid: list[CorpusId]
+    subwords: str | None  # the digest of those that the user gave
 
 
 @dataclass(frozen=True)
@@ -15,10 +40,27 @@ class Record:
     languages: list[str]
     lengths: Lengths
     subwords_digest: str
-    data: dict[str, list[dict[str, Any]]]  # under `train` and `valid`, what each corpus was
+    data: dict[str, list[Description]]  # under `train` and `valid`
     parent: dict[str, Any] | None  # the run that this one started from, and what it inherited
     named: list[str] | None  # the recipes and the preset that it began with, if that is known
-    held_out: dict[str, Any] | None  # with no --valid: `by` which rule, and each corpus's `lines`
+    held_out: list[list[int]] | None  # with no --valid: each training corpus's lines that validate
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "settings": self.settings.values(),
+            "lengths": self.lengths._asdict(),
+            "held_out": {"by": "sentence", "lines": self.held_out} if self.held_out else None,
+        }
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        held_out = content["held_out"]["lines"] if content["held_out"] else None
+        content |= {"lengths": Lengths(**content["lengths"]), "held_out": held_out}
+        return cls(**content)
+
+    def has_data(self, data: DataId) -> bool:
+        train, valid = (list(map(CorpusId.of, self.data[kind])) for kind in ("train", "valid"))
+        return data in (DataId(train, valid, None), DataId(train, valid, self.subwords_digest))
 
     @property
     def guided(self) -> bool:

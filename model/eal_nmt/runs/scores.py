@@ -1,6 +1,5 @@
 """The translations and scores of test sets, in a run's folder."""
 
-import json
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,12 +8,15 @@ from eal_nmt.bleu import Scores
 from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.data.overlap import Overlap
-from eal_nmt.runs.folder import RunFolder, read_json
-from eal_nmt.runs.rows import fingerprint
+from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.json_files import fingerprint, read_json, write_json
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import write_whole
 
-_UNKNOWN = "unknown"
+UNRESTORED = (
+    "BLEU and chrF are of the model's bare output, as from `eal translate --no-restore`. By "
+    "default that command also restores numbers, placeholders and tags."
+)
 
 
 class Tested(NamedTuple):
@@ -32,13 +34,8 @@ def store(run: RunFolder, held: HeldOut, texts: list[str], scores: Scores, seen:
     first = run.path / f"test{held.name}.json"
     paths = (first.with_stem(f"{first.stem}-{n}") if n > 1 else first for n in count(1))
     path = next(path for path in paths if _is_free(path) or _set_of(path) == key)
-    if _set_of(first) == _UNKNOWN and _is_free(path) and first.with_suffix(".hyp").exists():
-        # Format 1 does not say which set it was. Likely this one, which so takes its name.
-        for suffix in (".hyp", ".json"):
-            first.with_suffix(suffix).rename(path.with_suffix(suffix))
-        path = first
     content = scores._asdict() | {"update": run.weights_update(), "overlap": seen._asdict()}
-    write_whole(path, as_bytes([json.dumps(content | {"set": key})]))
+    write_json(path, content | {"set": key})
     write_whole(path.with_suffix(".hyp"), as_bytes(texts))
     return Tested(scores, seen, path.with_suffix(".hyp"))
 
@@ -58,6 +55,6 @@ def _is_free(path: Path) -> bool:
 
 def _set_of(path: Path) -> str | None:
     try:
-        return read_json(path, lambda content: content.get("set", _UNKNOWN))
-    except (UserError, FileNotFoundError):
+        return read_json(path, lambda content: content["set"])
+    except UserError:
         return None

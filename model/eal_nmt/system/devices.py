@@ -17,7 +17,7 @@ _DEVICE_FILES = Path("/dev")
 
 
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
-    """Find the device. A card must show that it runs a kernel."""
+    """Find the device. A GPU must show that it runs a kernel."""
     device = find_device(name, local_rank)
     if device.type == "cpu":
         return device
@@ -27,12 +27,13 @@ def choose_device(name: str, local_rank: int = 0) -> torch.device:
 
 
 def find_device(name: str, local_rank: int = 0) -> torch.device:
-    """Resolve `auto`, `cpu`, `cuda` or `cuda:N`, and open no context on any card.
+    """Resolve `auto`, `cpu`, `cuda` or `cuda:N`, and open no context on any GPU.
 
-    Plain `cuda` is each rank's own card.
+    Plain `cuda` is each rank's own GPU.
     """
+    name = str(name)  # callers of the API give a torch.device too
     if name == "auto":
-        name = "cuda" if _has_card() else "cpu"
+        name = "cuda" if _has_gpu() else "cpu"
         if name == "cuda" and not torch.backends.cuda.is_built():
             say(f"note: using the CPU and not the GPU, since torch {torch.__version__} lacks CUDA")
             name = "cpu"
@@ -44,17 +45,17 @@ def find_device(name: str, local_rank: int = 0) -> torch.device:
     if torch.backends.cuda.is_built() and not torch.cuda.is_available():
         with _naming_unusable(torch.device("cuda")):
             torch.cuda.init()  # raises the cause
-    index, cards = int(number or local_rank), torch.cuda.device_count()
-    if index >= cards:
-        raise UserError(f"there is no cuda:{index}: torch {torch.__version__} sees {cards} GPUs.")
+    index, gpus = int(number or local_rank), torch.cuda.device_count()
+    if index >= gpus:
+        raise UserError(f"there is no cuda:{index}: torch {torch.__version__} sees {gpus} GPUs.")
     return torch.device("cuda", index)
 
 
-def _has_card() -> bool:
-    """Whether this process was given a card, be it one that torch can use or not."""
+def _has_gpu() -> bool:
+    """Whether this process was given a GPU, be it one that torch can use or not."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
-    # Torch counts cards under too old a driver, but none under one that is half updated.
+    # Torch counts GPUs under too old a driver, but none under one that is half updated.
     return torch.cuda.device_count() > 0 or any(
         os.access(path, os.R_OK) for path in _DEVICE_FILES.glob("nvidia[0-9]*")
     )
@@ -65,11 +66,11 @@ def _naming_unusable(device: torch.device) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
-        cause, remedy = first_line(error), "Check the card and its driver with nvidia-smi"
+        cause, remedy = first_line(error), "Check the GPU and its driver with nvidia-smi"
         if "no kernel image" in cause:
             major, minor = torch.cuda.get_device_capability(device)
             cause = f"it is built for {' '.join(torch.cuda.get_arch_list())}"
-            remedy = f"Install a torch that is built for this card's sm_{major}{minor}"
+            remedy = f"Install a torch that is built for this GPU's sm_{major}{minor}"
         elif "too old" in cause:
             cause = f"the driver is too old for its CUDA {torch.version.cuda}"
             remedy = "Install a torch that is built for the CUDA version that nvidia-smi shows"
@@ -82,8 +83,8 @@ def _naming_unusable(device: torch.device) -> Iterator[None]:
 @contextmanager
 def use_device(device: torch.device) -> Iterator[None]:
     """Make a device the current one. On leaving, restore the caller's, and its random state."""
-    cards = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(cards), torch.cuda.device(device) if cards else nullcontext():
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.cuda.device(device) if gpus else nullcontext():
         yield
 
 
@@ -129,7 +130,8 @@ def explain_oom(remedy: str) -> Iterator[None]:
 def choose_precision(name: str, device: torch.device) -> str:
     """Resolve `auto` to the fastest precision that the device has instructions for."""
     if device.type != "cuda":
-        return name if name != "auto" else "bf16" if _cpu_has_bf16() else "fp32"
+        fastest = "bf16" if _cpu_has_bf16() else "fp32"
+        return fastest if name == "auto" else name
     capability = torch.cuda.get_device_capability(device)
     if name == "bf16" and capability < (8, 0):
         raise UserError("train.precision is bf16, which needs sm_80 or newer. Use fp16 or auto.")

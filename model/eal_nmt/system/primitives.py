@@ -1,4 +1,4 @@
-"""Projections, attention and dropout: torch's own on a GPU, faster forms on the CPU."""
+"""Projections, attention and dropout: torch's on a GPU, and faster versions on the CPU."""
 
 from typing import Any
 
@@ -87,7 +87,7 @@ def add_dropped(residual: Tensor | None, branch: Tensor, rate: float) -> Tensor:
         bits = stream.random_raw(-(-branch.numel() // 8)).view(np.uint8)[: branch.numel()]
         threshold = min(max(1, round(rate * 256)), 255)
         keep = torch.from_numpy((bits >= threshold).view(np.uint8)).view(branch.shape)
-        kept, scale = branch * keep.to(branch.dtype), 256 / (256 - threshold)
-        return kept * scale if residual is None else torch.add(residual, kept, alpha=scale)
+        masked, scale = branch * keep.to(branch.dtype), 256 / (256 - threshold)
+        return masked * scale if residual is None else torch.add(residual, masked, alpha=scale)
     dropped = functional.dropout(branch, rate) if rate > 0 else branch
     return dropped if residual is None else residual + dropped

@@ -5,11 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
-from typing import Self, TypeVar
-
-from rich import progress as bars
-from rich.console import Console
-from rich.table import Column
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -25,7 +21,7 @@ def mute(muted: bool) -> None:
 
 
 def share_terminal(prefix: str) -> None:
-    """Mark this process's lines and draw no bar, since others write to the same place."""
+    """Prefix this process's lines and draw no bar, since others write to the same place."""
     global _prefix
     _prefix = prefix
 
@@ -78,17 +74,20 @@ class Progress:
         self.note = ""
         self._done_at_start, self._tokens = done, 0
         self._started = self._last_shown = time.monotonic()
-        self._bar: bars.Progress | None = None
+        self._bar: Any = None
 
     def __enter__(self) -> Self:
         if self._with_bar and sys.stderr.isatty() and not (_muted or _prefix):
+            from rich import console, table  # only now, since they are slow to import
+            from rich import progress as bars
+
             self._bar = bars.Progress(
                 bars.TextColumn("{task.description}", markup=False),
                 bars.BarColumn(bar_width=None),
                 bars.TextColumn(
-                    "{task.fields[status]}", markup=False, table_column=Column(no_wrap=True)
+                    "{task.fields[status]}", markup=False, table_column=table.Column(no_wrap=True)
                 ),
-                console=Console(stderr=True),
+                console=console.Console(stderr=True),
                 transient=True,
                 redirect_stdout=sys.stdout.isatty(),
                 refresh_per_second=2,

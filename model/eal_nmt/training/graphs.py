@@ -12,7 +12,7 @@ from eal_nmt.system.devices import pinned
 from eal_nmt.system.progress import counted, say
 
 MOST_GRAPHS = 256
-# Kept free beside one eager pass: for the next graph, NCCL's buffers and validation's search.
+# Left free beside one eager pass: for the next graph, NCCL's buffers and validation's search.
 SPARE_BYTES = 2**30
 
 Pass = Callable[[Batch, bool], None]
@@ -40,7 +40,7 @@ class GraphedPass:
 
     The pass may leave its results only in tensors that exist already, such as the gradients. That
     is what lets all graphs share one memory pool and be replayed in any order. Every call must give
-    the same `run`, which is not kept, so that its owner is freed when it is dropped.
+    the same `run`, which is not stored, so that its owner is freed when it is dropped.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -53,7 +53,7 @@ class GraphedPass:
     def begin(self, run: Pass, largest: Batch, with_eal: bool) -> None:
         """If this kind of pass is new, run and capture it on `largest`, which adds to its results.
 
-        Smaller shapes reuse the pool's blocks, but a larger one that came later would add its own.
+        Smaller shapes reuse the pool's blocks, but a larger one that came later would add more.
         """
         if with_eal != self._with_eal:
             self(run, largest, with_eal)
@@ -81,8 +81,8 @@ class GraphedPass:
             self._graphs[key] = self._capture(partial(run, inputs, with_eal)), inputs
         if key in self._graphs:
             graph, inputs = self._graphs[key]
-            for kept, new in zip(inputs.tensors(), batch.tensors(), strict=True):
-                kept.copy_(pinned(new, self._device), non_blocking=True)
+            for static, new in zip(inputs.tensors(), batch.tensors(), strict=True):
+                static.copy_(pinned(new, self._device), non_blocking=True)
             graph.replay()
         else:
             self._seen.add(key)

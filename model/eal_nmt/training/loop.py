@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from eal_nmt.data.batches import Batches, Stream
+from eal_nmt.data.subwords import Subwords
 from eal_nmt.runs.checkpoints import State, write_tensors
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.metrics import Metrics
@@ -29,14 +30,15 @@ class Loop:
         self,
         run: RunFolder,
         record: Record,
+        subwords: Subwords,
         updater: Updater,
-        trained: TrainedModel,
         batches: Batches,
         validation: Validation,
     ) -> None:
         self.run, self.record = run, record
         self.eal, self.settings = record.settings.eal, record.settings.train
-        self.updater, self.ranks, self.trained = updater, updater.ranks, trained
+        self.updater, self.ranks = updater, updater.ranks
+        self.trained = TrainedModel(updater.ema.model, subwords, record.lengths)
         self.batches, self.validation = batches, validation
         # Weights that are taken over are validated first, so that worse ones never replace them.
         self.state = State(reported=0 if record.parent is None else -1)
@@ -47,7 +49,6 @@ class Loop:
         if saved := run.checkpoints.updates():
             tensors, self.state = run.last_checkpoint()
             updater.restore(tensors)
-            say(f"resuming at update {self.state.update}")
             if self.state.best_update not in (None, *saved, self._published):
                 say(f"note: the best checkpoint so far ({self.state.best_update}) has been deleted")
                 self.state.best_update = self.state.best_score = None
@@ -55,26 +56,28 @@ class Loop:
             batches = batches.both_ways()
         self.stream = Stream(batches, self.settings.seed, self.state.epoch, self.state.offset)
         self.stop = StopRequest()
-        self.progress = Progress(
-            "update",
-            self.settings.max_updates,
-            self.state.update,
-            cost=record.settings.passes_until,
-        )
+        cost = record.settings.passes_until
+        self.progress = Progress("update", self.settings.max_updates, self.state.update, cost=cost)
         self.forecast = Forecast(record.settings)
         self._saved_at = time.monotonic()
         self._checked_with_eal: bool | None = None
+        # EAL lowers BLEU at first, so scores compete only once it has had a validation interval.
+        # Otherwise weights that are all but plain could stay the best, and end the run.
+        switches = self.eal.enabled and self.eal.warmup > 0
+        self._competes_from = self.eal.warmup + self.settings.valid_every if switches else 0
 
     def train(self, to_be_continued: bool) -> None:
         """Train to the last update, or save and raise `Stopped` on a signal.
 
         A run that is `to_be_continued` leaves the last update's report to the runs that do so.
         """
+        if self.run.checkpoints.updates():
+            say(f"resuming at update {self.state.update}")
         self.ranks.wait()  # all have read the checkpoint before any is replaced
         if self.state.update < self.settings.max_updates:
             batches = self.stream.batches
             largest = max(self.stream.plan, key=batches.positions)
-            self.updater.rehearse(batches.collate(largest), self.eal.enabled)
+            self.updater.probe_memory(batches.collate(largest), self.eal.enabled)
         with self.stop, self.progress:
             if self.ranks.main:
                 self.run.write(self.record, self.trained.subwords)
@@ -95,18 +98,28 @@ class Loop:
         self.updater.drop_graphs()  # the test sets' search may need their memory
 
     def _out_of_patience(self) -> bool:
-        """Validations before EAL starts do not count, or it might never get its turn."""
-        state, patience, every = self.state, self.settings.patience, self.settings.valid_every
-        if not patience or state.update % every:
+        state, patience = self.state, self.settings.patience
+        if not patience or state.update % self.settings.valid_every:
             return False
-        since = max(state.best_update or 0, self.eal.warmup * self.eal.enabled)
-        stale = state.update // every - since // every
-        if not self.ranks.any(self.ranks.main and stale >= patience):
+        stale = self._validations_without_gain() if self.ranks.main else 0
+        if not self.ranks.any(stale >= patience):
             return False
         say(f"ending early at update {state.update}: {counted(stale, 'validation')} with no gain")
         if self.ranks.main:
             self._publish()
         return True
+
+    def _validations_without_gain(self) -> int:
+        """A lower loss is a gain too, since BLEU can stall for long while the model improves."""
+        every = self.settings.valid_every
+        losses = {
+            row["update"]: math.inf if row["valid_loss"] is None else row["valid_loss"]
+            for row in self.run.rows()
+            if row["update"] >= self._competes_from and row["update"] % every == 0
+        }
+        lowest = min(losses, key=lambda update: losses[update], default=0)
+        last_gain = max(self.state.best_update or 0, lowest)
+        return sum(update > last_gain for update in losses)
 
     def _update(self) -> None:
         started, number = time.monotonic(), self.state.update + 1
@@ -116,7 +129,7 @@ class Loop:
             say(f"from update {number}, only source to target is trained")
             self.stream = Stream(self.batches, self.settings.seed, self.stream.epoch + 1)
         batches = self.stream.batches
-        # Every rank plans all ranks' batches, and so knows the global token count with no talk.
+        # Every rank plans all ranks' batches, and so knows the global token count by itself.
         planned = [next(self.stream) for _ in range(self.settings.accumulate * self.ranks.count)]
         tokens = sum(map(batches.target_tokens, planned))
         with_eal = self.eal.enabled and number > self.eal.warmup
@@ -124,11 +137,11 @@ class Loop:
             # The first rows get the second pass, and must not always be the longest.
             shuffle = np.random.default_rng([self.settings.seed, number]).permutation
             planned = [shuffle(pairs) for pairs in planned]
-        own = [batches.collate(pairs) for pairs in planned[self.ranks.rank :: self.ranks.count]]
+        rank_batches = list(map(batches.collate, planned[self.ranks.rank :: self.ranks.count]))
         if self.ranks.device.type == "cuda" and with_eal != self._checked_with_eal:
-            self_check.check(self.updater, own[0], with_eal)
+            self_check.check(self.updater, rank_batches[0], with_eal)
             self._checked_with_eal = with_eal
-        self.updater.update(number, own, tokens, with_eal)
+        self.updater.update(number, rank_batches, tokens, with_eal)
         self.state.update = number
         self.state.precisions = sorted({*self.state.precisions, self.updater.precision})
         if number % REPORT_EVERY == 0 or number == self.settings.max_updates:
@@ -160,8 +173,8 @@ class Loop:
         if regular:  # so a run that is taken further logs the losses of one that never stopped
             self.updater.forget_losses()
         state.reported = state.update
-        counted = settings.save_every and state.update % settings.save_every == 0
-        if validates or counted or time.monotonic() - self._saved_at >= 60 * settings.save_minutes:
+        due = settings.save_every > 0 and state.update % settings.save_every == 0
+        if validates or due or time.monotonic() - self._saved_at >= 60 * settings.save_minutes:
             self._save()
 
     def _new_best_score(self) -> list[float] | None:
@@ -170,9 +183,8 @@ class Loop:
         if row.get("valid_loss") is None:
             return None
         score = [row["valid_bleu"], -row["valid_loss"]]
-        # EAL may lower BLEU at first, but a run with EAL must not end with plain weights.
-        plain = self.record.settings.plain_updates
-        if 0 < (self.state.best_update or 0) <= plain < self.state.update:
+        best_is_early = 0 < (self.state.best_update or 0) < self._competes_from
+        if best_is_early and self.state.update > self.eal.warmup:
             return score
         return score if score > (self.state.best_score or []) else None
 

@@ -90,7 +90,7 @@ class Muon:
 
     def state(self) -> dict[str, Tensor]:
         return {
-            f"muon.momentum.{name}": own
+            f"muon.momentum.{name}": matrix
             for names, momentum in self._groups
-            for name, own in zip(names, momentum, strict=True)
+            for name, matrix in zip(names, momentum, strict=True)
         }

@@ -1,4 +1,4 @@
-"""Where a run's settings come from: the request, the run that it starts from, or its own folder."""
+"""Where a run's settings come from: the request, the run that it starts from, or its folder."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,6 +14,10 @@ from eal_nmt.training import plan
 from eal_nmt.training.request import Request
 from eal_nmt.training.updater import learning_rate
 
+# The settings that trained weights depend on.
+_SHAPES = [key for key in DECLARED if key.startswith("model.") and key != "model.dropout"]
+_SHAPES += ["data.subwords", "data.character_coverage"]
+
 
 def new_settings(
     request: Request, ranks: int, planned: dict[str, Any]
@@ -23,16 +27,18 @@ def new_settings(
     if request.init_from is None:
         return for_ranks(planned, asked, ranks), None
     parent = _inherit(request.init_from, asked)
-    settings = for_ranks(parent["settings"], asked, ranks)
-    for key, value in settings.values().items():
-        shapes_model = key.startswith("model.") and key != "model.dropout"
-        shapes_subwords = key in ("data.subwords", "data.character_coverage")
-        if (shapes_model or shapes_subwords) and value != parent["settings"][key]:
-            raise UserError(
-                f"{key} is {value}, but the weights of {request.init_from} were made with "
-                f"{parent['settings'][key]}."
-            )
-    return settings, parent
+    if changed := _changed_shapes(parent["settings"], asked):
+        key, (was, now) = next(iter(changed.items()))
+        raise UserError(
+            f"{key} is {now}, but the weights of {request.init_from} were made with {was}. "
+            "Leave it out, or train a new model without --init-from."
+        )
+    return for_ranks(parent["settings"], asked, ranks), parent
+
+
+def _changed_shapes(old: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """Check this before building the settings, where it would show as some other key's fault."""
+    return {key: (old[key], asked[key]) for key in _SHAPES if asked.get(key, old[key]) != old[key]}
 
 
 def stored_settings(request: Request, stored: Record, ranks: int) -> Settings:
@@ -46,12 +52,11 @@ def stored_settings(request: Request, stored: Record, ranks: int) -> Settings:
     # A preset or a recipe may have changed since the run began with it.
     same_names = request.asked.names() == stored.named
     asked = request.asked.values if same_names else request.asked.expanded()
+    refuse_changes(run, name_changes(_changed_shapes(old, asked)))
     # Ranks and accumulation can be traded: an update is made of the same batches.
     batches = old["train.accumulate"] * stored.world_size
     settings = for_ranks(old | {"train.accumulate": max(1, batches // ranks)}, asked, ranks)
-    new = settings.values()
-    decisive = stored.settings.decisive_values().keys()
-    changed = {key: (old[key], new[key]) for key in decisive if new[key] != old[key]}
+    new, changed = settings.values(), changed_settings(stored.settings, settings)
     if new["train.accumulate"] * ranks == batches:
         changed.pop("train.accumulate", None)
     elif ranks != stored.world_size:
@@ -62,18 +67,31 @@ def stored_settings(request: Request, stored: Record, ranks: int) -> Settings:
     parent = (stored.parent or {}).get("run")
     if request.init_from is not None and str(request.init_from) != parent:
         changed["--init-from"] = parent, request.init_from
-    refuse_changes(
-        run, [f"{key} was {was} and is now {now}" for key, (was, now) in changed.items()]
-    )
+    refuse_changes(run, name_changes(changed))
+    _note_stored(request, stored, settings)
+    return settings
 
+
+def _note_stored(request: Request, stored: Record, settings: Settings) -> None:
+    """Name the settings that a new run of the same command would not get."""
     fresh = {key: entry.default for key, entry in DECLARED.items()}
     if request.asked.is_auto:  # these have no default to differ from
         fresh = {key: value for key, value in fresh.items() if key not in plan.KEYS}
     fresh |= (stored.parent or {}).get("settings", {}) | request.asked.expanded()
     fresh = {key: v for key, v in fresh.items() if key not in DERIVED or v not in (None, AUTO)}
-    if kept := [f"{key}={new[key]}" for key in decisive if fresh.get(key, new[key]) != new[key]]:
-        say(f"note: the run keeps the settings that it has stored: {', '.join(kept).lower()}")
-    return settings
+    values = settings.decisive_values()
+    if unusual := [f"{key}={v}" for key, v in values.items() if fresh.get(key, v) != v]:
+        say(f"note: the run keeps the settings that it has stored: {', '.join(unusual).lower()}")
+
+
+def changed_settings(old: Settings, new: Settings) -> dict[str, Any]:
+    """Return the old and the new value of each change that can alter a result."""
+    before, now = old.decisive_values(), new.decisive_values()
+    return {key: (was, now[key]) for key, was in before.items() if now.get(key, was) != was}
+
+
+def name_changes(changed: Mapping[str, Any]) -> list[str]:
+    return [f"{key} was {was} and is now {now}" for key, (was, now) in changed.items()]
 
 
 def refuse_changes(run: RunFolder, changes: list[str]) -> None:

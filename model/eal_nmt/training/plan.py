@@ -14,7 +14,7 @@ import torch
 
 from eal_nmt.data import cache
 from eal_nmt.data.formats.corpus import Bitext
-from eal_nmt.settings import AUTO, SCHEDULES, DataSettings, TrainSettings
+from eal_nmt.settings import AUTO, SCHEDULES, DataSettings, TrainSettings, section
 from eal_nmt.system.devices import choose_precision
 from eal_nmt.training.request import Request
 from eal_nmt.training.vocabulary import new_subwords, weighted_sides
@@ -46,7 +46,7 @@ def choose(
     if not request.asked.is_auto or request.init_from is not None:
         return {}
     asked, limits, planned = request.asked.expanded(), limits_of(device), {}
-    data = DataSettings(**{k.removeprefix("data."): v for k, v in asked.items() if "data." in k})
+    data = DataSettings(**section(asked, "data"))
     if "data.subwords" not in asked and request.subwords is None:
         texts, weights = weighted_sides(train, data)
         characters = cache.characters(texts, weights, data.character_coverage)

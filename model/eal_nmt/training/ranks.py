@@ -14,7 +14,7 @@ from eal_nmt.system.devices import choose_device, first_line, use_device
 from eal_nmt.system.errors import UserError
 
 # The other ranks wait for the first while it encodes a large corpus or validates.
-_PATIENCE = timedelta(hours=6)
+_LONGEST_WAIT = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Ranks:
     device: torch.device
     rank: int = 0
     count: int = 1
-    patient: distributed.ProcessGroup | None = None  # for the long waits; a lone process has none
+    cpu_group: distributed.ProcessGroup | None = None  # for long waits; a lone process has none
 
     @property
     def main(self) -> bool:
@@ -30,18 +30,18 @@ class Ranks:
         return self.rank == 0
 
     def note(self, text: str) -> None:
-        """Tell the user what befell this rank alone, even if it is not the one that speaks."""
+        """Tell the user what happened to this rank alone, even if it is not the one that speaks."""
         progress.mute(False)
         progress.say(f"note: {text}" if self.count == 1 else f"note from rank {self.rank}: {text}")
         progress.mute(not self.main)
 
     def any(self, flag: bool) -> bool:
         """Wait for all ranks, and say whether any set its flag. This does not wait for a GPU."""
-        if self.patient is None:
+        if self.cpu_group is None:
             return flag
         votes = torch.tensor([int(flag)])
         with self._naming_loss():
-            distributed.all_reduce(votes, group=self.patient)
+            distributed.all_reduce(votes, group=self.cpu_group)
         return bool(votes)
 
     def wait(self) -> None:
@@ -56,13 +56,13 @@ class Ranks:
             self.wait()
 
     def add_up(self, tensor: Tensor) -> None:
-        """Sum over the ranks, in place. All must get here within the backend's own time limit."""
-        if self.patient is not None:
+        """Sum over the ranks, in place. All must get here within the backend's time limit."""
+        if self.cpu_group is not None:
             with self._naming_loss():
                 distributed.all_reduce(tensor)
 
     def copy_from_main(self, tensors: Iterable[Tensor]) -> None:
-        if self.patient is not None:
+        if self.cpu_group is not None:
             self.wait()  # a rank on another machine may still be encoding the corpus
             with self._naming_loss():
                 for tensor in tensors:
@@ -88,7 +88,7 @@ def join_ranks(device_name: str) -> Iterator[Ranks]:
             yield Ranks(device)
         return
     if ":" in device_name and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
-        raise UserError(f"--device {device_name} would put all ranks on one card. Use cuda.")
+        raise UserError(f"--device {device_name} would put all ranks on one GPU. Use cuda.")
     with use_device(device), connected(device) as ranks:
         yield ranks
 
@@ -96,15 +96,15 @@ def join_ranks(device_name: str) -> Iterator[Ranks]:
 @contextmanager
 def connected(device: torch.device) -> Iterator[Ranks]:
     try:
-        # Gradients keep the backend's own time limit, so that a hang soon frees the cards.
+        # Gradients keep the backend's time limit, so that a hang soon frees the GPUs.
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        patient = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        cpu_group = distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT)
     except (ValueError, RuntimeError) as error:
         remedy = "Start with torchrun"
         if "gloo" in str(error).lower():
             remedy = "Set GLOO_SOCKET_IFNAME to the network interface that reaches them, as eth0"
         raise UserError(f"cannot join the other ranks: {first_line(error)}. {remedy}.") from error
-    ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size(), patient)
+    ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size(), cpu_group)
     progress.mute(not ranks.main)
     try:
         yield ranks

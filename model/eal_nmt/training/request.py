@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from eal_nmt.data import synthetic
 from eal_nmt.data.formats.corpus import Bitext, Files, Reader
+from eal_nmt.data.formats.lines import is_pipe
 from eal_nmt.recipes import Asked
 from eal_nmt.settings import POSITIVE
 from eal_nmt.system.errors import UserError
+from eal_nmt.system.progress import say
 
 
 class Texts(NamedTuple):
@@ -26,12 +29,15 @@ class Request:
     asked: Asked
     init_from: Path | None = None
     device: str = "auto"
-    held_out_by: str = "sentence"  # as `holdout.withheld` takes it
-    to_be_continued: bool = False  # copies go on from its last update, so that is not its end
     subwords: Path | None = None  # a SentencePiece model, in place of learning one
+    to_be_continued: bool = False  # it is a warm-up, whose copies validate its last update
 
     def paths(self) -> list[Path]:
         return [path for files in (*self.train, *self.valid, *self.test) for path in files.paths()]
+
+    def require_files(self, readers: str) -> None:
+        if pipe := next(filter(is_pipe, self.paths()), None):
+            raise UserError(f"{pipe} is a pipe, which {readers} cannot all read. Use a file.")
 
     def languages(self) -> list[str]:
         return sorted({files.language for files in self.train if files.language is not None})
@@ -61,3 +67,12 @@ class Request:
             if files.language not in (None, *self.languages()):
                 raise UserError(f"no training corpus has the language {files.language}.")
         return texts
+
+
+def write_demo(out: Path, device: str) -> Request:
+    """Write a synthetic corpus, and return the request that trains and tests on it."""
+    data, sizes = out / "data", {"train": 10_000, "valid": 200, "test": 200}
+    synthetic.write_corpus(data, sizes)
+    say(f"a synthetic corpus and its true links are in {data}")
+    train, valid, test = ([Files(data / f"{name}.src", data / f"{name}.tgt")] for name in sizes)
+    return Request(train, valid, test, out / "run", Asked({}, ("demo",)), device=device)

@@ -1,7 +1,8 @@
 """From a request to a run folder that is ready to train: a new one, or the same one again."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from eal_nmt.data.encoding import EncodedCorpus, encode
 from eal_nmt.data.formats.corpus import Bitext, Reader
 from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.data.subwords import Subwords, adopt
-from eal_nmt.runs import corpora
+from eal_nmt.runs import corpora, migrations
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.record import Record
 from eal_nmt.runs.trained import Lengths
@@ -37,13 +38,11 @@ def start(request: Request, texts: Texts, reader: Reader, ranks: Ranks) -> Start
     stored = run.record() if run.is_used() or not ranks.main else None
     if stored:
         settings, parent = origins.stored_settings(request, stored, ranks.count), stored.parent
-        origins.refuse_changes(run, _changed_texts(texts, stored))
-        if (
-            request.subwords
-            and adopt(request.subwords, stored.languages) != run.subwords(stored).model
-        ):
-            origins.refuse_changes(run, [f"its subwords are not those of {request.subwords}"])
-        subwords, held_out = run.subwords(stored), stored.held_out
+        subwords = run.subwords(stored)
+        changes = _changed_texts(texts, stored, run)
+        if request.subwords and adopt(request.subwords, stored.languages) != subwords.model:
+            changes.append(f"its subwords are not those of {request.subwords}")
+        origins.refuse_changes(run, changes)
     else:
         planned = plan.choose(request, texts.train, ranks.device, ranks.count)
         settings, parent = origins.new_settings(request, ranks.count, planned)
@@ -53,20 +52,16 @@ def start(request: Request, texts: Texts, reader: Reader, ranks: Ranks) -> Start
                 f"the training text gives only {len(subwords):,} subwords, so the vocabulary "
                 f"shrinks from {settings.data.subwords:,} to that"
             )
-        held_out = None if texts.valid else _choose_held_out(request, texts.train, reader)
 
-    withheld: list[np.ndarray] | list[None] = [None] * len(texts.train)
-    if held_out:
-        keys = list(map(cache.keys, texts.train))
-        lines = held_out["lines"] or [holdout.choose("", own) for own in keys]
-        held_out, withheld = (
-            held_out | {"lines": lines},
-            holdout.withheld(keys, lines, held_out["by"]),
-        )
-        giving = [(corpus, own) for corpus, own in zip(texts.train, lines, strict=True) if own]
-        texts = texts._replace(valid=[holdout.taken(*own) for own in giving])
-        for corpus, own in giving:
-            say(f"no --valid: {counted(len(own), 'pair')} of {corpus.name} will validate")
+    held_out = None
+    withheld: Sequence[np.ndarray | None] = [None] * len(texts.train)
+    if not texts.valid:
+        held_out = _held_out_lines(request, texts.train, reader, stored)
+        valid_texts, withheld = hold_out(texts.train, held_out)
+        texts = texts._replace(valid=valid_texts)
+        for corpus, lines in zip(texts.train, held_out, strict=True):
+            if lines:
+                say(f"no --valid: {counted(len(lines), 'pair')} of {corpus.name} will validate")
     most = settings.data.max_tokens
     train = [
         encode(text, subwords, most, out) for text, out in zip(texts.train, withheld, strict=True)
@@ -74,8 +69,8 @@ def start(request: Request, texts: Texts, reader: Reader, ranks: Ranks) -> Start
     valid = [encode(text, subwords, most) for text in texts.valid]
 
     data = {
-        kind: [corpora.describe(bitext, run) for bitext in own]
-        for kind, own in (("train", texts.train), ("valid", texts.valid))
+        "train": [corpora.describe(bitext, run) for bitext in texts.train],
+        "valid": [corpora.describe(bitext, run) for bitext in texts.valid],
     }
     record = Record(
         settings, ranks.count, request.languages(),
@@ -89,34 +84,41 @@ def start(request: Request, texts: Texts, reader: Reader, ranks: Ranks) -> Start
     return Started(record, subwords, texts, train, valid)
 
 
-def _changed_texts(texts: Texts, stored: Record) -> list[str]:
-    changes = []
-    for kind, given in (("train", texts.train), ("valid", texts.valid)):
-        described = [] if kind == "valid" and stored.held_out else stored.data[kind]
-        if [bitext.language for bitext in given] != [own["language"] for own in described]:
-            changes.append(f"the number or the languages of the --{kind} corpora differ")
-            continue
-        for bitext, own in zip(given, described, strict=True):
-            if (bitext.links is not None) != ("links" in own):
-                changes.append("only one of the two has --links")
-            for key in ("weight", "back_translated"):
-                if (now := getattr(bitext.files, key)) != own[key]:
-                    changes.append(f"{bitext.name} had {key} {own[key]} and now has {now}")
-            sides = {"source": bitext.source, "target": bitext.target, "links": bitext.links}
-            changes += [
-                f"the text of {text.name} (--{kind}) differs"
-                for side, text in sides.items()
-                if text and side in own and text.digest != own[side]["sha256"]
-            ]
-    return changes
+def hold_out(train: list[Bitext], chosen: list[list[int]]) -> tuple[list[Bitext], list[np.ndarray]]:
+    """Return the `chosen` lines as validation sets, and masks of the lines that leave training."""
+    valid = [holdout.taken(text, lines) for text, lines in zip(train, chosen, strict=True) if lines]
+    return valid, holdout.withheld(list(map(cache.keys, train)), chosen)
 
 
-def _choose_held_out(request: Request, train: list[Bitext], reader: Reader) -> dict[str, Any]:
+def _held_out_lines(
+    request: Request, train: list[Bitext], reader: Reader, stored: Record | None
+) -> list[list[int]]:
+    if stored and stored.held_out:
+        return list(map(migrations.held_out_lines, stored.held_out, map(cache.keys, train)))
     seen = None
     if request.init_from is not None:
         seen = corpora.trained_sentences(RunFolder(request.init_from), train, reader)
-    lines = [holdout.choose_from(corpus, cache.keys(corpus), seen) for corpus in train]
-    return {"by": request.held_out_by, "lines": lines}
+    return [holdout.choose_from(corpus, cache.keys(corpus), seen) for corpus in train]
+
+
+def _changed_texts(texts: Texts, stored: Record, run: RunFolder) -> list[str]:
+    changes = []
+    for kind, given in (("train", texts.train), ("valid", texts.valid)):
+        described = [] if kind == "valid" and stored.held_out else stored.data[kind]
+        if [bitext.language for bitext in given] != [old["language"] for old in described]:
+            changes.append(f"the number or the languages of the --{kind} corpora differ")
+            continue
+        for bitext, old in zip(given, described, strict=True):
+            new = corpora.describe(bitext, run)
+            if ("links" in new) != ("links" in old):
+                changes.append("only one of the two has --links")
+            for key in ("weight", "back_translated"):
+                if new[key] != old[key]:
+                    changes.append(f"{bitext.name} had {key} {old[key]} and now has {new[key]}")
+            for side in ("source", "target", "links"):
+                if side in new and side in old and new[side]["sha256"] != old[side]["sha256"]:
+                    changes.append(f"the text of {new[side]['name']} (--{kind}) differs")
+    return changes
 
 
 def _measure(train: list[EncodedCorpus], parent: Path | None) -> Lengths:

@@ -4,20 +4,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from eal_kernels import backends
 from eal_nmt.data import cache
 from eal_nmt.data.batches import Batches
 from eal_nmt.data.formats.corpus import reading
-from eal_nmt.data.formats.lines import is_pipe
 from eal_nmt.data.holdout import HeldOut, as_sets
 from eal_nmt.data.overlap import Overlap, keys_of, overlap
 from eal_nmt.objective import Objective
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.scores import Tested
-from eal_nmt.runs.trained import TrainedModel
+from eal_nmt.runs.scores import UNRESTORED, Tested
 from eal_nmt.settings import Settings
 from eal_nmt.system.devices import DTYPES, choose_precision, explain_oom
 from eal_nmt.system.errors import UserError
@@ -42,8 +39,8 @@ def train(request: Request) -> Finished:
     run = RunFolder(request.out)
     with ExitStack() as stack:
         ranks = stack.enter_context(join_ranks(request.device))
-        if ranks.count > 1 and (pipe := next(filter(is_pipe, request.paths()), None)):
-            raise UserError(f"{pipe} is a pipe, which several ranks cannot all read. Use a file.")
+        if ranks.count > 1:
+            request.require_files("several ranks")
         with reading() as reader:
             texts = request.read(reader)
             with ranks.main_first():
@@ -68,6 +65,8 @@ def train(request: Request) -> Finished:
         if not ranks.main or request.to_be_continued:
             return Finished(ranks.device, {})
         _say_best(run, valid, seen[: len(valid)])
+        if test:
+            say(f"note: {UNRESTORED}")
         with explain_oom("Use `eal translate` with a lower --batch-tokens."):
             return Finished(ranks.device, run_tests(run, test, seen[len(valid) :], ranks.device))
 
@@ -76,7 +75,7 @@ def _seen(sets: list[HeldOut], started: Started) -> list[Overlap]:
     """Count what each set shares with the pairs that are trained on."""
     corpora = list(zip(map(cache.keys, started.texts.train), started.train, strict=True))
     return [
-        overlap(keys_of(held.sources, held.references), (k.at(own.lines) for k, own in corpora))
+        overlap(keys_of(held.sources, held.references), (k.at(used.lines) for k, used in corpora))
         for held in sets
     ]
 
@@ -86,10 +85,10 @@ def _say_best(run: RunFolder, valid: list[HeldOut], seen: list[Overlap]) -> None
     start = ", the start: no update validated better" if update == 0 else ""
     say(f"{run.weights_path} holds the best weights, from update {update}{start}")
     row = next((row for row in run.rows() if row["update"] == update), {})
-    for held, own in zip(valid, seen, strict=True):
+    for held, shared in zip(valid, seen, strict=True):
         score = row.get(f"valid_bleu{held.name}")
         shown = "" if score is None else f"BLEU {score:.2f} by greedy search, "
-        say(f"valid{held.name} {shown}overlap with the training text: {own}")
+        say(f"valid{held.name} {shown}overlap with the training text: {shared}")
 
 
 def _require_backend(settings: Settings, device: torch.device) -> None:
@@ -100,16 +99,15 @@ def _require_backend(settings: Settings, device: torch.device) -> None:
         raise UserError(f"eal.backend: {error}") from error
 
 
-def _describe(settings: Settings, batches: Batches, ranks: int) -> str:
+def _describe(settings: Settings, epoch_batches: int, ranks: int) -> str:
     model, train = settings.model, settings.train
-    update_tokens = train.batch_tokens * train.accumulate * ranks
-    tokens = np.maximum(batches.source_lengths, batches.target_lengths).sum(dtype=np.int64)
+    batches = train.accumulate * ranks
     with_eal = settings.plain_updates < train.max_updates
     return (
         f"plan: {model.encoder_layers} + {model.decoder_layers} layers of width {model.width}, "
         f"dropout {model.dropout:g}, {'up to ' if train.patience else ''}"
-        f"{counted(train.max_updates, 'update')} of {update_tokens:,} tokens "
-        f"(about {train.max_updates * update_tokens / tokens:.1f} epochs), "
+        f"{counted(train.max_updates, 'update')} of {batches * train.batch_tokens:,} tokens "
+        f"(about {train.max_updates * batches / epoch_batches:.1f} epochs), "
         + (f"EAL after {settings.plain_updates:,} of them" if with_eal else "no EAL")
     )
 
@@ -135,8 +133,8 @@ def _train(request: Request, started: Started, validation: Validation, ranks: Ra
         f"{parameters:,} parameters, {len(subwords):,} subwords, {updater.precision} on "
         f"{ranks.device}, {counted(ranks.count, 'rank')}"
     )
-    say(_describe(settings, batches, ranks.count))
+    loop = Loop(run, started.record, subwords, updater, batches, validation)
+    say(_describe(settings, len(loop.stream.plan), ranks.count))
     if settings.eal.enabled and settings.eal.warmup >= settings.train.max_updates:
         say(f"note: the run ends within eal.warmup ({settings.eal.warmup}), before EAL starts")
-    trained = TrainedModel(updater.kept.model, subwords, started.record.lengths)
-    Loop(run, started.record, updater, trained, batches, validation).train(request.to_be_continued)
+    loop.train(request.to_be_continued)

@@ -33,7 +33,7 @@ def seed_torch(device: torch.device, seed: int, *position: int) -> None:
     mixed = int(np.random.SeedSequence([seed, *position]).generate_state(1, np.uint64)[0])
     torch.default_generator.manual_seed(mixed)
     if device.type == "cuda":
-        torch.cuda.manual_seed(mixed)  # the current card's alone
+        torch.cuda.manual_seed(mixed)  # the current GPU's alone
 
 
 class Updater:
@@ -43,11 +43,8 @@ class Updater:
         self.precision = choose_precision(settings.precision, device)
         self.parameters = dict(objective.model.named_parameters())
         ranks.copy_from_main(self.parameters.values())
-        # What is validated and kept: a running average of the weights, or they themselves.
-        self.kept = (
-            copy.deepcopy(objective).requires_grad_(False) if settings.average else objective
-        )
-        self.ema = self.kept
+        # What is validated and stored: the weights' moving average or, with none, the weights.
+        self.ema = copy.deepcopy(objective).requires_grad_(False) if settings.average else objective
         matrices = {
             name: parameter
             for name, parameter in self.parameters.items()
@@ -71,13 +68,13 @@ class Updater:
         self.graphs = GraphedPass(device) if graphed else None
         self._largest: Batch | None = None
         # A graph adds into the very tensors that it was captured with, and ranks add up one tensor.
-        self._flat = graphed or ranks.patient is not None
-        kept = list(self.parameters.values()) if self._flat else []
-        sizes = [*(parameter.numel() for parameter in kept), self._window.numel()]
+        self._flat = graphed or ranks.cpu_group is not None
+        flattened = list(self.parameters.values()) if self._flat else []
+        sizes = [*(parameter.numel() for parameter in flattened), self._window.numel()]
         self._sums = torch.zeros(sum(sizes), device=device)
         *gradients, terms = self._sums.split(sizes)
         self._terms = terms.view_as(self._window)  # of one update
-        for parameter, gradient in zip(kept, gradients, strict=True):
+        for parameter, gradient in zip(flattened, gradients, strict=True):
             parameter.grad = gradient.view_as(parameter)
         if settings.compile:
             objective.compile(dynamic=True)
@@ -88,13 +85,15 @@ class Updater:
         with torch.autocast(kind, dtype, dtype != torch.float32), no_cudnn_attention():
             yield
 
-    def rehearse(self, largest: Batch, with_eal: bool) -> None:
+    def probe_memory(self, largest: Batch, with_eal: bool) -> None:
         """Compute and drop the largest gradient, so that a lack of memory shows now.
 
         Otherwise it would show only when EAL starts, which may be hours into the run.
         """
         self._largest = largest
         self.compute_gradients(0, [largest], 1, with_eal)
+
+    rehearse = probe_memory
 
     def drop_graphs(self) -> None:
         """Give the graphs' memory back, and run eagerly from now on."""
@@ -191,7 +190,7 @@ class Updater:
         for optimizer in self.optimizers:
             optimizer.step(self._rate, scale, finite)
         if self.settings.average:
-            averages: list[Tensor] = list(self.kept.parameters())
+            averages: list[Tensor] = list(self.ema.parameters())
             moves = torch._foreach_sub(weights, averages)
             torch._foreach_mul_(moves, self._average_share)
             torch._foreach_add_(averages, moves)
@@ -225,7 +224,7 @@ class Updater:
         tensors = {f"updater.{name}": getattr(self, name) for name in counters}
         for name, sums in zip(TERMS, self._window, strict=True):
             tensors[f"updater.window.{name}"] = sums
-        tensors |= self.kept.model.state_dict(prefix="model.")
+        tensors |= self.ema.model.state_dict(prefix="model.")
         if self.settings.average:
             tensors |= self.objective.model.state_dict(prefix="latest.")
         for optimizer in self.optimizers:

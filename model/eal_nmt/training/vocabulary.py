@@ -1,4 +1,4 @@
-"""A new run's subwords: another run's, the user's own, or learned from the training text."""
+"""A new run's subwords: another run's, the user's, or learned from the training text."""
 
 from eal_nmt.data import cache
 from eal_nmt.data.encoding import sampling_shares

@@ -32,6 +32,33 @@ def test_bad_arguments_are_named(trained):
         model.align(["a"], ["b"], reading="shifted")
 
 
+@pytest.mark.parametrize(
+    ("call", "given", "cause"),
+    [
+        ("train", {"corpus": [["a", "b"]]}, "not the list"),
+        ("train", {"out": None}, "not the NoneType"),
+        ("train", {"init_from": ["run"]}, "not the list"),
+        ("train", {"config": "."}, "cannot read"),
+        ("train", {"subwords": "."}, "cannot read"),
+        ("train", {"settings": ["eal.gamma=1"]}, "must be a dict"),
+        ("train", {"device": 0}, "--device must be"),
+        ("compare", {"seeds": 3}, "a list of seeds"),
+        ("compare", {"only": "plain"}, "only must be a list"),
+        ("compare", {"devices": "tpu"}, "not 'tpu'"),
+        ("compare", {"jobs": 0}, "jobs must be"),
+        ("average", {"last": 1.5}, "last must be"),
+        ("average", {"run": ["run"]}, "not the list"),
+        ("write_report", {"out": "."}, "it is a folder"),
+        ("export_model", {"format": ["hf"]}, "format must be"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(data, trained, tmp_path, call, given, cause):
+    corpus = data / "train.src", data / "train.tgt"
+    first = {"corpus": corpus} if call in ("train", "compare") else {"run": trained}
+    with pytest.raises(eal_nmt.UserError, match=cause):
+        getattr(eal_nmt, call)(**first | {"out": tmp_path / "out"} | given)
+
+
 def test_an_interrupted_call_resumes_to_the_commands_result(eal, data, tmp_path, monkeypatch):
     def train():
         corpus, valid = (

@@ -8,7 +8,7 @@ import pytest
 import eal_kernels
 import eal_nmt
 from eal_nmt.cli.parser import COMMANDS
-from tests.nmt.support import ROOT, SMALL, launch, pairs_of, write
+from tests.nmt.support import ROOT, SMALL, launch, pairs_of, train_arguments, write
 
 UNCHANGED = """
 import ctypes, gc, os, signal, sys, torch, eal_nmt
@@ -61,6 +61,24 @@ def test_the_version_and_the_commands_on_text_need_no_torch(data):
     for command in (("score", *files), ("check", *files), ("aer", *[data / "test.links"] * 2)):
         assert launch(*command, python=("-c", code)).communicate()[0].endswith("\nFalse\n")
     assert launch("--version").communicate()[0] == f"eal-kernels {eal_kernels.__version__}\n"
+
+
+def test_training_needs_neither_a_writable_home_nor_numba(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(write(tmp_path / "a-file", [])))
+    for name in ("EAL_CACHE_DIR", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    code = "import sys, eal_nmt.cli as c; print(c.main(sys.argv[1:]), 'numba' in sys.modules)"
+    test = "--test", data / "test.src", data / "test.tgt"
+    command = train_arguments(data, tmp_path / "run", "--max-updates", 2, *test)
+    out, err = launch(*command, python=("-B", "-c", code)).communicate()
+    assert out.endswith("\n0 False\n"), err
+
+
+def test_a_missing_package_is_named_with_its_extra():
+    code = "import sys, eal_nmt.cli as c; sys.modules['filelock'] = None; sys.exit(c.main(['-h']))"
+    process = launch(python=("-c", code))
+    assert "needs the train extra (missing: filelock)" in process.communicate()[1]
+    assert process.returncode == 1
 
 
 def test_the_manual_gives_each_command_its_call():

@@ -15,14 +15,15 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from bench.quality import export as bench
-from eal_nmt.batch import END, PAD, START
+from eal_nmt.batch import BOS, EOS, PAD
 from eal_nmt.cli import main
 from eal_nmt.data.subwords import Subwords, learn
 from eal_nmt.export import PACKAGES, export
 from eal_nmt.runs.checkpoints import write_tensors
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.settings import DataSettings
-from eal_nmt.translation.translator import SearchSettings, Translator
+from eal_nmt.translation.options import Options
+from eal_nmt.translation.pipeline import Pipeline
 from tests.nmt.support import ROOT, train_arguments, write
 
 STORED = ROOT / "tests/nmt/runs/stored-by-0.1.0"
@@ -100,7 +101,7 @@ def needs(format):
 
 
 def ours(run):
-    return Translator(RunFolder(run).load(torch.device("cpu")))
+    return RunFolder(run).load(torch.device("cpu"))
 
 
 def choices(name):
@@ -110,14 +111,14 @@ def choices(name):
 
 
 def our_translations(run, lines, language=None, beam=4):
-    found = ours(run).translate(lines, language, SearchSettings(beam), lambda _: None)
-    return [translation.text for translation in found]
+    pipeline = Pipeline(ours(run), Options(to=language, beam=beam, restore=False))
+    return [translation.text for translation in pipeline.translate(lines)]
 
 
 def random_pairs(subwords, language, lengths=((3, 9), (11, 2))):
-    """Sources with their marks, and targets with none, of ids that a translation may hold."""
+    """Sources with their tags and EOS, and targets without, of ids that a translation may hold."""
     rng, ids = random.Random(0), range(subwords.first_text_id + 256, len(subwords))
-    sources = [[*subwords.tag(language), *rng.choices(ids, k=m), END] for m, _ in lengths]
+    sources = [[*subwords.tag(language), *rng.choices(ids, k=m), EOS] for m, _ in lengths]
     return sources, [rng.choices(ids, k=n) for _, n in lengths]
 
 
@@ -150,7 +151,7 @@ def test_transformers_gives_our_logits_up_to_the_longest_pair(runs, name):
     translator, longest = ours(runs.run(name)), DataSettings().max_tokens
     lengths = (3, longest), (longest, 2)
     sources, targets = random_pairs(translator.subwords, choices(name)[0][0], lengths)
-    source, target = padded(sources), padded([[START, *ids] for ids in targets])
+    source, target = padded(sources), padded([[BOS, *ids] for ids in targets])
     with torch.no_grad():
         logits = model(source, source != PAD, decoder_input_ids=target).logits
     expected = our_logits(translator.model, source, target)
@@ -163,17 +164,15 @@ def test_ctranslate2_gives_our_scores_among_the_allowed_tokens(runs, name):
     translator, longest = ours(runs.run(name)), DataSettings().max_tokens
     subwords, (language, tag) = translator.subwords, choices(name)[-1]
     sources, targets = random_pairs(subwords, language, [(3, longest), (longest, 2)])
-    logits = our_logits(
-        translator.model, padded(sources), padded([[START, *ids] for ids in targets])
-    )
+    logits = our_logits(translator.model, padded(sources), padded([[BOS, *ids] for ids in targets]))
     logits[:, :, subwords.unsafe_ids()] = -torch.inf
-    # The model adds the end mark, and the tag if there is no choice.
+    # The model adds EOS, and the tag if there is no choice.
     given = [ids[bool(language and not tag) : -1] for ids in sources]
     results = theirs.score_batch(
         *([[subwords.pieces[index] for index in ids] for ids in side] for side in (given, targets))
     )
     for result, row, ids in zip(results, logits.log_softmax(2), targets, strict=True):
-        expected = row[range(len(ids) + 1), [*ids, END]]
+        expected = row[range(len(ids) + 1), [*ids, EOS]]
         torch.testing.assert_close(torch.tensor(result.log_probs), expected, atol=1e-3, rtol=0)
 
 
@@ -202,8 +201,8 @@ def test_a_bare_generate_gives_our_beam_scores(runs):
     )
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, trust_remote_code=True)
     output = model.generate(**inputs, return_dict_in_generate=True, output_scores=True)
-    found = ours(runs.run("pre")).translate(lines, None, SearchSettings(), lambda _: None)
-    assert output.sequences_scores.tolist() == pytest.approx([f.scores[0] for f in found], abs=1e-4)
+    expected = Pipeline(ours(runs.run("pre")), Options(restore=False)).translate(lines)
+    assert output.sequences_scores.tolist() == pytest.approx([t.score for t in expected], abs=1e-4)
 
 
 @every_format
@@ -246,7 +245,7 @@ def test_the_tokenizer_gives_our_ids_on_awkward_text_also_once_saved_again(runs,
     for loaded in (tokenizer, load(tmp_path)):
         assert len(loaded) == len(subwords)
         for language, tag in choices(name):
-            expected = [[*subwords.tag(language), *ids, END] for ids in encoded]
+            expected = [[*subwords.tag(language), *ids, EOS] for ids in encoded]
             lines = [f"{tag} {line}" if tag else line for line in AWKWARD]
             assert loaded(lines).input_ids == expected
             texts = loaded.batch_decode(expected, skip_special_tokens=True)
@@ -271,7 +270,7 @@ def test_the_tokenizer_gives_our_ids_on_random_text(tags):
     texts += [piece.replace("▁", " ") for piece in subwords.pieces]
     prefix, before = (subwords.tag("pt-BR"), "<2pt-BR> ") if tags else ([], "")
     for text, ids in zip(texts, subwords.encode(texts), strict=True):
-        assert tokenizer.encode(before + text).ids == [*prefix, *ids, END], repr(text)
+        assert tokenizer.encode(before + text).ids == [*prefix, *ids, EOS], repr(text)
         assert tokenizer.decode(ids) == subwords.decode(ids), repr(text)
 
 
@@ -315,13 +314,13 @@ def test_the_command_names_the_tags_and_the_code_only_if_there_are_any(runs, eal
 
 def test_a_used_out_is_refused_and_kept(refused, tmp_path):
     needs("hf")
-    kept = write(tmp_path / "config.json", ["mine"])
+    mine = write(tmp_path / "config.json", ["mine"])
     command = "export", STORED / "run", "--format", "hf", "--out"
     assert "is not empty: it holds config.json" in refused(*command, tmp_path)
-    assert "is not a folder" in refused(*command, kept)
-    assert "cannot write" in refused(*command, kept / "below")
-    assert list(tmp_path.iterdir()) == [kept]
-    assert kept.read_text() == "mine\n"
+    assert "is not a folder" in refused(*command, mine)
+    assert "cannot write" in refused(*command, mine / "below")
+    assert list(tmp_path.iterdir()) == [mine]
+    assert mine.read_text() == "mine\n"
 
 
 def test_the_bare_tokenizer_takes_marks_for_text_with_the_manuals_switch(eal, tmp_path):
@@ -335,7 +334,7 @@ def test_the_bare_tokenizer_takes_marks_for_text_with_the_manuals_switch(eal, tm
     )
     tokenizer.encode_special_tokens = True
     [ids] = run.subwords(run.record()).encode(["a <s> b </s>"])
-    assert tokenizer.encode("a <s> b </s>").ids == [*ids, END]
+    assert tokenizer.encode("a <s> b </s>").ids == [*ids, EOS]
 
 
 def test_a_signal_leaves_nothing_and_what_a_kill_left_is_no_obstacle(eal, tmp_path, monkeypatch):

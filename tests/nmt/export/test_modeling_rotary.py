@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from eal_nmt.batch import PAD
-from eal_nmt.export.trained import Trained
+from eal_nmt.export.exportable import Exportable
 from eal_nmt.transformer import Transformer
 from tests.nmt.support import ROOT, random_batch, small_settings, write
 
@@ -22,11 +22,11 @@ def exported(request, tmp_path_factory):
     """An untrained model, and its export."""
     from eal_nmt.export.hf import write_hf
 
-    subwords = Trained.load(ROOT / "tests/nmt/runs/stored-by-0.1.0/run").subwords
+    subwords = Exportable.load(ROOT / "tests/nmt/runs/stored-by-0.1.0/run").subwords
     settings = small_settings(model__norm=request.param, model__positions="rotary")
     torch.manual_seed(0)
     model, folder = Transformer(settings.model, len(subwords)).eval(), tmp_path_factory.mktemp("hf")
-    write_hf(Trained(model, subwords, None, [], 32), folder)
+    write_hf(Exportable(model, subwords, None, [], 32), folder)
     return model, folder
 
 

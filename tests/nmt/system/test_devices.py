@@ -16,16 +16,16 @@ BUSY = "CUDA error: CUDA-capable device(s) is/are busy or unavailable\nSearch fo
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    """Give torch these cards and faults. Returns the cards on which a context gets opened."""
+    """Give torch these GPUs and faults. Returns the GPUs on which a context gets opened."""
 
-    def make(cards=1, counted=None, built=True, init_error=None, kernel_error=None):
+    def make(gpus=1, counted=None, built=True, init_error=None, kernel_error=None):
         (tmp_path / "dev").mkdir()
-        for name in ("ctl", *range(cards)):
+        for name in ("ctl", *range(gpus)):
             (tmp_path / "dev" / f"nvidia{name}").touch()
         monkeypatch.setattr(devices, "_DEVICE_FILES", tmp_path / "dev")
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
-        opened, count, ones = [], (cards if counted is None else counted) * built, torch.ones
+        opened, count, ones = [], (gpus if counted is None else counted) * built, torch.ones
         stand_ins = {
             "device_count": lambda: count,
             "is_available": lambda: count > 0 and not init_error,
@@ -59,7 +59,7 @@ def machine(monkeypatch, tmp_path):
     ],
 )
 @pytest.mark.parametrize("name", ["auto", "cuda"])
-def test_an_unusable_card_is_named_before_any_data_is_prepared(
+def test_an_unusable_gpu_is_named_before_any_data_is_prepared(
     machine, refused, data, tmp_path, fault, cause, name
 ):
     machine(**fault)
@@ -69,9 +69,9 @@ def test_an_unusable_card_is_named_before_any_data_is_prepared(
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(("cards", "visible"), [(0, None), (0, "0"), (1, ""), (1, "-1")])
-def test_with_no_card_to_use_auto_is_the_cpu(machine, monkeypatch, capsys, cards, visible):
-    machine(cards, counted=0)
+@pytest.mark.parametrize(("gpus", "visible"), [(0, None), (0, "0"), (1, ""), (1, "-1")])
+def test_with_no_gpu_to_use_auto_is_the_cpu(machine, monkeypatch, capsys, gpus, visible):
+    machine(gpus, counted=0)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert devices.choose_device("auto") == torch.device("cpu")
@@ -79,20 +79,20 @@ def test_with_no_card_to_use_auto_is_the_cpu(machine, monkeypatch, capsys, cards
     assert capsys.readouterr().err == ""
 
 
-def test_a_torch_without_cuda_says_that_it_leaves_the_card_idle(machine, capsys):
+def test_a_torch_without_cuda_says_that_it_leaves_the_gpu_idle(machine, capsys):
     machine(built=False)
     assert devices.choose_device("auto") == torch.device("cpu")
     assert "using the CPU and not the GPU" in capsys.readouterr().err
 
 
-def test_each_rank_opens_its_own_card_only(machine):
+def test_each_rank_opens_its_own_gpu_only(machine):
     opened = machine(4)
     assert {devices.choose_device("auto", 2)} == set(opened) == {torch.device("cuda", 2)}
     with pytest.raises(UserError, match="there is no cuda:4"):
         devices.choose_device("auto", 4)
 
 
-def test_a_comparison_shares_out_the_cards_and_opens_none(machine):
+def test_a_comparison_shares_out_the_gpus_and_opens_none(machine):
     opened = machine(2)
     assert choose_slots(["auto"], 2) == ["cuda:0", "cuda:1"] * 2
     assert choose_slots(["cuda:1", "cpu"], 1) == ["cuda:1", "cpu"]

@@ -7,8 +7,8 @@ from eal_nmt.system.primitives import add_dropped, attend, linear
 
 def assert_same_with_gradients(ours, theirs, inputs, **tolerance):
     grad = torch.randn_like(theirs)
-    found, expected = ((out, *torch.autograd.grad(out, inputs, grad)) for out in (ours, theirs))
-    torch.testing.assert_close(found, expected, **tolerance)
+    actual, expected = ((out, *torch.autograd.grad(out, inputs, grad)) for out in (ours, theirs))
+    torch.testing.assert_close(actual, expected, **tolerance)
 
 
 @pytest.mark.parametrize("length", [1, 5, 19])
@@ -24,19 +24,17 @@ def test_attention_is_torchs(length, kind):
     )
 
 
-@pytest.mark.parametrize("chance", [0.1, 0.3])
-def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed(chance):
+@pytest.mark.parametrize("rate", [0.1, 0.3])
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed(rate):
     ones = torch.ones(999, 401)
     torch.manual_seed(0)
-    first, second = add_dropped(None, ones, chance), add_dropped(ones, ones, chance) - 1
+    first, second = add_dropped(None, ones, rate), add_dropped(ones, ones, rate) - 1
     for dropped in (first, second):
-        assert (dropped == 0).float().mean().item() == pytest.approx(chance, abs=0.003)
+        assert (dropped == 0).float().mean().item() == pytest.approx(rate, abs=0.003)
         assert dropped.mean().item() == pytest.approx(1, abs=0.005)
-    assert ((first == 0) & (second == 0)).float().mean().item() == pytest.approx(
-        chance**2, abs=0.002
-    )
+    assert ((first == 0) & (second == 0)).float().mean().item() == pytest.approx(rate**2, abs=0.002)
     torch.manual_seed(0)
-    assert torch.equal(add_dropped(None, ones, chance), first)
+    assert torch.equal(add_dropped(None, ones, rate), first)
 
 
 @pytest.mark.parametrize("shape", [(5, 24), (3, 7, 24), (1, 1, 24)])

@@ -18,7 +18,7 @@ from tests.nmt.support import (
     train_arguments,
     write,
 )
-from tests.nmt.training.card import GRAPH_BYTES, Card, pass_bytes
+from tests.nmt.training.fake_gpu import GRAPH_BYTES, FakeGpu, pass_bytes
 
 SHAPES = [[(5, 3), (2, 7)], [(4, 4)] * 3]
 LARGEST = random_batch([(7, 7)] * 3)
@@ -42,9 +42,9 @@ def curve(updater, guided=False, before_update=lambda number: None):
     return losses
 
 
-def rehearsed():
+def probed():
     updater = small_updater(eal__ratio=1.0)
-    updater.rehearse(LARGEST, True)
+    updater.probe_memory(LARGEST, True)
     return updater
 
 
@@ -55,26 +55,26 @@ def eager_curve():
 
 @pytest.mark.parametrize("guided", [False, True])
 def test_replays_read_new_batches_and_add_to_the_live_gradients(monkeypatch, guided):
-    card = Card(monkeypatch)
+    gpu = FakeGpu(monkeypatch)
     expected = curve(small_updater(eal__ratio=1.0, train__cuda_graphs=False), guided)
     assert curve(small_updater(eal__ratio=1.0), guided) == pytest.approx(expected, abs=1e-6)
-    assert card.replays == 16 - 2 * len(SHAPES)  # each shape runs eagerly once in each phase
-    assert card.replayed_steps == 8 - 2  # and so does the step
+    assert gpu.replays == 16 - 2 * len(SHAPES)  # each shape runs eagerly once in each phase
+    assert gpu.replayed_steps == 8 - 2  # and so does the step
 
 
 def test_an_update_launches_at_most_10_times_outside_its_graphs(monkeypatch):
     class Launches(TorchDispatchMode):
         def __torch_dispatch__(self, op, _types, arguments=(), options=None):
-            if not card.replaying and not op.is_view:
+            if not gpu.replaying and not op.is_view:
                 launches.append(op)
             return op(*arguments, **options or {})
 
-    card, launches, updater = Card(monkeypatch), [], rehearsed()
+    gpu, launches, updater = FakeGpu(monkeypatch), [], probed()
     for number in (1, 2):
         updater.update(number, [LARGEST], 24, True)
     with Launches():
         updater.update(3, [LARGEST], 24, True)
-    assert card.replayed_steps == 2
+    assert gpu.replayed_steps == 2
     assert 0 < len(launches) <= 10 - 4  # torch may fill in a seed and an offset for each graph
 
 
@@ -82,10 +82,10 @@ def test_a_failure_that_outlasts_the_graphs_names_the_setting(monkeypatch):
     def broken(*_):
         raise RuntimeError("Offset increment outside graph capture encountered unexpectedly.")
 
-    Card(monkeypatch)
+    FakeGpu(monkeypatch)
     monkeypatch.setattr(Updater, "_forward_backward", broken)
     with pytest.raises(UserError, match=r"Offset increment.*train\.cuda_graphs=false"):
-        rehearsed()
+        probed()
 
 
 @pytest.mark.parametrize(
@@ -96,60 +96,60 @@ def test_a_failure_that_outlasts_the_graphs_names_the_setting(monkeypatch):
 def test_capturing_stops_while_an_eager_pass_still_fits(
     eager_curve, monkeypatch, capsys, size, graphs
 ):
-    card = Card(monkeypatch, size)
-    updater = rehearsed()
+    gpu = FakeGpu(monkeypatch, size)
+    updater = probed()
     assert curve(updater) == eager_curve
-    assert len(card.graphs) == graphs
-    assert card.free + card.cached >= PASS_BYTES
+    assert len(gpu.graphs) == graphs
+    assert gpu.free + gpu.cached >= PASS_BYTES
     log = capsys.readouterr().err
     assert f"memory for {graphs} CUDA graphs with EAL" in log
     assert "going on without" not in log
 
 
 def test_the_rehearsal_holds_the_optimisers_state_and_the_pool(monkeypatch):
-    card = Card(monkeypatch)
-    updater = rehearsed()
+    gpu = FakeGpu(monkeypatch)
+    updater = probed()
     moments = [tensor for name, tensor in updater.state().items() if "exp_avg" in name]
     adam, muon = updater.optimizers
     assert len(moments) == 2 * len(adam.parameters)
     moments += muon.state().values()
     assert len(moments) == len(updater.parameters) + len(adam.parameters)
-    assert card.pool == PASS_BYTES
+    assert gpu.pool == PASS_BYTES
     curve(updater)
-    assert card.pool == PASS_BYTES
+    assert gpu.pool == PASS_BYTES
     assert {m.data_ptr() for m in moments} < {t.data_ptr() for t in updater.state().values()}
 
 
 def test_a_rehearsal_whose_capture_fails_goes_on_without_graphs(eager_curve, monkeypatch, capsys):
-    card = Card(monkeypatch, PASS_BYTES)
+    gpu = FakeGpu(monkeypatch, PASS_BYTES)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (2**50, 2**50))
-    updater = rehearsed()
+    updater = probed()
     assert "without CUDA graphs (CUDA out of memory)" in capsys.readouterr().err
     assert curve(updater) == eager_curve
-    assert card.replays == 0
+    assert gpu.replays == 0
 
 
 def test_memory_that_runs_out_within_an_update_costs_the_graphs_and_not_the_run(
     eager_curve, monkeypatch, capsys
 ):
-    card = Card(monkeypatch)
+    gpu = FakeGpu(monkeypatch)
 
     def another_job_starts(number):
         if number == 5:
             # Its first batch is added before its second finds no memory.
             updater.graphs.begin(updater._forward_backward, LARGEST, True)
-            card.size = card.pool + GRAPH_BYTES + pass_bytes(random_batch(SHAPES[0]), True)
+            gpu.size = gpu.pool + GRAPH_BYTES + pass_bytes(random_batch(SHAPES[0]), True)
 
-    updater = rehearsed()
+    updater = probed()
     assert curve(updater, before_update=another_job_starts) == eager_curve
     assert capsys.readouterr().err.count("going on without CUDA graphs") == 1
-    assert not card.graphs
+    assert not gpu.graphs
 
 
 def test_a_pass_that_cannot_fit_at_all_is_still_an_error(monkeypatch):
-    Card(monkeypatch, PASS_BYTES - 1)
+    FakeGpu(monkeypatch, PASS_BYTES - 1)
     with pytest.raises(torch.OutOfMemoryError):
-        rehearsed()
+        probed()
 
 
 def test_each_phase_of_a_run_captures_its_largest_shape_first(eal, data, tmp_path, monkeypatch):
@@ -161,17 +161,17 @@ def test_each_phase_of_a_run_captures_its_largest_shape_first(eal, data, tmp_pat
     ]
 
     def train(name, updates):
-        card.captured.clear()
+        gpu.captured.clear()
         extra = "--train", *files, "--valid", *files, "--max-updates", updates
         values = {"eal__warmup": 6, "eal__ratio": 1.0, "model__dropout": 0.0}
         arguments = train_arguments(data, tmp_path / name, *extra, train__batch_tokens=18, **values)
         assert "CUDA graph" not in eal(*arguments).err
-        assert not card.graphs  # the test sets have the card to themselves
-        for with_eal, needed, pool in card.captured:
+        assert not gpu.graphs  # the test sets have the GPU to themselves
+        for with_eal, needed, pool in gpu.captured:
             assert needed <= pool == 2 * (9 + 9) * (1 + with_eal) * 100 * 2**20
-        return [with_eal for with_eal, _, _ in card.captured]
+        return [with_eal for with_eal, _, _ in gpu.captured]
 
-    card = Card(monkeypatch)
+    gpu = FakeGpu(monkeypatch)
     assert train("whole", 12) == [True, *[False] * 3, *[True] * 3]
     train("resumed", 7)
     assert train("resumed", 12)[0]
@@ -213,7 +213,7 @@ def test_epochs_of_many_shapes_train_under_graphs_as_without(eal, tmp_path, monk
 
 
 @needs_gpu
-def test_a_capture_that_runs_out_of_memory_leaves_the_card_usable(monkeypatch, capsys):
+def test_a_capture_that_runs_out_of_memory_leaves_the_gpu_usable(monkeypatch, capsys):
     run = Updater._forward_backward
 
     def greedy(updater, batch, with_eal):
@@ -224,7 +224,7 @@ def test_a_capture_that_runs_out_of_memory_leaves_the_card_usable(monkeypatch, c
     monkeypatch.setattr(Updater, "_forward_backward", greedy)
     ranks, values = Ranks(torch.device("cuda", 0)), {"model__dropout": 0.1}
     eager, graphed = (small_updater(ranks, train__cuda_graphs=on, **values) for on in (False, True))
-    graphed.rehearse(LARGEST, True)
+    graphed.probe_memory(LARGEST, True)
     assert "going on without CUDA graphs" in capsys.readouterr().err
     assert curve(graphed) == pytest.approx(curve(eager), abs=1e-3)
 

@@ -32,11 +32,11 @@ def test_no_held_out_sentence_is_trained_on_in_any_corpus_or_direction(train, da
     texts = pairs, [(f"le {s}", f" {t}") for s, t in pairs], [(t, s) for s, t in pairs]
     paths = [write(tmp_path / f"{n}.tsv", map("\t".join, text)) for n, text in enumerate(texts)]
     said = train("run", *(word for path in paths for word in ("--train", path)))
-    lines = RunFolder(tmp_path / "run").record().held_out["lines"]
+    lines = RunFolder(tmp_path / "run").record().held_out
     held = {
         side.strip()
-        for text, own in zip(texts, lines, strict=True)
-        for n in own
+        for text, chosen in zip(texts, lines, strict=True)
+        for n in chosen
         for side in text[n]
     }
     skipped = [

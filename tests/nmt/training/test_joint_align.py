@@ -57,8 +57,8 @@ def test_links_stay_with_their_pairs_when_pairs_are_skipped(tmp_path, subwords, 
         ("zq", "three four", ""),
         ("aq bq cq", "five six", "0-1"),
     ]
-    found = linked_texts(tmp_path, subwords, pairs, max_tokens=20, prefix=prefix)
-    assert found == [("yq", "one"), ("", ""), ("aq", "six")]
+    linked = linked_texts(tmp_path, subwords, pairs, max_tokens=20, prefix=prefix)
+    assert linked == [("yq", "one"), ("", ""), ("aq", "six")]
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long(na
 
     def curve(ranks):
         updater, losses = small_updater(ranks, model__dropout=0.1), []
-        updater.rehearse(two_ranks.JOINED, True)
+        updater.probe_memory(two_ranks.JOINED, True)
         for number in range(1, 13):
             batch = random_batch([(3, 2 + number % 2), (4, 1)], number)
             assert ranks.any(number == 3) == (number == 3)
@@ -112,8 +112,10 @@ def test_one_joined_rank_trains_as_a_lone_process_and_only_its_waits_are_long(na
     monkeypatch.setattr(distributed, "all_reduce", watched)
     with connected(device) as ranks:
         assert curve(ranks) == pytest.approx(curve(Ranks(device)), abs=1e-4)
-    own = ("nccl", timedelta(minutes=10)) if name == "cuda" else ("gloo", timedelta(minutes=30))
-    assert limits[torch.float32] == [own] * 13  # one sum for the rehearsal, and for each update
+    backend = ("nccl", timedelta(minutes=10)) if name == "cuda" else ("gloo", timedelta(minutes=30))
+    assert (
+        limits[torch.float32] == [backend] * 13
+    )  # one sum for the memory probe, and for each update
     assert set(limits[torch.int64]) == {("gloo", timedelta(hours=6))}
 
 
@@ -124,10 +126,10 @@ def test_two_ranks_reduce_to_one_ranks_gradient_on_the_joined_batch(tmp_path):
     updater.compute_gradients(1, [two_ranks.JOINED], label_count(two_ranks.JOINED), True)
     expected = flat_gradient(updater.objective)
     for rank, replays in (("0", 4), ("1", 5)):
-        found = load_file(tmp_path / rank)
-        assert found["replays"] == replays
+        saved = load_file(tmp_path / rank)
+        assert saved["replays"] == replays
         for kind in ("eager", "graphed", "mixed"):
-            assert (found[kind] - expected).norm() < 1e-5 * expected.norm()
+            assert (saved[kind] - expected).norm() < 1e-5 * expected.norm()
 
 
 @pytest.mark.parametrize(("batches", "nodes"), [(3, 1), (1, 2)])

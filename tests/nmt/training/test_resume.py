@@ -195,9 +195,9 @@ def test_a_run_goes_on_with_its_stored_settings_though_its_recipe_has_changed(
     eal(*command("parts", 3, "--recipe", "paper-eal", "--seed", 5, "--eal-warmup", 1))
     monkeypatch.setattr(recipes, "read_recipe", lambda _: {"eal.kl": 1.0})
     said = eal(*command("parts", 6, "--recipe", "paper-eal")).err
-    kept = "model.positions=sinusoidal, train.seed=5, train.optimizer=adam, train.average=0.0, "
-    kept += "eal.gamma=0.1, eal.kl=0"
-    assert f"has stored: {kept}" in said
+    stored = "model.positions=sinusoidal, train.seed=5, train.optimizer=adam, train.average=0.0, "
+    stored += "eal.gamma=0.1, eal.kl=0"
+    assert f"has stored: {stored}" in said
     assert course(tmp_path / "parts") == course(tmp_path / "whole")
     assert "eal.kl was 0" in refused(*command("parts", 6, "--recipe", "demo"))
 
@@ -207,7 +207,7 @@ def test_a_failed_start_of_a_longer_run_leaves_the_first_command_working(
 ):
     run = shutil.copytree(trained, tmp_path / "run")
     with monkeypatch.context() as patch:
-        patch.setattr(updater_module.Updater, "rehearse", Mock(side_effect=MemoryError))
+        patch.setattr(updater_module.Updater, "probe_memory", Mock(side_effect=MemoryError))
         assert "out of memory" in refused(*train_arguments(data, run, "--max-updates", 900))
     eal(*train_arguments(data, run))
     assert results(run) == results(trained)

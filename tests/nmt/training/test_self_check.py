@@ -6,7 +6,7 @@ from eal_nmt.system.errors import UserError
 from eal_nmt.training import self_check
 from eal_nmt.training.ranks import Ranks
 from tests.nmt.support import flat_weights, random_batch, small_updater, train_arguments
-from tests.nmt.training.card import Card, Tape
+from tests.nmt.training.fake_gpu import FakeGpu, Tape
 
 BATCH = random_batch([(5, 3), (2, 7), (9, 8)])
 GPU = torch.cuda.is_available()
@@ -40,7 +40,7 @@ def test_a_wrong_gradient_is_named_with_the_setting_that_avoids_it(monkeypatch, 
 
 
 def test_a_replay_that_ignores_its_batch_is_caught(monkeypatch):
-    Card(monkeypatch)
+    FakeGpu(monkeypatch)
     updater = small_updater(eal__ratio=1.0)
     self_check.check(updater, BATCH, True)
     replay = Tape.replay

@@ -108,6 +108,20 @@ def test_a_new_run_adds_eal_to_trained_weights(eal, refused, data, tmp_path):
     assert "model.norm is post, but the weights" in message
 
 
+@pytest.mark.parametrize(
+    ("key", "was", "now"),
+    [("model.decoder_layers", 2, 1), ("model.heads", 2, 3), ("data.subwords", 400, 10)],
+)
+def test_another_shape_for_trained_weights_is_named_as_the_cause(
+    refused, data, trained, tmp_path, key, was, now
+):
+    started = train_arguments(data, tmp_path, "--init-from", trained)
+    cause = f"{key} is {now}, but the weights of {trained} were made with {was}."
+    assert cause in refused(*started, f"--set={key}={now}")
+    resumed = train_arguments(data, trained)
+    assert f"{key} was {was} and is now {now}." in refused(*resumed, f"--set={key}={now}")
+
+
 def test_the_average_is_a_run_with_the_mean_weights(eal, refused, data, trained, tmp_path):
     out = tmp_path / "mean"
     assert "updates 90, 100" in eal("average", trained, "--last", 2, "--out", out).err
@@ -179,14 +193,14 @@ def test_both_ways_reverses_pairs_for_as_long_as_asked(
     seen, update = [], Updater.update
     monkeypatch.setattr(Updater, "update", lambda *x: (seen.append(x[2][0]), update(*x)))
     eal(*train_arguments(data, tmp_path, "--max-updates", 6, train__both_ways=both_ways))
-    subwords = eal_nmt.load(tmp_path, device="cpu").translator.subwords
+    subwords = eal_nmt.load(tmp_path, device="cpu").trained.subwords
     pairs = set(pairs_of(data))
     for batch in seen:
         for source, target in zip(batch.source.tolist(), batch.target.tolist(), strict=True):
             pair = subwords.decode(source), subwords.decode(target)
             assert (pair[::-1] if source[0] == REVERSE else pair) in pairs
-    found = [REVERSE in batch.source[:, 0] for batch in seen]
-    assert found == [True] * reversing + [False] * (6 - reversing)
+    reversed_pairs = [REVERSE in batch.source[:, 0] for batch in seen]
+    assert reversed_pairs == [True] * reversing + [False] * (6 - reversing)
 
 
 def test_the_averaged_weights_are_the_ones_validated_and_kept(trained, data):
@@ -196,7 +210,7 @@ def test_the_averaged_weights_are_the_ones_validated_and_kept(trained, data):
     assert note["update"] == state.update
     assert all(torch.equal(weights[name], checkpoint[f"model.{name}"]) for name in weights)
     assert not any(torch.equal(weights[name], checkpoint[f"latest.{name}"]) for name in weights)
-    translator = eal_nmt.load(run.path, device="cpu").translator
+    translator = eal_nmt.load(run.path, device="cpu").trained
     sides = map(translator.subwords.encode, zip(*pairs_of(data, "valid"), strict=True))
     batch = collate([Example([], *pair) for pair in zip(*sides, strict=True)])
     loss = Objective(translator.model, run.record().settings, 0).eval()(batch, False).total

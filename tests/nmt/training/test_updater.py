@@ -101,11 +101,11 @@ def test_half_precision_gives_the_fp32_gradient_nearly(precision):
     for updater in (exact, half):
         updater.update(1, [BATCH], TOKENS, True)
     first = "adam.exp_avg.", "muon.momentum."
-    expected, found = (
+    expected, actual = (
         torch.cat([t.flatten() for name, t in updater.state().items() if name.startswith(first)])
         for updater in (exact, half)
     )
-    assert 0 < (found - expected).norm() < 0.1 * expected.norm()
+    assert 0 < (actual - expected).norm() < 0.1 * expected.norm()
 
 
 def test_a_non_finite_update_is_skipped_counted_and_leaves_no_trace():
@@ -144,7 +144,7 @@ def test_the_loss_scale_halves_on_overflow_and_doubles_after_a_calm(monkeypatch)
     ("capability", "precision"),
     [((6, 1), "fp32"), ((7, 0), "fp16"), ((7, 5), "fp16"), ((9, 0), "bf16")],
 )
-def test_precision_follows_the_card(monkeypatch, capability, precision):
+def test_precision_follows_the_gpu(monkeypatch, capability, precision):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert devices.choose_precision("auto", torch.device("cuda")) == precision
     if precision != "bf16":

@@ -17,7 +17,7 @@ from tests.nmt.support import (
     small_objective,
     small_settings,
 )
-from tests.nmt.training.card import Card
+from tests.nmt.training.fake_gpu import FakeGpu
 
 JOINED = random_batch([(5, 3), (2, 7), (9, 8), (1, 1), (12, 14), (3, 2), (6, 6)])
 ROWS = [[slice(0, 1), slice(1, 5)], [slice(5, 6), slice(6, 7)]]  # by rank, then accumulated
@@ -27,19 +27,19 @@ def gradient(ranks, times):
     objective = small_objective(eal__ratio=1.0)
     objective.model.embedding.weight.data += ranks.rank  # the first rank's weights must prevail
     updater = Updater(objective, small_settings().train, ranks)
-    own = [Batch(JOINED.source[rows], JOINED.target[rows]) for rows in ROWS[ranks.rank]]
+    batches = [Batch(JOINED.source[rows], JOINED.target[rows]) for rows in ROWS[ranks.rank]]
     for _ in range(times):
-        updater.compute_gradients(1, own, label_count(JOINED), True)
+        updater.compute_gradients(1, batches, label_count(JOINED), True)
     return flat_gradient(objective)
 
 
 if __name__ == "__main__":
     with join_ranks("cpu") as ranks, pytest.MonkeyPatch.context() as patch:
-        found = {"eager": gradient(ranks, 1)}
-        card = Card(patch)
+        gradients = {"eager": gradient(ranks, 1)}
+        gpu = FakeGpu(patch)
         # The second rank captures in the first update, and the first in the second.
-        found |= {"graphed": gradient(ranks, 3), "replays": torch.tensor(card.replays)}
+        gradients |= {"graphed": gradient(ranks, 3), "replays": torch.tensor(gpu.replays)}
         if ranks.rank == 1:
             patch.setattr(torch.cuda, "graph", Mock(side_effect=RuntimeError("no capture")))
-        found["mixed"] = gradient(ranks, 2)
-        save_file(found, f"{sys.argv[1]}/{ranks.rank}")
+        gradients["mixed"] = gradient(ranks, 2)
+        save_file(gradients, f"{sys.argv[1]}/{ranks.rank}")

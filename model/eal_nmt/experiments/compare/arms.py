@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from eal_nmt import recipes, settings
-from eal_nmt.settings import SWITCH, Rule, Settings, whole
+from eal_nmt.settings import SWITCH, Rule, Settings, require, whole, without_eal
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
 
@@ -15,17 +15,27 @@ _FOLDER = Path(recipes.__file__).parent / "arms"
 SETS = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
 EQUAL = ("cost", "updates")  # what all arms get alike
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
-_OWN_KEYS = {
+_ARM_KEYS = {
     "control": Rule("an arm's name", lambda v: isinstance(v, str)),
     "equal_passes": SWITCH,
     "links": SWITCH,
     "seeds": whole(1),
 }
 
-
-_SECTIONS = {key.partition(".")[0] for key in settings.DECLARED}
-
 NamedArm = str | tuple[str, Mapping[str, Any]]  # a known arm, or a new one with its settings
+
+
+def _is_named_arm(arm: object) -> bool:
+    match arm:
+        case str() | (str(), Mapping()):
+            return True
+    return False
+
+
+_NAMED = Rule(
+    "a list of names, or of pairs of a name and its settings",
+    lambda v: isinstance(v, list | tuple) and all(map(_is_named_arm, v)),
+)
 
 
 @dataclass(frozen=True)
@@ -50,21 +60,11 @@ class Arm:
         if budget is not None:
             # EAL starts where it would have, so that arms still share their plain updates.
             values |= {"train.max_updates": _updates(given, budget), "eal.warmup": given.eal.warmup}
-        if not given.eal.enabled:
-            # They change nothing, and so must not keep a begun run from resuming.
-            values = {key: v for key, v in values.items() if not key.startswith("eal.")}
-            values["eal.enabled"] = False
-        return Settings.from_values(values)
+        return Settings.from_values(values if given.eal.enabled else without_eal(values))
 
-    def kept_values(self, begun: Sequence[tuple["Arm", Settings]]) -> dict[str, Any]:
-        """Return what the arms that have `begun` settle for this one, whatever the defaults are."""
-        kept: dict[str, Any] = {}
-        for arm, stored in sorted(begun, key=lambda pair: pair[0] is self):
-            own = set() if arm is self else {"eal.enabled", *arm.values}
-            own |= {"train.max_updates"} if arm.equal_passes else set()
-            own |= {"train.accumulate"} if stored.train.update_batches else set()
-            kept |= {key: value for key, value in stored.given_values().items() if key not in own}
-        return kept
+    def keys(self) -> list[str]:
+        """Return the settings that this arm does not take from the comparison."""
+        return [*self.values, "train.max_updates"] if self.equal_passes else [*self.values]
 
 
 def _updates(settings: Settings, passes: float) -> int:
@@ -77,13 +77,12 @@ def _updates(settings: Settings, passes: float) -> int:
 def make_arm(name: str, given: Mapping[str, Any], place: str) -> Arm:
     if not _NAME.fullmatch(name):
         raise UserError(f"{place}: an arm's name takes a-z, 0-9 and . _ -, not {name!r}.")
-    own = {key: value for key, value in given.items() if key in _OWN_KEYS}
-    values = {key: value for key, value in given.items() if key not in own}
-    for key, value in own.items():
-        if not _OWN_KEYS[key].holds(value):
-            raise UserError(f"{place}: {key} must be {_OWN_KEYS[key].words}, not {value!r}.")
+    options = {key: value for key, value in given.items() if key in _ARM_KEYS}
+    values = {key: value for key, value in given.items() if key not in options}
+    for key, value in options.items():
+        require(_ARM_KEYS[key], **{f"{place}: {key}": value})
     settings.check(values, f"{place}, arm {name}")
-    return Arm(name, values, **own)
+    return Arm(name, values, **options)
 
 
 def read_set(name: str) -> list[Arm]:
@@ -103,22 +102,24 @@ def _arms_of(tables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, di
         inner = {
             key: value
             for key, value in table.items()
-            if key not in _SECTIONS and isinstance(value, dict) and not key.isalpha()
+            if key not in settings.SECTIONS and isinstance(value, dict) and not key.isalpha()
         }
-        own = {key: value for key, value in table.items() if key not in inner}
-        if own or not inner:
-            yield prefix + name, recipes.dotted(own)
+        values = {key: value for key, value in table.items() if key not in inner}
+        if values or not inner:
+            yield prefix + name, recipes.dotted(values)
         yield from _arms_of(inner, f"{prefix}{name}.")
 
 
-def choose_arms(set_name: str | None, named: Sequence[NamedArm]) -> list[Arm]:
-    """Return a set's arms or, if any are `named`, those. A user's own controls join them."""
+def choose_arms(set_name: str | Path | None, named: Sequence[NamedArm]) -> list[Arm]:
+    """Return a set's arms or, if any are `named`, those. A user's arm brings its control."""
+    require(_NAMED, only=named)
     built_in = [arm for name in SETS for arm in read_set(name)]
-    own = read_set(set_name or "controls")
-    known = {arm.name: arm for arm in (*built_in, *own)}
+    in_set = read_set(str(set_name or "controls"))
+    known = {arm.name: arm for arm in (*built_in, *in_set)}
     if unknown := [arm for arm in named if isinstance(arm, str) and arm not in known]:
         raise UserError(f"--arm {unknown[0]} needs its KEY=VALUEs, or one of: {', '.join(known)}.")
-    arms = [known[arm] if isinstance(arm, str) else make_arm(*arm, "--arm") for arm in named] or own
+    arms = [known[arm] if isinstance(arm, str) else make_arm(*arm, "--arm") for arm in named]
+    arms = arms or in_set
     names = [arm.name for arm in arms]
     if not arms or len(set(names)) < len(names):
         raise UserError(f"a comparison needs arms with different names, not [{', '.join(names)}].")

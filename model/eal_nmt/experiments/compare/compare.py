@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from eal_nmt.alignment.links.gold import GoldFiles
 from eal_nmt.data import cache, holdout
 from eal_nmt.data.formats.corpus import Bitext, reading
-from eal_nmt.data.formats.lines import is_pipe
 from eal_nmt.data.holdout import HeldOut, as_sets
-from eal_nmt.data.overlap import Keys, keys_of, overlap
+from eal_nmt.data.overlap import keys_of, overlap
 from eal_nmt.data.subwords import Subwords, adopt
-from eal_nmt.experiments.compare.arms import Arm
+from eal_nmt.experiments.compare.arms import EQUAL, Arm
 from eal_nmt.experiments.compare.history import History
 from eal_nmt.experiments.compare.languages import Languages
 from eal_nmt.experiments.compare.scores import ScoredSet
@@ -23,14 +22,23 @@ from eal_nmt.experiments.compare.tasks import Task, in_order, with_warm_ups
 from eal_nmt.experiments.compare.workers import run_tasks
 from eal_nmt.experiments.gold_set import read_gold_set
 from eal_nmt.runs.comparison import ComparisonFolder, Table
+from eal_nmt.runs.corpora import describe
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.record import choose_language
-from eal_nmt.runs.rows import Row, Terms, fingerprint, read_row, set_key
-from eal_nmt.settings import Settings
+from eal_nmt.runs.record import CorpusId, DataId, choose_language
+from eal_nmt.runs.rows import Row, Terms
+from eal_nmt.settings import Settings, one_of, optional, require
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
 from eal_nmt.training import plan
 from eal_nmt.training.request import Request
+from eal_nmt.training.start import hold_out
+
+# A planned value does not suit an arm that changes the setting from which it follows.
+_PLANNED_FROM = {
+    "train.learning_rate": "train.optimizer",
+    "train.accumulate": "train.update_batches",
+    "eal.warmup": "train.max_updates",
+}
 
 
 class Outcome(NamedTuple):
@@ -47,71 +55,91 @@ class Comparison:
     on_valid: bool = False  # score the validation sets even though there are test sets
     gold: GoldFiles | None = None
     equal: str | None = None  # by default `cost`, or as the comparison began
+    to: str | None = None  # the language of the gold's targets
+
+    def __post_init__(self) -> None:
+        if self.to and self.gold is None:
+            raise UserError("--to goes with --gold.")
+        require(optional(one_of(*EQUAL)), equal=self.equal)
+        given = [self.shared.asked.values, *(arm.values for arm in self.arms)]
+        if any("train.seed" in values for values in given):
+            raise UserError("a comparison takes its seeds from --seeds. Leave out train.seed.")
+        self.shared.require_files("several runs")
+        if not isinstance(self.seeds, Sequence) or not self.seeds:
+            raise UserError(f"a comparison needs a list of seeds, not {self.seeds!r}.")
+        if any(self.seeds.count(seed) > 1 for seed in self.seeds):
+            raise UserError("--seeds names a seed twice.")
+        guided = [arm.name for arm in self.arms if arm.links]
+        has_links = any(files.links for files in self.shared.train)
+        if guided and not has_links:
+            raise UserError(f"the arm {guided[0]} needs --links.")
+        if has_links and not guided:
+            raise UserError("no arm uses --links. Add one with links=true, such as joint-align.")
 
 
 def compare(comparison: Comparison, slots: list[str]) -> Outcome:
     """With no `slots`, train nothing."""
     shared, folder = comparison.shared, ComparisonFolder(comparison.shared.out)
     results = comparison.results or folder.results
-    _require_sound(comparison)
-    # All arms must train and translate alike, so a comparison keeps the ways that it began with.
-    history = History(folder, results, comparison.arms, shared.asked.expanded())
-    guided = replace(shared, test=(), held_out_by=history.held_out_by(shared))
-    plain = replace(guided, train=[files._replace(links=None) for files in shared.train])
+    history = History(folder, results)
     with reading() as reader:
         training, valid, test = shared.read(reader)
         trained = list(map(cache.keys, training))
         if not valid:
-            valid, trained = _hold_out(training, trained, guided.held_out_by)
+            valid, withheld = hold_out(training, list(map(holdout.choose_from, training, trained)))
+            trained = [keys.at(~out) for keys, out in zip(trained, withheld, strict=True)]
         valid_sets, test_sets = as_sets(valid), as_sets(test)
-        gold = comparison.gold and read_gold_set(comparison.gold, reader)
+        gold = read_gold_set(comparison.gold, reader) if comparison.gold else None
         languages = Languages(training) if len(shared.languages()) > 1 else None
-        terms = history.terms(comparison.equal) or _new_terms(comparison, training, slots)
+        terms = history.terms(comparison.arms, comparison.equal, shared.asked.expanded())
+        terms = terms or _new_terms(comparison, training, slots)
     if gold:
         gold = gold._replace(language=choose_language(shared.languages(), gold.language))
-    texts = _text_digests(shared, training, valid)
-    links = [corpus.links.digest for corpus in training if corpus.links]
     pivots = [
         (held, pivot)
         for held in (*valid_sets, *test_sets)
         if languages and (pivot := languages.direction(held).pivot)
     ]
 
-    arms = _distinct(comparison.arms, history, terms)
+    guided, data = replace(shared, test=()), _identify(shared, training, valid)
+    unguided = replace(guided, train=[files._replace(links=None) for files in shared.train])
+    unguided_data = data._replace(train=[corpus._replace(links=None) for corpus in data.train])
+    arms = _distinct(comparison.arms, terms)
     tasks = {
         (arm.name, seed): Task(
             f"{arm.name}, seed {seed}",
             folder.run(arm.name, seed),
-            history.settings(arm, seed, terms),
-            guided if arm.links else plain,
-            fingerprint(texts, links * arm.links),
+            _settings(arm, seed, terms),
+            guided if arm.links else unguided,
+            data if arm.links else unguided_data,
+            terms,
             results / f"{arm.name}.seed-{seed}.json",
             [*valid_sets, *test_sets],
             pivots,
-            any(row.whole_lines for row in history.rows),
             gold,
-            terms,
+            history.reading(arm.links),
         )
         for seed in comparison.seeds
         for arm in arms
         if seed in comparison.seeds[: arm.seeds]
     }
-    history.name_kept(arms, terms)
-    if not slots and not any(map(_stored_row, tasks.values())):
+    if not slots and not any(task.stored_row() for task in tasks.values()):
         raise UserError(f"{results} holds no finished row of these arms and seeds to show.")
     on_test = test_sets and not comparison.on_valid
     kind, sets = ("Test", test_sets) if on_test else ("Validation", valid_sets)
     tokenizer = tasks[arms[0].name, comparison.seeds[0]].settings.train.bleu_tokenizer
+    failed = []
     # A table of what is finished may be written while another job trains the rest.
     with folder.opened(shared=not slots):
-        failed = _train(list(tasks.values()), folder, terms, slots) if slots else []
-        rows = _finished_rows(tasks, sets, kind)
-        scored = [
-            ScoredSet(
-                held, overlap(keys_of(held.sources, held.references), trained), tokenizer, languages
-            )
-            for held in sets
-        ]
+        if slots:
+            chained = with_warm_ups(list(tasks.values()), folder.warm_ups, history)
+            pending = [task for task in chained if task.is_pending()]
+            folder.write_terms(terms)
+            failed = run_tasks(in_order(pending), slots)
+        rows, scored = _finished_rows(tasks, sets, kind), []
+        for held in sets:
+            seen = overlap(keys_of(held.sources, held.references), trained)
+            scored.append(ScoredSet(held, seen, tokenizer, languages))
         tables = make_tables(kind, arms, rows, scored, terms, gold)
         folder.write(tables, rows)
     return Outcome(tables, [task.name for task in failed])
@@ -121,39 +149,33 @@ def _new_terms(comparison: Comparison, training: list[Bitext], slots: list[str])
     """Plan the run that `eal train` would make on the first device."""
     shared = comparison.shared
     planned = plan.choose(shared, training, torch.device(slots[0])) if slots else {}
-    settings = Settings.from_values(planned | shared.asked.expanded())
-    return Terms(comparison.equal or "cost", settings, list(planned))
+    asked = shared.asked.expanded()
+    values = Settings.from_values(planned | asked).given_values() | asked
+    return Terms(comparison.equal or "cost", values, list(planned))
 
 
-def _hold_out(training: list[Bitext], keys: list[Keys], by: str) -> tuple[list[Bitext], list[Keys]]:
-    """Return the validation sets that each run will take, and the keys of what it trains on."""
-    chosen = list(map(holdout.choose_from, training, keys))
-    withheld = holdout.withheld(keys, chosen, by)
-    return (
-        [holdout.taken(text, lines) for text, lines in zip(training, chosen, strict=True) if lines],
-        [corpus.at(~out) for corpus, out in zip(keys, withheld, strict=True)],
-    )
+def _settings(arm: Arm, seed: int, terms: Terms) -> Settings:
+    values = dict(terms.settings)
+    for key, cause in _PLANNED_FROM.items():
+        if key in terms.planned and arm.values.get(cause, values[cause]) != values[cause]:
+            values.pop(key, None)
+    return arm.settings(values, seed, terms.budget)
 
 
-def _text_digests(shared: Request, training: list[Bitext], valid: list[Bitext]) -> list[list[Any]]:
-    texts: list[list[Any]] = [
-        [(c.source.digest, c.target.digest, c.language) for c in k] for k in (training, valid)
-    ]
-    # Only where they are used, so that other comparisons keep the hash that their rows have.
-    uses = [(float(corpus.files.weight), corpus.files.back_translated) for corpus in training]
-    if set(uses) != {(1.0, False)}:
-        texts.append(uses)
-    if shared.subwords:
-        texts.append([Subwords.digest_of(adopt(shared.subwords, shared.languages()))])
-    return texts
+def _identify(shared: Request, training: list[Bitext], valid: list[Bitext]) -> DataId:
+    def ids(corpora: list[Bitext]) -> list[CorpusId]:
+        return [CorpusId.of(describe(corpus, RunFolder(shared.out))) for corpus in corpora]
+
+    subwords = adopt(shared.subwords, shared.languages()) if shared.subwords else None
+    return DataId(ids(training), ids(valid), Subwords.digest_of(subwords) if subwords else None)
 
 
-def _distinct(arms: Sequence[Arm], history: History, terms: Terms) -> list[Arm]:
+def _distinct(arms: Sequence[Arm], terms: Terms) -> list[Arm]:
     """Leave out an arm that only asks for equal passes, where another arm has them already."""
     first_with: dict[tuple[Settings, bool], Arm] = {}
     distinct, controls = [], {arm.control for arm in arms}
     for arm in arms:
-        first = first_with.setdefault((history.settings(arm, 1, terms), arm.links), arm)
+        first = first_with.setdefault((_settings(arm, 1, terms), arm.links), arm)
         if first is not arm and arm.equal_passes and arm.name not in controls:
             say(f"note: {arm.name} is left out, since {first.name} makes as many passes")
         else:
@@ -161,23 +183,14 @@ def _distinct(arms: Sequence[Arm], history: History, terms: Terms) -> list[Arm]:
     return distinct
 
 
-def _train(
-    tasks: list[Task], folder: ComparisonFolder, terms: Terms, slots: list[str]
-) -> list[Task]:
-    """Return the tasks that failed."""
-    pending = [task for task in with_warm_ups(tasks, folder.warm_ups) if _is_pending(task)]
-    folder.write_terms(terms)
-    return run_tasks(in_order(pending), slots)
-
-
 def _finished_rows(
     tasks: dict[tuple[str, int], Task], sets: Sequence[HeldOut], kind: str
 ) -> dict[str, dict[int, Row]]:
     rows: dict[str, dict[int, Row]] = {arm: {} for arm, _ in tasks}
     for (arm, seed), task in tasks.items():
-        if (row := _stored_row(task)) is None:
+        if (row := task.stored_row()) is None:
             continue
-        if not _has(row, sets):
+        if not row.has(sets):
             say(f"note: {task.row} has no translation of this {kind.lower()} set")
         else:
             rows[arm][seed] = row
@@ -186,54 +199,3 @@ def _finished_rows(
         if task.lacks_links(row):
             say(f"note: {task.row} has no links for the gold's pairs")
     return rows
-
-
-def _require_sound(comparison: Comparison) -> None:
-    shared = comparison.shared
-    if any(
-        "train.seed" in own for own in (shared.asked.values, *(a.values for a in comparison.arms))
-    ):
-        raise UserError("a comparison takes its seeds from --seeds. Leave out train.seed.")
-    if pipe := next(filter(is_pipe, shared.paths()), None):
-        raise UserError(f"{pipe} is a pipe, which several runs cannot all read. Use a file.")
-    if not comparison.seeds:
-        raise UserError("a comparison needs a seed.")
-    if len(set(comparison.seeds)) < len(comparison.seeds):
-        raise UserError("--seeds names a seed twice.")
-    guided = [arm.name for arm in comparison.arms if arm.links]
-    has_links = any(files.links for files in shared.train)
-    if guided and not has_links:
-        raise UserError(f"the arm {guided[0]} needs --links.")
-    if has_links and not guided:
-        raise UserError("no arm uses --links. Add one with links=true, such as joint-align.")
-
-
-def _stored_row(task: Task) -> Row | None:
-    """Return the task's row, if it has one. Refuse one of another experiment."""
-    if task.row is None or (row := read_row(task.row)) is None:
-        return None
-    old, new = row.settings.decisive_values(), task.settings.decisive_values()
-    changes = [
-        f"{key} was {old[key]} and is now {new[key]}"
-        for key in new
-        if key in old and new[key] != old[key]
-    ]
-    if changes or row.data != task.data:
-        cause = "; ".join(changes) or "the text differs"
-        raise UserError(
-            f"{task.row} is from another experiment: {cause}. "
-            "Give the arm another name, or choose another --out and --results."
-        )
-    return row
-
-
-def _is_pending(task: Task) -> bool:
-    row = _stored_row(task)
-    if row is None or not _has(row, task.sets) or task.lacks_links(row):
-        return True
-    # Nobody asked for the pivot, so a row whose run is gone does without it.
-    return task.lacks_pivots(row) and RunFolder(task.folder).weights_path.exists()
-
-
-def _has(row: Row, sets: Sequence[HeldOut]) -> bool:
-    return all(set_key(held) in row.translations for held in sets)

@@ -1,102 +1,78 @@
 """What a comparison has begun with, which its remaining arms and seeds keep."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from eal_nmt.experiments.compare.arms import Arm
+from eal_nmt.runs import migrations
 from eal_nmt.runs.comparison import ComparisonFolder
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.rows import UNPLANNED, Terms, read_row
+from eal_nmt.runs.record import DataId, Record
+from eal_nmt.runs.rows import Terms, read_row
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
-from eal_nmt.training.request import Request
-
-# A planned value does not suit an arm that changes the setting from which it follows.
-_PLANNED_FROM = {
-    "train.learning_rate": "train.optimizer",
-    "train.accumulate": "train.update_batches",
-    "eal.warmup": "train.max_updates",
-}
 
 
 class History:
-    def __init__(
-        self, folder: ComparisonFolder, results: Path, arms: Sequence[Arm], asked: dict[str, Any]
-    ) -> None:
-        self._folder, self._asked = folder, asked
-        rows = {
-            path: row for path in sorted(results.glob("*.seed-*.json")) if (row := read_row(path))
-        }
-        self.rows = list(rows.values())
-        runs = {run.path: run.record() for run in _used_runs(folder.runs)}
-        warm_ups = [run.record() for run in _used_runs(folder.warm_ups)]
-        self._records = [*runs.values(), *warm_ups]
+    def __init__(self, folder: ComparisonFolder, results: Path) -> None:
+        self._folder = folder
+        paths = sorted(results.glob("*.seed-*.json"))
+        self._rows = {path: row for path in paths if (row := read_row(path))}
+        self._runs, self._warm_ups = _used_runs(folder.runs), _used_runs(folder.warm_ups)
 
-        # Without stored terms, the arms show what was shared. A warm-up sets where it ends.
-        warm_up = Arm("warm-up", dict.fromkeys(("train.max_updates", "train.patience")))
-        self._begun = [(warm_up, record.settings) for record in warm_ups[:1] if not (rows or runs)]
-        stored = [(path, begun.settings) for path, begun in (rows | runs).items()]
-        for arm in arms:
-            seeds = [settings for path, settings in stored if path.match(f"{arm.name}.seed-*")]
-            self._begun += [(arm, settings) for settings in seeds[:1]]
-
-    def terms(self, equal: str | None) -> Terms | None:
+    def terms(self, arms: Sequence[Arm], equal: str | None, asked: dict[str, Any]) -> Terms | None:
         """Return the terms on which the comparison goes on, or none if nothing has begun."""
-        if not self.rows and not self._records:
+        if not (self._rows or self._runs or self._warm_ups):
             return None
-        terms = self._folder.terms() if self._records else None
-        terms = terms or (self.rows[0].terms if self.rows else UNPLANNED)
+        stored = [row.terms for row in self._rows.values()]
+        if (self._runs or self._warm_ups) and (latest := self._folder.terms()):
+            stored.insert(0, latest)
+        terms = stored[0] if stored and all(stored) else None
+        terms = terms or self._terms_of(arms)
         if equal not in (None, terms.equal):
             raise UserError(
                 f"this comparison began at equal {terms.equal}. Leave out --equal, or choose "
                 "another --out and --results."
             )
-        if terms.settings is None:
-            return terms
-        values = terms.settings.given_values() | self._asked
-        planned = [key for key in terms.planned if key not in self._asked]
-        return Terms(terms.equal, Settings.from_values(values), planned)
-
-    def settings(self, arm: Arm, seed: int, terms: Terms) -> Settings:
-        if terms.settings is None:
-            return arm.settings(arm.kept_values(self._begun) | self._asked, seed)
-        values = terms.settings.given_values() | self._asked
-        for key, cause in _PLANNED_FROM.items():
-            if key in terms.planned and arm.values.get(cause, values[cause]) != values[cause]:
-                values.pop(key, None)
-        return arm.settings(values, seed, terms.budget)
-
-    def held_out_by(self, shared: Request) -> str:
-        rules = [row.held_out_by for row in self.rows]
-        rules += [record.held_out["by"] for record in self._records if record.held_out]
-        return rules[0] if rules and not shared.valid else shared.held_out_by
-
-    def name_kept(self, arms: Sequence[Arm], terms: Terms) -> None:
-        """Name the settings that are neither the command's, an arm's, the plan's nor defaults."""
-        if terms.settings is None:
-            values = [
-                item
-                for arm in arms
-                for item in arm.kept_values(self._begun).items()
-                if item[0] not in arm.values
-            ]
-        else:
-            values = list(terms.settings.given_values().items())
-        kept = {
+        unusual = [
             f"{key}={value}".lower()
-            for key, value in values
-            if key not in (*self._asked, *terms.planned, "train.seed")
+            for key, value in sorted(terms.settings.items())
+            if key not in (*asked, *terms.planned)
             and value != DECLARED[key].default
             and not DECLARED[key].metadata["free"]
-        }
-        if kept:
-            listed = ", ".join(sorted(kept))
-            say(f"note: the comparison keeps the settings that it began with: {listed}")
+        ]
+        if unusual:
+            say(f"note: the comparison keeps the settings that it began with: {', '.join(unusual)}")
+        planned = [key for key in terms.planned if key not in asked]
+        return Terms(terms.equal, terms.settings | asked, planned)
+
+    def _terms_of(self, arms: Sequence[Arm]) -> Terms:
+        begun = [
+            (arm.keys(), run.settings)
+            for arm in arms
+            for path, run in (self._rows | self._runs).items()
+            if path.match(f"{arm.name}.seed-*")
+        ]
+        warm_ups = [record.settings for record in self._warm_ups.values()]
+        return Terms("updates", migrations.shared_values(begun, warm_ups))
+
+    def warm_up(self, settings: Settings, data: DataId) -> Path | None:
+        """Return the folder of a begun warm-up with these settings and data."""
+        for path, record in self._warm_ups.items():
+            values = migrations.warm_up_values(record.settings, RunFolder(path).record_path)
+            if values.items() <= settings.decisive_values().items() and record.has_data(data):
+                return path
+        return None
+
+    def reading(self, guided: bool) -> str | None:
+        """Return the reading by which arms of this kind have been linked so far."""
+        rows = self._rows.values()
+        return next((row.reading for row in rows if row.links and row.guided == guided), None)
 
 
-def _used_runs(folder: Path) -> Iterator[RunFolder]:
+def _used_runs(folder: Path) -> dict[Path, Record]:
     """A name that starts with a dot is that of a copy which is not complete."""
     runs = (RunFolder(path.parent) for path in sorted(folder.glob("[!.]*/run.json")))
-    return (run for run in runs if run.is_used())
+    return {run.path: run.record() for run in runs if run.is_used()}

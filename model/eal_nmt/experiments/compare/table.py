@@ -1,5 +1,6 @@
 """Rows of arms and seeds, as a table for each scored set and for the means over directions."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
@@ -9,6 +10,7 @@ from eal_nmt.experiments.compare.scores import ScoredSet, Scores
 from eal_nmt.experiments.gold_set import GoldSet
 from eal_nmt.runs.comparison import Table
 from eal_nmt.runs.rows import Row, Terms, pairs_key
+from eal_nmt.runs.scores import UNRESTORED
 
 _Rows = dict[str, dict[int, Row]]  # by arm and seed
 _Scored = dict[ScoredSet, dict[tuple[str, int], Scores]]
@@ -25,15 +27,16 @@ def make_tables(
     """The first arm is the baseline. `kind` says what the sets are for, as `Test`."""
     runs = {(arm, seed): row for arm, seeds in rows.items() for seed, row in seeds.items()}
     scores = {held: dict(zip(runs, held.score([*runs.values()]), strict=True)) for held in sets}
-    aers = gold and {arm: _spread(_error_rates(seeds, gold), 1) for arm, seeds in rows.items()}
-    note = f"Mean ± standard deviation over the seeds. {_budget(terms)}"
+    note, aers = f"Mean ± standard deviation over the seeds. {_budget(terms)} {UNRESTORED}", None
     if gold:
-        note += f" AER is of `eal align --model` on {len(gold.gold):,} pairs."
+        aers = {arm: _spread(_error_rates(seeds, gold), 1) for arm, seeds in rows.items()}
+        readings = sorted({f" --reading {row.reading}" for row in runs.values() if row.links})
+        note += f" AER is of `eal align --model{' or'.join(readings)}` on {len(gold.gold):,} pairs."
 
     def table(title: str, members: Sequence[ScoredSet], about: str) -> Table:
         cells = _cells(arms, rows, {held: scores[held] for held in members}, aers)
         signatures = f" {members[0].signatures()}" if runs and len(members) == 1 else ""
-        return Table(title, cells, f"{note} {about}{signatures}{_mixed_precisions(rows)}")
+        return Table(title, cells, f"{note} {about}{signatures}{_differences(runs)}")
 
     tables = [
         table(f"{kind} set {_name(held, sets)}".strip(), [held], _about(held)) for held in sets
@@ -78,7 +81,7 @@ def _cells(
     arms: Sequence[Arm], rows: _Rows, scores: _Scored, aers: dict[str, str] | None
 ) -> list[list[str]]:
     def by_seed(arm: str, figure: Callable[[Scores], float | None]) -> list[float]:
-        """Return every seed's mean over the sets, or none: some would pass for all."""
+        """Return each seed's mean over the sets, or nothing if any figure is missing."""
         means = []
         for seed in rows[arm]:
             figures = [figure(runs[arm, seed]) for runs in scores.values()]
@@ -93,21 +96,19 @@ def _cells(
         gain = f"{fmean(a.bleu - b.bleu for a, b in pairs):+.2f}" if pairs else ""
         if len(scores) > 1:
             return [(header, gain)]
-        return [(header, gain), ("p", " ".join(f"{a.p_value(b):.3f}" for a, b in pairs))]
+        p_values = [f"{a.resampled.p_value(b.resampled):.3f}" for a, b in pairs]
+        return [(header, gain), ("p", " ".join(p_values))]
 
     def line(arm: Arm) -> list[tuple[str, str]]:
         """Return each column's header and the arm's cell."""
         name, seeds = arm.name, list(rows[arm.name].values())
-        longest = max(seeds, key=_updates, default=None)
+        updates = max((row.curve[-1]["update"] for row in seeds), default=0)
         bleus = by_seed(name, lambda score: score.bleu)
         cells = [
             ("Arm", name),
             ("Seeds", str(len(seeds))),
-            ("Updates", f"{_updates(longest):,}" if longest else ""),
-            (
-                "Passes",
-                f"{longest.settings.passes_until(_updates(longest)):,.0f}" if longest else "",
-            ),
+            ("Updates", f"{updates:,}" if seeds else ""),
+            ("Passes", f"{seeds[0].settings.passes_until(updates):,.0f}" if seeds else ""),
             ("BLEU", _spread(bleus, 2)),
         ]
         if all(held.zero_shot for held in scores):
@@ -132,12 +133,8 @@ def _cells(
     return [[header for header, _ in lines[0]], *([cell for _, cell in cells] for cells in lines)]
 
 
-def _updates(row: Row) -> int:
-    return int(row.curve[-1]["update"])
-
-
 def _error_rates(rows: dict[int, Row], gold: GoldSet) -> list[float]:
-    """Return every seed's, or none: a mean of some would pass for the arm's."""
+    """Return each seed's AER, or nothing if any seed lacks links."""
     key = pairs_key(*gold[:3])
     if not all(key in row.links for row in rows.values()):
         return []
@@ -147,17 +144,18 @@ def _error_rates(rows: dict[int, Row], gold: GoldSet) -> list[float]:
     ]
 
 
-def _mixed_precisions(rows: _Rows) -> str:
-    """Equal settings hide this: `auto` depends on the device that each run got."""
-    names: dict[str, list[str]] = {}
-    for arm, own in rows.items():
-        for seed, row in own.items():
-            for precision in row.precisions:
-                names.setdefault(precision, []).append(f"{arm}.seed-{seed}")
-    if len(names) < 2:
-        return ""
-    groups = "; ".join(f"{precision}: {', '.join(runs)}" for precision, runs in names.items())
-    return f" The runs differ in precision ({groups})."
+def _differences(runs: dict[tuple[str, int], Row]) -> str:
+    """Say what equal settings hide, such as the precision that `auto` gave on each device."""
+    precisions, caveats = defaultdict(list), defaultdict(list)
+    for (arm, seed), row in runs.items():
+        caveats[row.caveat].append(f"{arm}.seed-{seed}")
+        for precision in row.precisions:
+            precisions[precision].append(f"{arm}.seed-{seed}")
+    note = "".join(f" {', '.join(names)} {text}." for text, names in caveats.items() if text)
+    if len(precisions) > 1:
+        groups = "; ".join(f"{name}: {', '.join(names)}" for name, names in precisions.items())
+        note += f" The runs differ in precision ({groups})."
+    return note
 
 
 def _spread(values: list[float], digits: int) -> str:

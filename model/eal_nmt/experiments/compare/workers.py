@@ -4,13 +4,14 @@ import multiprocessing
 import signal
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
-from pathlib import Path
 
 import torch
 
 from eal_nmt.experiments.compare.tasks import Task
+from eal_nmt.settings import require, whole
 from eal_nmt.system import progress
 from eal_nmt.system.devices import find_device
 from eal_nmt.system.errors import UserError
@@ -19,8 +20,10 @@ from eal_nmt.system.progress import say
 from eal_nmt.system.stopping import Stopped, StopRequest
 
 
-def choose_slots(devices: list[str], jobs: int) -> list[str]:
+def choose_slots(devices: str | Sequence[str], jobs: int) -> list[str]:
     """Return a device for each run that may train at one time. `auto` is every GPU."""
+    require(whole(1), jobs=jobs)
+    devices = list(devices) if isinstance(devices, list | tuple) else [str(devices)]
     if devices == ["auto"]:
         devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())] or devices
     return [str(find_device(name)) for name in devices] * jobs
@@ -35,16 +38,18 @@ def run_tasks(tasks: list[Task], slots: list[str]) -> list[Task]:
 
     def next_ready() -> Task | None:
         unfinished = [*waiting, *failed, *(task for task, _ in running.values())]
-        blocked: set[Path | None] = {task.folder for task in unfinished}
+        blocked = {task.folder for task in unfinished}
         for index, task in enumerate(waiting):
-            if getattr(task.waits_for(), "folder", None) not in blocked:
+            parent = task.waits_for()
+            if parent is None or parent.folder not in blocked:
                 say(f"{task.name}: task {len(tasks) - len(waiting) + 1} of {len(tasks)}")
                 return waiting.pop(index)
         return None
 
     if len(slots) == 1:
         while task := next_ready():
-            failed += [] if _attempt(task, slots[0]) else [task]
+            if not _attempt(task, slots[0]):
+                failed.append(task)
         return failed
     with StopRequest() as stop:
         while not stop.signal_number:
@@ -59,7 +64,8 @@ def run_tasks(tasks: list[Task], slots: list[str]) -> list[Task]:
             for process in [process for process in running if process.exitcode is not None]:
                 task, device = running.pop(process)
                 free.append(device)
-                failed += [task] if process.exitcode else []
+                if process.exitcode:
+                    failed.append(task)
         for process in running:
             process.terminate()  # which makes it save
         for process in running:

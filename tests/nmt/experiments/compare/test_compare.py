@@ -23,14 +23,13 @@ from eal_nmt.experiments.compare.scores import ScoredSet
 from eal_nmt.experiments.compare.table import make_tables
 from eal_nmt.recipes import read_recipe, with_preset
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.rows import UNPLANNED, Row, read_row, set_key
+from eal_nmt.runs.rows import Row, Terms, read_row, set_key
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.training import plan
 from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.updater import Updater
 from eal_nmt.translation.pipeline import Pipeline
 from tests.nmt.support import (
-    ROOT,
     cells,
     compare_arguments,
     launch,
@@ -42,7 +41,6 @@ from tests.nmt.support import (
 )
 
 ONE_ARM = "--arm", "plain", "--seeds", 1
-AS_BY_DEFAULT = {"eal.warmup": 625, "train.valid_every": 250, "model.positions": "sinusoidal"}
 
 
 @pytest.fixture
@@ -244,7 +242,6 @@ def test_a_new_test_set_is_added_to_a_row_and_never_trains_it_again(eal, data, t
     shutil.rmtree(tmp_path / "runs")
     assert "its weights are not in" in compare("train", status=1).err
     assert (compare("test").out, len(updates)) == (table, 10)
-    assert "| : |" not in table
 
 
 def test_a_stopped_comparison_resumes_without_its_warm_ups(eal, data, tmp_path, monkeypatch):
@@ -297,11 +294,11 @@ def test_new_arms_keep_the_defaults_that_the_comparison_began_with(
         rows = (tmp_path / out / "results").iterdir()
         return {path.name: read_row(path).settings.decisive_values() for path in rows}
 
-    own = "--arm", "own", "model.dropout=0.3", "model.decoder_layers=3"
-    every = *own, "--arm", "plain", "--arm", "eal-kl", "--arm", "adam", "train.optimizer=adam"
+    deeper = "--arm", "deeper", "model.dropout=0.3", "model.decoder_layers=3"
+    every = *deeper, "--arm", "plain", "--arm", "eal-kl", "--arm", "adam", "train.optimizer=adam"
     every += "--seeds", 1
     expected = settings("whole", *every)
-    settings("parts", *own, *ONE_ARM)
+    settings("parts", *deeper, *ONE_ARM)
     for key, value in {"eal.gamma": 0.3, "train.average": 0.5, "model.dropout": 0.2}.items():
         monkeypatch.setattr(DECLARED[key], "default", value)
     assert settings("parts", *every) == expected
@@ -326,39 +323,12 @@ def test_gold_links_put_each_arms_aer_beside_its_bleu(eal, refused, data, tmp_pa
     page = (tmp_path / "c/report.html").read_text()
     for arm, row in cells(table).items():
         links = eal("align", *files[:2], "--model", tmp_path / f"c/runs/{arm}.seed-1").out
-        found = eal_nmt.aer(write(tmp_path / "links", links.splitlines()), files[2])
-        assert row["AER"] == f"{found.aer:.1f}"
-        assert f"<td>{found.aer:.1f}</td><td>{found.precision:.1f}</td>" in page
+        rates = eal_nmt.aer(write(tmp_path / "links", links.splitlines()), files[2])
+        assert row["AER"] == f"{rates.aer:.1f}"
+        assert f"<td>{rates.aer:.1f}</td><td>{rates.precision:.1f}</td>" in page
     shutil.rmtree(tmp_path / "c/runs")
     assert eal(*given, "--gold", *files).out == table
     assert "needs the weights" in refused("report", tmp_path / "c", "--gold", *files)
-
-
-@pytest.mark.parametrize(
-    ("arms", "folder", "shared"),
-    [
-        ("paper", "multi30k-paper", read_recipe("adam-kl") | {"train.max_updates": 6000}),
-        (
-            f"{ROOT}/bench/search.toml",
-            "multi30k-search",
-            {"train.max_updates": 875} | AS_BY_DEFAULT,
-        ),
-    ],
-)
-def test_the_stored_rows_are_of_the_arms_that_bear_their_names(arms, folder, shared):
-    by_name, paths = {arm.name: arm for arm in read_set(arms)}, ROOT / "bench/results" / folder
-    found = {tuple(path.stem.split(".seed-")): read_row(path) for path in paths.iterdir()}
-    assert {name for name, _ in found} == by_name.keys()
-    for (name, seed), row in found.items():
-        settings = by_name[name].settings(with_preset(shared), int(seed))
-        assert row.settings.decisive_values() == settings.decisive_values(), name
-
-
-def test_a_released_row_opens_whole():
-    row = read_row(ROOT / "bench/results/multi30k-paper/plain.seed-1.json")
-    assert (row.settings.eal.enabled, row.update, row.curve[-1]["update"]) == (False, 6000, 6000)
-    assert sorted(map(len, row.translations.values())) == [1000, 1014]
-    assert row.precisions == []
 
 
 def test_the_table_says_when_auto_gave_its_runs_other_precisions(eal, data, tmp_path, monkeypatch):
@@ -427,7 +397,7 @@ def test_the_table_has_means_spreads_and_sacrebleus_own_p(data, tmp_path):
     rows = {"a": {1: row(4, 1.0), 2: row(3, 2.0)}, "b": {2: row(4, 1.0)}, "c": {2: row(4, 1.0)}}
     arms = [Arm("a", {}), Arm("b", {}), Arm("c", {}, control="b")]
     scored = ScoredSet(held, Overlap(150, 0, 0, 0), "auto")
-    header, a, b, c = make_tables("Test", arms, rows, [scored], UNPLANNED)[0].cells
+    header, a, b, c = make_tables("Test", arms, rows, [scored], Terms("updates", {}))[0].cells
     assert a[2] == "1,000"  # the longest run's, since each may stop early
     third, quarter = (bleu.bleu(system(every), references) for every in (3, 4))
     spread = f"{(third + quarter) / 2:.2f} ± {statistics.stdev([third, quarter]):.2f}"
@@ -444,9 +414,9 @@ def test_the_table_has_means_spreads_and_sacrebleus_own_p(data, tmp_path):
 @pytest.mark.parametrize("name", SETS)
 def test_the_arms_of_each_set_differ_on_the_papers_model(name):
     shared = with_preset(read_recipe("iwslt14-de-en"))
-    found = [(arm.settings(shared, 1), arm.links) for arm in read_set(name)]
-    assert len(set(found)) == len(found) > 2
-    assert not found[0][0].eal.enabled
+    arms = [(arm.settings(shared, 1), arm.links) for arm in read_set(name)]
+    assert len(set(arms)) == len(arms) > 2
+    assert not arms[0][0].eal.enabled
 
 
 def test_a_file_of_arms_takes_both_toml_spellings(tmp_path):

@@ -1,4 +1,4 @@
-"""Stands in for a card's graphs and memory, under a trainer that computes on the CPU."""
+"""Stands in for a GPU's graphs and memory, under a trainer that computes on the CPU."""
 
 import weakref
 from contextlib import contextmanager, nullcontext
@@ -21,9 +21,9 @@ def pass_bytes(batch, with_eal):
 class Tape(TorchDispatchMode):
     """Stands in for a CUDA graph: it repeats its ops on the tensors that it saw, with no Python."""
 
-    def __init__(self, card):
+    def __init__(self, gpu):
         super().__init__()
-        self.card, self.calls, self.is_step = card, [], False
+        self.gpu, self.calls, self.is_step = gpu, [], False
 
     def __torch_dispatch__(self, op, _types, arguments=(), options=None):
         result = op(*arguments, **options or {})
@@ -32,10 +32,10 @@ class Tape(TorchDispatchMode):
 
     @torch.no_grad()
     def replay(self):
-        assert self.workspace == self.card.workspace, "another graph took the cuBLAS workspace"
-        self.card.replays += not self.is_step
-        self.card.replayed_steps += self.is_step
-        self.card.replaying = True
+        assert self.workspace == self.gpu.workspace, "another graph took the cuBLAS workspace"
+        self.gpu.replays += not self.is_step
+        self.gpu.replayed_steps += self.is_step
+        self.gpu.replaying = True
         fresh = {}
         for op, arguments, options, result in self.calls:
             given = tree_map_only(torch.Tensor, lambda t: fresh.get(id(t), t), (arguments, options))
@@ -43,13 +43,13 @@ class Tape(TorchDispatchMode):
                 tree_leaves(result), tree_leaves(op(*given[0], **given[1])), strict=True
             ):
                 fresh[id(old)] = new
-        self.card.replaying = False
+        self.gpu.replaying = False
 
     def __del__(self):
-        self.card.workspace += 1
+        self.gpu.workspace += 1
 
 
-class Card:
+class FakeGpu:
     """An eager pass leaves its memory cached. A captured one takes it from the pool for good."""
 
     def __init__(self, patch, size=2**50):
@@ -67,7 +67,7 @@ class Card:
         for name in ("Stream", "current_stream", "graph_pool_handle", "synchronize", *stand_ins):
             patch.setattr(torch.cuda, name, stand_ins.get(name, Mock()))
         patch.setattr("eal_nmt.training.updater.has_graphs", lambda _: True)
-        # The form that a GPU runs: the CPU's own has shapes that follow from values.
+        # The path that a GPU takes: the CPU's has shapes that follow from values.
         patch.setattr("eal_kernels.backends.torch_backend.rows._DENSE_SHARE", -1.0)
         run = Updater._forward_backward
         patch.setattr(Updater, "_forward_backward", lambda *given: self.charge(run, *given))

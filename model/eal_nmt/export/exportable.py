@@ -15,12 +15,12 @@ _CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
-class Trained:
+class Exportable:
     model: Transformer
     subwords: Subwords
     only_tag: str | None  # of a run with one language, which the exported model adds by itself
     tags_to_choose: list[str]  # of a run with several
-    longest: int  # tokens of a sentence, with two marks
+    longest: int  # tokens of a sentence, with BOS and EOS
 
     @classmethod
     def load(cls, path: Path) -> Self:
