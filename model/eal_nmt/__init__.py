@@ -15,16 +15,18 @@ if TYPE_CHECKING:
     from eal_nmt.api.text import check, download, score, tokenize
     from eal_nmt.api.translating import rescore, translate
     from eal_nmt.data.formats.corpus import Files
+    from eal_nmt.translation.results import Translation
 
 __all__ = [
-    "Aligner", "Files", "Model", "UserError", "aer", "align", "average", "check", "compare", "demo",
-    "download", "export_model", "heatmap", "lexicon", "load", "load_aligner", "phrases", "rescore",
-    "score", "symmetrize", "tokenize", "train", "train_aligner", "translate", "write_report",
+    "Aligner", "Files", "Model", "Translation", "UserError", "aer", "align", "average", "check",
+    "compare", "demo", "download", "export_model", "heatmap", "lexicon", "load", "load_aligner",
+    "phrases", "rescore", "score", "symmetrize", "tokenize", "train", "train_aligner", "translate",
+    "write_report",
 ]  # fmt: skip
 # A name is looked for in this order, so that it loads neither torch nor numba without need.
 _HOMES = (
     "data.formats.corpus", "api.text", "api.links", "api.aligning", "api.outputs", "api.model",
-    "api.translating", "api.runs", "api.comparing",
+    "api.translating", "api.runs", "api.comparing", "translation.results",
 )  # fmt: skip
 
 

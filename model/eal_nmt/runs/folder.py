@@ -22,17 +22,6 @@ from eal_nmt.system.errors import UserError
 from eal_nmt.transformer import Transformer
 
 
-def require_no_stored_file(output: Path) -> None:
-    """Refuse to replace a file that is a part of any run or comparison."""
-    path = output.resolve()
-    run = RunFolder(path.parent.parent if path.parent.name == "checkpoints" else path.parent)
-    parts = run.record_path, run.subwords_path, run.weights_path, run.metrics_path, run.skipped_path
-    in_run = run.record_path.exists() and (path in parts or path.parent == run.checkpoints.folder)
-    is_terms = path.name == "terms.json" and path.with_name("comparison.json").exists()
-    if in_run or is_terms or path.name == "comparison.json" or path.match("*.seed-*.json"):
-        raise UserError(f"{output} is a part of a run or a comparison. Choose another output.")
-
-
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -123,9 +123,7 @@ def _terms(content: Content | None, path: Path) -> Content | None:
     return content | {"settings": _settings(content["settings"], path).given_values()}
 
 
-def shared_values(
-    begun: list[tuple[list[str], Settings]], warm_ups: list[Settings]
-) -> Content:
+def shared_values(begun: list[tuple[list[str], Settings]], warm_ups: list[Settings]) -> Content:
     """Before rows of format 6 no terms were stored, so work out what all arms share.
 
     `begun` has the keys that each arm sets, and its stored settings.
