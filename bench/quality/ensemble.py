@@ -10,7 +10,7 @@ from typing import Any
 
 import eal_nmt
 from bench.common import table
-from eal_nmt.bleu import bleu, paired_bootstrap
+from eal_nmt.bleu import PairedBootstrap
 from eal_nmt.data.formats.lines import read_lines
 
 
@@ -35,11 +35,13 @@ def main(argv: list[str] | None = None) -> None:
         for weight in options.weights:
             texts = translate(run, source, reverse_model=options.reverse, reverse_weight=weight)
             others[f"With the reverse run at weight {weight}"] = texts
-    baseline = bleu(alone, references)
-    rows = [["The run", f"{baseline:.2f}", ""]]
+    bootstrap = PairedBootstrap(references, "auto")
+    baseline = bootstrap.resample(alone)
+    rows = [["The run", f"{baseline.bleu:.2f}", ""]]
     for label, texts in others.items():
-        score, p = bleu(texts, references), paired_bootstrap(alone, texts, references, "13a")
-        rows.append([label, f"{score:.2f}", f"{score - baseline:+.2f} ({p:.3f})"])
+        other = bootstrap.resample(texts)
+        gain = f"{other.bleu - baseline.bleu:+.2f} ({other.p_value(baseline):.3f})"
+        rows.append([label, f"{other.bleu:.2f}", gain])
     print(table(["", "BLEU", "Over the run (p)"], rows))
 
 

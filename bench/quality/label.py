@@ -13,7 +13,8 @@ from pathlib import Path
 from bench.common import measure, write_lines
 from bench.quality.align import EFLOMAL_FILES, symmetrized
 from eal_nmt.data.formats.lines import read_lines
-from eal_nmt.data.links import split_words, to_pharaoh
+from eal_nmt.data.links import to_pharaoh
+from eal_nmt.data.words import split_words
 
 
 def bare(line: str) -> str:

@@ -16,7 +16,8 @@ import eal_nmt
 from bench.common import ROOT, table, write_lines
 from bench.quality.align import Gold, build_parser
 from eal_nmt.data.formats.lines import read_lines
-from eal_nmt.data.links import split_words, to_pharaoh
+from eal_nmt.data.links import to_pharaoh
+from eal_nmt.data.words import split_words
 
 RUNS: dict[str, dict[str, object]] = {"eal": {}, "control": {"eal.gamma": 0.0}}
 READINGS = ("combined", "transposed", "plain", "shift")

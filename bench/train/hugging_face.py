@@ -12,7 +12,7 @@ from eal_nmt.batch import BOS, EOS, PAD
 from eal_nmt.settings import Settings
 from eal_nmt.system.devices import DTYPES
 from eal_nmt.training.updater import learning_rate
-from eal_nmt.translation.translator import SearchSettings
+from eal_nmt.translation.options import Options
 
 try:
     import transformers
@@ -151,7 +151,7 @@ class Decoder:
                 input_ids=source,
                 attention_mask=source != PAD,
                 num_beams=BEAM,
-                length_penalty=SearchSettings.length_penalty,
+                length_penalty=Options.length_penalty,
                 early_stopping=True,
                 max_length=int(lengths.max()) + 2,
                 logits_processor=transformers.LogitsProcessorList([forcing]),
