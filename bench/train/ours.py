@@ -35,7 +35,7 @@ class Trainer:
             train = replace(train, optimizer=TrainSettings.optimizer, average=TrainSettings.average)
         self.updater = Updater(self.objective, train, Ranks(device))
         largest = max(work.batches, key=lambda batch: batch.source.numel() + batch.target.numel())
-        self.updater.rehearse(largest, eal)
+        self.updater.probe_memory(largest, eal)
         self._batches = [(batch, real_labels(batch)) for batch in work.batches]
         self._eal, self._number, self._graphed = eal, 0, self.updater.graphs is not None
 
