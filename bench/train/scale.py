@@ -39,7 +39,7 @@ def row(source: Path, target: Path, copies: int, folder: Path) -> list[str]:
     for run in ("first", "later"):
         cost = until_first_update(folder, run)
         cells += [f"{cost.wall_seconds:.1f} s", f"{cost.megabytes:,.0f} MB"]
-    return [*cells, size_of("cache/*/*")]
+    return [*cells, size_of("cache/**/*")]
 
 
 def main(argv: list[str] | None = None) -> None:
