@@ -9,8 +9,9 @@ import numpy as np
 from eal_nmt.data.markup import Span, Tag
 from eal_nmt.system.errors import UserError
 
-# Chosen on the glossary set of Hanneman and Dinu (2020).
-_WORD_COST = 0.1  # what a target word must gain to join a span
+# Chosen on the glossary set of Hanneman and Dinu (2020), and on phrases of XL-WA's dev sets.
+_WORD_COST = 0.02  # what a target word must gain to join a span
+_MIN_SHARE = 0.55  # of a source word's best link, for a word at a span's end
 _MIN_MASS = 0.05  # Less probability than this is no link.
 
 
@@ -124,7 +125,8 @@ class _Projector:
 
     def _linked_words(self, words: range, allowed: np.ndarray) -> Span | None:
         """Find the run with the most probability from these words, less that from all others."""
-        inside = self._pair.probs[words.start : words.stop].sum(0) * allowed
+        probs = self._pair.probs[words.start : words.stop]
+        inside = probs.sum(0) * allowed
         if inside.max(initial=0) < _MIN_MASS:
             return None
         gains = np.where(allowed, inside - (self._mass - inside) - _WORD_COST, -np.inf)
@@ -137,7 +139,11 @@ class _Projector:
             gain += word_gain
             if gain > best_gain:
                 best, best_gain = range(first, last + 1), gain
-        return self._target.extent(best)
+        # An article often has a weak link to the noun. Such words at the ends are left out.
+        probs = probs[:, best.start : best.stop]
+        strong = (probs >= _MIN_SHARE * probs.max(1, keepdims=True)) & (probs > _MIN_MASS)
+        ends = np.flatnonzero(strong.any(0))
+        return self._target.extent(best[ends[0] : ends[-1] + 1] if ends.size else best)
 
     def _part_of_word(self, span: Span, words: range, free: np.ndarray) -> Span | None:
         """Find the same letters in the word's translation, as for the 2 of H<sub>2</sub>O."""

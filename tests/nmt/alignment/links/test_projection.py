@@ -141,3 +141,10 @@ def test_a_line_that_is_linked_to_its_copy_gets_its_tags_back():
             words[low] = f"{words[low][:start]}<{name}>{words[low][start:]}"
         source = " ".join(words)
         assert project_tags(*aligned(source, plain, links)) == (source, [])
+
+
+@pytest.mark.parametrize(("prob", "expected"), [(0.5, "la <b>dette</b>"), (0.9, "<b>la dette</b>")])
+def test_a_word_that_only_one_direction_links_stays_outside(prob, expected):
+    pair, tags = aligned("<b>debt</b> grows", "la dette", "0-1")
+    pair.probs[0, 0] = prob
+    assert project_tags(pair, tags).text == expected
