@@ -1,44 +1,80 @@
-"""Link the words of parallel text, as one line of `source-target` links for each pair."""
+"""Link the words of parallel text, and write one line for each pair."""
 
+import json
+import re
 import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 import eal_nmt
-from eal_nmt.api.aligning import JOINS, METHODS
-from eal_nmt.cli.arguments import add_corpus, add_reading, corpus, keywords, positive
+from eal_nmt.alignment.neural.readings import READINGS
+from eal_nmt.alignment.options import JOINS, METHODS
+from eal_nmt.api.aligning import FORMATS
+from eal_nmt.cli.arguments import add_corpus, add_device, corpus, keywords
 from eal_nmt.data.formats.lines import in_chunks
 from eal_nmt.data.links import to_pharaoh
+from eal_nmt.system.errors import UserError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_corpus(parser)
-    add, kind = parser.add_argument, parser.add_mutually_exclusive_group()
-    kind.add_argument(
+    add = parser.add_argument
+    add(
+        "--format", choices=FORMATS,
+        help="word numbers (the default), or character spans with probabilities, for raw text",
+    )  # fmt: skip
+    add("--save", metavar="FILE", help="keep the trained aligner")
+    add("--scores", metavar="FILE", help="write a score from 0 to 1 for each pair")
+    add_symmetrize(parser)
+    add_aligner(parser)
+
+
+def add_symmetrize(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--symmetrize", choices=JOINS, metavar="HOW",
+        help=f"{', '.join(JOINS)} (default: what suits the method or the reading)",
+    )  # fmt: skip
+
+
+def add_aligner(parser: ArgumentParser) -> None:
+    """Add the fields of `AlignerOptions`."""
+    add = parser.add_argument_group("the aligner").add_argument
+    add(
         "--method", choices=METHODS,
         help="train on the text: two HMMs that agree (the default), IBM Model 2 or Model 1",
     )  # fmt: skip
-    kind.add_argument("--aligner", type=Path, metavar="FILE", help="apply one that --save wrote")
-    kind.add_argument(
-        "--model", metavar="MODEL", help="a run or a Hugging Face model that translates SRC to TGT"
-    )
-    add("--save", type=Path, metavar="FILE", help="keep the trained aligner")
-    add("--scores", type=Path, metavar="FILE", help="write a score from 0 to 1 for each pair")
-    add("--threads", type=positive, metavar="N", help="default: all cores")
     add(
-        "--symmetrize", choices=JOINS, metavar="HOW",
-        help=f"{', '.join(JOINS)} (default: the one that suits the method or the reading)",
+        "--aligner", metavar="FILE", help="one that `eal align --save` wrote, alone or with --model"
+    )
+    add(
+        "--model", metavar="MODEL",
+        help="an encoder such as sentence-transformers/LaBSE, or a run or a Hugging Face model "
+        "that translates SRC to TGT",
     )  # fmt: skip
     add("--reverse-model", metavar="MODEL", help="one that translates TGT to SRC")
     add(
-        "--from", dest="source_language", metavar="LANG",
-        help="SRC's language, for a Hugging Face model or a reverse model with several",
-    )  # fmt: skip
+        "--from", dest="source_language", metavar="LANG", help="SRC's language, if a model needs it"
+    )
+    add("--to", metavar="LANG", help="TGT's language, if a model needs it")
     add("--prefix", metavar="TEXT", help="what a Hugging Face model reads before each source")
-    add_reading(parser)
+    add("--reading", choices=READINGS, help="how a model gives links (default: hmm)")
+    add(
+        "--layer", type=lambda text: int(text) if text.isdecimal() else text, metavar="N",
+        help="the model's layer from 1, or average (default: the one that suits the model)",
+    )  # fmt: skip
+    add("--threads", type=int, metavar="N", help="of a statistical aligner (default: all cores)")
+    add_device(parser)
+
+
+def json_line(record: object) -> str:
+    """Text stays readable, but for what would steer a terminal or break the line."""
+    text = json.dumps(record, ensure_ascii=False)
+    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def run(options: Namespace) -> None:
-    found = eal_nmt.align(corpus(options.corpus), **keywords(options, "corpus"))
-    for lines in in_chunks(map(to_pharaoh, found), 2**13):
-        sys.stdout.write("\n".join([*lines, ""]))
+    if "-" in (options.save, options.scores):
+        raise UserError("the links go to standard output, so --save and --scores need a file.")
+    results = eal_nmt.align(corpus(options.corpus), **keywords(options, "corpus"))
+    lines = map(json_line if options.format == "jsonl" else to_pharaoh, results)
+    for chunk in in_chunks(lines, 2**13):
+        sys.stdout.write("\n".join([*chunk, ""]))

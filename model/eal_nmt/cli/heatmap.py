@@ -1,23 +1,22 @@
-"""Draw one sentence pair's attention or links, with gold links marked, as SVG or PNG."""
+"""Draw one pair's links and their probabilities, with gold links marked, as SVG, PNG or PDF."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 import eal_nmt
-from eal_nmt.cli.arguments import add_corpus, add_gold, add_reading, corpus, keywords, positive
+from eal_nmt.cli.align import add_aligner, add_symmetrize
+from eal_nmt.cli.arguments import add_corpus, add_gold, corpus, keywords
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_corpus(parser)
     add = parser.add_argument
-    add("--out", type=Path, required=True, metavar="FILE", help="a name in .svg or .png")
-    add("--line", type=positive, default=1, metavar="N", help="the pair, from 1 (default: 1)")
-    kind = parser.add_mutually_exclusive_group(required=True)
-    kind.add_argument("--model", type=Path, metavar="RUN", help="draw this run's attention")
-    kind.add_argument("--links", type=Path, metavar="FILE", help="draw these links")
-    add("--gold", type=Path, metavar="FILE", help="gold links, in any form that `eal aer` reads")
+    add("--out", required=True, metavar="FILE", help="a name in .svg, .png or .pdf")
+    add("--line", type=int, metavar="N", help="the pair, from 1 (default: 1)")
+    add("--links", metavar="FILE", help="draw these links, and use no aligner")
+    add("--gold", metavar="FILE", help="gold links, in any format that `eal aer` reads")
     add_gold(parser)
-    add_reading(parser)
+    add_symmetrize(parser)
+    add_aligner(parser)
 
 
 def run(options: Namespace) -> None:

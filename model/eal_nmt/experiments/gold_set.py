@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from eal_nmt.alignment.aligner import counted_words
+from eal_nmt.alignment.interface import WordPair
 from eal_nmt.alignment.links.aer import Rates, rates
 from eal_nmt.alignment.links.gold import Gold, GoldFiles, read_gold
 from eal_nmt.alignment.statistical import estimation
 from eal_nmt.alignment.statistical.aligner import METHODS
-from eal_nmt.data.formats.corpus import Reader
+from eal_nmt.data.formats.corpus import Bitext, Reader
+from eal_nmt.data.formats.text import Text
 from eal_nmt.data.links import Links, require_inside
 from eal_nmt.system.errors import UserError
 
@@ -18,22 +21,31 @@ class GoldSet(NamedTuple):
     language: str | None
     gold: list[Gold]
 
-    def rates(self, found: Iterable[Links]) -> Rates:
-        return rates(found, self.gold)
+    def rates(self, links: Iterable[Links]) -> Rates:
+        return rates(links, self.gold)
 
 
 def read_gold_set(files: GoldFiles, reader: Reader) -> GoldSet:
     if files.corpus.links is None:
         raise UserError("the gold needs its pairs and then their links, as in SRC TGT LINKS.")
-    text, written = (
-        reader.corpus(files.corpus._replace(links=None)),
-        reader.links(files.corpus.links),
-    )
-    # Rough links are enough to show a gold that is read wrongly, before anything is trained.
-    _, found = estimation.train_and_apply(text.pairs(), METHODS["diagonal"], "intersection")
-    rough = [pair.links for pair in found]
-    gold = list(read_gold(written, text.source, rough, files.base, files.reverse))
-    for number, (own, pair) in enumerate(zip(gold, text.pairs(), strict=True), 1):
-        require_inside(own.allowed, pair, written.name, number)
-    rates(rough, gold)  # refuses a gold with no sure link
-    return GoldSet(list(text.source), list(text.target), files.corpus.language, gold)
+    text = reader.corpus(files.corpus._replace(links=None))
+    gold = checked_gold(text, reader.links(files.corpus.links), files.base, files.reverse)
+    rates([pair.sure for pair in gold], gold)  # refuses a gold with no sure link
+    pairs = list(counted_words(text.source, text.target))
+    sources, targets = ([" ".join(pair[side]) for pair in pairs] for side in (0, 1))
+    return GoldSet(sources, targets, files.corpus.language, gold)
+
+
+def checked_gold(text: Bitext, links: Text, base: int | None, reverse: bool | None) -> list[Gold]:
+    """Read gold links. Rough links are enough to show that they are reversed or shifted."""
+    pairs = list(counted_words(text.source, text.target))
+    gold = list(read_gold(links, text.source, rough_links(pairs), base, reverse))
+    for number, (pair_gold, pair) in enumerate(zip(gold, pairs, strict=True), 1):
+        require_inside(pair_gold.allowed, list(map(" ".join, pair)), links.name, number)
+    return gold
+
+
+def rough_links(pairs: list[WordPair]) -> list[Links]:
+    """Link by the diagonal aligner, which is quick and owes nothing to any model."""
+    aligner = estimation.train(pairs, METHODS["diagonal"])
+    return [links for links, _ in aligner.align_words(pairs, "intersection")]

@@ -1,17 +1,13 @@
-"""From a model's weights between words to links."""
+"""From a model's weights to links, for the readings that take each word's best partner."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from eal_nmt.alignment.interface import Alignment, links_where
 from eal_nmt.alignment.links.symmetrize import symmetrize
 from eal_nmt.data.links import Links, swapped
 from eal_nmt.system.errors import UserError
-
-
-class Aligned(NamedTuple):
-    weights: np.ndarray  # [source words, target words]
-    links: Links
 
 
 class SoftAlignment(NamedTuple):
@@ -19,35 +15,42 @@ class SoftAlignment(NamedTuple):
 
     weights: np.ndarray  # [its source's words, its target's words]
     reading: str
+    lengths: tuple[list[int], list[int]] | None = None
 
     def links(self) -> Links:
         by_source = self.reading in ("transposed", "combined")
-        return _best(self.weights) if by_source else swapped(_best(self.weights.T))
+        return _argmax(self.weights) if by_source else swapped(_argmax(self.weights.T))
 
 
-def _best(weights: np.ndarray) -> Links:
-    """Let each row pick a column, with the equal ones beside it: words within one subword."""
-    if not weights.size:
-        return set()
+Views = list[SoftAlignment]  # from source to target, and then any in the other direction
+Aligned = Alignment
+
+
+def _argmax(weights: np.ndarray) -> Links:
+    """Link each row to its best column, and to equal ones beside it: words within one subword."""
     twins = np.cumsum([False, *(weights[:, 1:] != weights[:, :-1]).any(0)])
-    rows, columns = np.nonzero(twins[weights.argmax(1), None] == twins)
-    return set(zip(rows.tolist(), columns.tolist(), strict=True))
+    return links_where(twins[weights.argmax(1), None] == twins)
 
 
-def extract_links(there: SoftAlignment, back: SoftAlignment | None, how: str | None) -> Aligned:
-    """Link a pair by the heuristic `how`, or by the one that suits the reading."""
-    weights = there.weights
-    if there.reading == "combined" and (back is None or back.reading == "combined"):
-        weights = weights if back is None else np.sqrt(weights * back.weights.T)
-        links = symmetrize(swapped(_best(weights.T)), _best(weights), how or "intersection")
-        return Aligned(weights / weights.sum(1, keepdims=True).clip(1e-30), links)
-    if back is not None:
-        return Aligned(
-            weights, symmetrize(there.links(), swapped(back.links()), how or "grow-diag")
-        )
-    if how not in (None, "forward"):
+def extract_links(
+    forward: SoftAlignment, reverse: SoftAlignment | None = None, heuristic: str | None = None
+) -> Alignment:
+    """Link a pair by a heuristic, or by the one that suits the reading."""
+    weights = forward.weights
+    if weights.size == 0:
+        return Alignment(set(), weights)
+    if forward.reading == "combined" and (reverse is None or reverse.reading == "combined"):
+        if reverse is not None:
+            weights = np.sqrt(weights * reverse.weights.T)
+        directions = swapped(_argmax(weights.T)), _argmax(weights)
+        links = symmetrize(*directions, heuristic or "intersection")
+        return Alignment(links, weights / weights.sum(1, keepdims=True).clip(1e-30))
+    if reverse is not None:
+        directions = forward.links(), swapped(reverse.links())
+        return Alignment(symmetrize(*directions, heuristic or "grow-diag"), weights)
+    if heuristic not in (None, "forward"):
         raise UserError(
-            f"--symmetrize {how} needs both directions of the {there.reading} reading. "
+            f"--symmetrize {heuristic} needs both directions of the {forward.reading} reading. "
             "Give --reverse-model."
         )
-    return Aligned(weights, there.links())
+    return Alignment(forward.links(), weights)

@@ -1,4 +1,4 @@
-"""The ways to read links from a run, and which one suits its training."""
+"""The ways to read links from a model, and which one suits a run's training."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,19 +8,32 @@ from eal_nmt.system.errors import UserError
 if TYPE_CHECKING:
     from eal_nmt.runs.record import Record
 
-READINGS = ("combined", "transposed", "plain", "shift", "joint")
+# What the weights of each reading are, in the words of a picture.
+READINGS = {
+    "hmm": "link probability",
+    "combined": "attention × similarity",
+    "transposed": "attention, over the target",
+    "plain": "attention",
+    "shift": "attention, one step later",
+    "joint": "attention of the guided head",
+}
 # From here on the mixing teaches most of what it can: see the sweep in docs/results.md.
 _LEAST_GAMMA_THAT_TEACHES = 0.5
 
 
 class Reading(NamedTuple):
-    how: str
+    name: str
     layer: int | str  # from 1, or "average"
     full_context: bool = False
     both_ways: bool = False  # the weights also translate from target to source
 
+    @property
+    def how(self) -> str:
+        return self.name
+
     def __str__(self) -> str:
-        return f"{self.how} reading, layer {self.layer}{', both ways' * self.both_ways}"
+        text = f"{self.name} reading, layer {self.layer}"
+        return f"{text}, both ways" if self.both_ways else text
 
 
 def require_layer(layer: int | str | None, layers: int) -> None:
@@ -31,17 +44,17 @@ def require_layer(layer: int | str | None, layers: int) -> None:
 
 
 def choose_reading(
-    record: "Record", update: int, how: str | None = None, layer: int | str | None = None
+    record: "Record", update: int, name: str | None = None, layer: int | str | None = None
 ) -> Reading:
     """Fill in what the user left open, for the run's weights from `update`."""
     settings = record.settings
     layers, eal = settings.model.decoder_layers, settings.eal
-    if how is not None and how not in READINGS:
-        raise UserError(f"the reading must be one of {', '.join(READINGS)}, not {how!r}.")
+    if name is not None and name not in READINGS:
+        raise UserError(f"the reading must be one of {', '.join(READINGS)}, not {name!r}.")
     require_layer(layer, layers)
-    how = how or ("joint" if record.guided else "combined")
+    name = name or ("joint" if record.guided else "combined")
     both_ways = settings.train.goes_both_ways(update) and update > 0
-    if how == "joint":
+    if name == "joint":
         if not record.guided:
             raise UserError("the joint reading needs a run that was trained with --links.")
         if layer not in (None, settings.joint.layer):
@@ -49,9 +62,9 @@ def choose_reading(
                 f"this run's guided head is in layer {settings.joint.layer}. For another layer, "
                 "choose another reading."
             )
-        return Reading(how, settings.joint.layer, settings.joint.full_context, both_ways)
+        return Reading(name, settings.joint.layer, settings.joint.full_context, both_ways)
     taught = (
         update > settings.plain_updates and eal.ratio > 0 and eal.gamma >= _LEAST_GAMMA_THAT_TEACHES
     )
-    default = 1 if how == "shift" else eal.layer if taught else "average"
-    return Reading(how, layer or default, both_ways=both_ways)
+    default = eal.layer if taught else "average"
+    return Reading(name, layer or (1 if name == "shift" else default), both_ways=both_ways)

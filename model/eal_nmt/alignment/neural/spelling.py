@@ -6,11 +6,11 @@ run that was trained on raw text has never seen that. Its subwords show how its 
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import accumulate, chain, pairwise
-from typing import NamedTuple, Self
+from itertools import accumulate, pairwise
 
 import regex
 
+from eal_nmt.alignment.neural.base import Sentence
 from eal_nmt.data.subwords import WORD_START, Subwords
 from eal_nmt.data.words import UNSPACED
 
@@ -19,19 +19,6 @@ _OPENING = regex.compile(r"[(\[{¿¡$£#]|\p{L}{1,2}['’]|\p{L}*qu['’]")
 _QUOTE = regex.compile('["“”„]')
 _LETTERS = regex.compile(r"(?<![\w'’])\p{Ll}+")
 _RARER_SUBWORDS = 30
-
-
-class Sentence(NamedTuple):
-    """Subwords, and the words that they belong to. A subword may belong to several."""
-
-    ids: list[int]
-    spans: list[range]  # the places in `ids` of each word's subwords
-
-    @classmethod
-    def of_words(cls, words: Sequence[Sequence[int]]) -> Self:
-        """Build from each word's subwords, where no two words share one."""
-        ends = accumulate(map(len, words), initial=0)
-        return cls([*chain(*words)], [range(*span) for span in pairwise(ends)])
 
 
 class Spelling:
@@ -61,8 +48,8 @@ class Spelling:
     def written(self, words: Sequence[str]) -> list[list[str]]:
         """Return the words in the run's case, in groups that have no space within them."""
         if self.untokenised and self.cased and "".join(words).islower():
-            words = [_LETTERS.sub(lambda match: self._recased(match[0]), word) for word in words]
-            words = [words[0][0].title() + words[0][1:], *words[1:]]
+            words = [_LETTERS.sub(lambda match: self.recased(match[0]), word) for word in words]
+            words = [words[0][:1].title() + words[0][1:], *words[1:]]
         lettered = [word for word in words if any(map(str.isalpha, word))]
         unspaced_words = sum(UNSPACED.search(word) is not None for word in lettered)
         unspaced = self.unspaced and 2 * unspaced_words > len(lettered)
@@ -72,7 +59,7 @@ class Spelling:
             if not before:
                 joined = False
             elif unspaced:
-                joined = not (_is_spaced_letter(before[-1]) and _is_spaced_letter(word[0]))
+                joined = not (_is_spaced_letter(before[-1]) and _is_spaced_letter(word[:1]))
             else:
                 joined = self.untokenised and self._attached(before, word, quotes % 2 == 1)
             if joined:
@@ -104,7 +91,7 @@ class Spelling:
         count = sum(len(piece) > 1 and not rarer.isdisjoint(piece) for piece in earlier)
         return count >= _RARER_SUBWORDS
 
-    def _recased(self, letters: str) -> str:
+    def recased(self, letters: str) -> str:
         """Return the spelling that has the fewest subwords, and of those the commonest."""
         spellings = letters, letters.capitalize(), letters.upper()
         costs = [(len(ids), sum(ids)) for ids in self._subwords.encode_words(spellings)]
@@ -115,7 +102,7 @@ class Spelling:
         located = list(self._subwords.locate("".join(group)))
         spans, first = [], 0
         for start, end in pairwise(accumulate(map(len, group), initial=0)):
-            # A word-start mark by itself has no character, and goes with the first word.
+            # A word-start sign by itself has no character, and goes with the first word.
             while start and first + 1 < len(located) and located[first][2] <= start:
                 first += 1
             last = first + 1

@@ -1,22 +1,24 @@
 """A trained statistical aligner, and how it is applied to text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import Any
 
+import numpy as np
+
+from eal_nmt.alignment.interface import Advance, Alignment, WordPair, in_blocks, links_where
 from eal_nmt.alignment.links.symmetrize import symmetrize
 from eal_nmt.alignment.statistical import em
 from eal_nmt.alignment.statistical.table import Lines, Table
-from eal_nmt.alignment.statistical.vocabulary import Encoder, Vocabulary
-from eal_nmt.data.links import LINES_TO_CHECK, Links, split_words
+from eal_nmt.alignment.statistical.vocabulary import Vocabulary, WordIds
+from eal_nmt.data.links import LINES_TO_CHECK
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.threads import cores, in_threads
 
 MOST_WORDS = 4096
-_CHARACTERS_AT_ONCE = 2**19
-
-Pairs = Iterable[tuple[str, str]]
+_CELLS_AT_ONCE = 2**19  # pairs of a source word and a target word
+_THRESHOLD = 0.4  # for the geometric mean of a link's two posteriors
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,20 @@ class Method:
     # Iterations of the HMM that follow. With any, the two directions are trained to agree.
     hmm_iterations: int = 0
     hmm_null: float = 0.2
-    stems: tuple[int, ...] = ()  # a chance is a geometric mean, with those of such first letters
+    stems: tuple[int, ...] = ()  # an emission is a geometric mean with those of such first letters
     smoothing: float = 0.0  # added to each word's count, so that a rare one is sure of nothing
-    floor: float = 1e-30  # the least chance
-    alike: float = 1.0  # the factor on the chance of two words that are spelt alike
+    floor: float = 1e-30  # the least probability
+    alike: float = 1.0  # the factor on the probability of two words that are spelt alike
 
     @property
     def share(self) -> float:
-        """The table holds each chance to this power, so that a product gives the mean."""
+        """The table holds each probability to this power, so that a product gives the mean."""
         return 1 / (1 + len(self.stems))
 
-    def step(self, markov: bool) -> em.Step:
-        null = self.hmm_null if markov else -1.0 if self.null is None else self.null
+    def step(self, hmm: bool) -> em.Step:
+        ibm_null = -1.0 if self.null is None else self.null
         factors = self.floor**self.share, self.alike**self.share
-        return em.Step(markov, float(self.tension), float(null), *factors)
+        return em.Step(hmm, float(self.tension), self.hmm_null if hmm else ibm_null, *factors)
 
 
 # The numbers of `hmm` were chosen on 37 gold pairs: see docs/results.md.
@@ -52,86 +54,81 @@ METHODS = {
 }
 
 
-class Linked(NamedTuple):
-    links: Links
-    score: float  # the share of the pair's words that both directions link
-
-
 @dataclass(frozen=True, eq=False)
-class Trained:
+class StatisticalAligner:
     method: Method
     vocabulary: Vocabulary
     table: Table
     jumps: em.Jumps
+    threads: int | None = None
 
-    def require_fit(self, pairs: Pairs) -> None:
-        """Refuse new text that has too long a line, or whose sides are clearly swapped."""
-        first = []
-        for number, pair in enumerate(pairs, 1):
-            _require_short(pair, number)
-            if number <= LINES_TO_CHECK:
-                first.append(pair)
-        sides = (Encoder(self.vocabulary)(pair[side] for pair in first) for side in (0, 1))
-        # For each side, how many of its words were seen only in a target, and only in a source.
-        seen = [self.table.null[side.words[:, 0].clip(0)] > 0 for side in sides]
-        (wrong, right), (also_right, also_wrong) = ((s & ~s[:, ::-1]).sum(0) for s in seen)
-        if wrong + also_wrong > 3 * (right + also_right) + 3:
+    def require_fit(self, pairs: Iterable[WordPair]) -> None:
+        checked = _short(pairs)
+        first = list(islice(checked, LINES_TO_CHECK))
+        right = wrong = 0
+        for side in (0, 1):
+            words = WordIds(self.vocabulary)([pair[side] for pair in first]).words[:, 0]
+            as_target, as_source = (self.table.null[words.clip(0)] > 0).T
+            here, opposite = (as_target, as_source) if side else (as_source, as_target)
+            right += (here & ~opposite).sum()
+            wrong += (opposite & ~here).sum()
+        if wrong > 3 * right + 3:
             raise UserError(
                 "the aligner was trained in the other direction. Swap the source and the target."
             )
+        for _ in checked:
+            pass  # so that a late line is refused before any output
 
-    def apply(
-        self, pairs: Pairs, how: str | None = None, threads: int | None = None
-    ) -> Iterator[Linked]:
-        """Link pairs of any number, by the heuristic `how`, or as suits the method."""
-        return self.apply_encoded(encode(pairs, self.vocabulary), how, threads)
+    def align_words(
+        self, pairs: Iterable[WordPair], heuristic: str | None = None, advance: Advance = None
+    ) -> Iterator[Alignment]:
+        step = self.method.step(hmm=self.method.hmm_iterations > 0)
+        if not step.hmm:
+            heuristic = heuristic or "grow-diag"
 
-    def apply_encoded(
-        self, parts: Iterable[Sequence[Lines]], how: str | None, threads: int | None
-    ) -> Iterator[Linked]:
-        step = self.method.step(self.method.hmm_iterations > 0)
-        how = how or (None if step.markov else "grow-diag")
+        def decode(sides: tuple[Lines, Lines]) -> tuple[Any, ...]:
+            return *sides, *em.decode(self.table, self.jumps, step, heuristic is not None, *sides)
 
-        def decode(sides: Sequence[Lines]) -> tuple[Sequence[Lines], em.Found]:
-            return sides, em.decode(self.table, self.jumps, step, how is not None, *sides)
+        for part in in_threads(decode, encode(pairs, self.vocabulary), self.threads or cores()):
+            yield from _alignments(heuristic, *part)
+            if advance:
+                advance(len(part[0].offsets) - 1)
 
-        for (source, target), found in in_threads(decode, parts, threads or cores()):
-            lines = _agreed(found) if how is None else _joined(found, source, target, how)
-            yield from map(Linked, lines, found.scores.tolist())
+    def shows(self) -> str:
+        return "link probability"
 
 
-def encode(pairs: Pairs, vocabulary: Vocabulary) -> Iterator[list[Lines]]:
+def encode(pairs: Iterable[WordPair], vocabulary: Vocabulary) -> Iterator[tuple[Lines, Lines]]:
     """Yield the source and the target of some pairs at a time."""
-    chunk, size, encoder = [], 0, Encoder(vocabulary)
+    word_ids = WordIds(vocabulary)
+    for block in in_blocks(_short(pairs), _CELLS_AT_ONCE):
+        sources, targets = zip(*block, strict=True)
+        yield word_ids(sources), word_ids(targets)
+
+
+def _short(pairs: Iterable[WordPair]) -> Iterator[WordPair]:
     for number, pair in enumerate(pairs, 1):
-        if (length := len(pair[0]) + len(pair[1])) > 2 * MOST_WORDS:
-            _require_short(pair, number)
-        chunk.append(pair)
-        if (size := size + length + 2) >= _CHARACTERS_AT_ONCE:
-            yield [encoder(side) for side in zip(*chunk, strict=True)]
-            chunk, size = [], 0
-    if chunk:
-        yield [encoder(side) for side in zip(*chunk, strict=True)]
-
-
-def _require_short(pair: tuple[str, str], number: int) -> None:
-    for side, line in zip(("source", "target"), pair, strict=True):
-        if len(line) > 2 * MOST_WORDS and (length := len(split_words(line))) > MOST_WORDS:
+        if (length := max(len(pair[0]), len(pair[1]))) > MOST_WORDS:
             raise UserError(
-                f"the {side}'s line {number}: {length:,} words, and the limit is {MOST_WORDS:,}. "
+                f"line {number}: {length:,} words on a side, and the limit is {MOST_WORDS:,}. "
                 "Put one sentence on each line."
             )
+        yield pair
 
 
-def _agreed(found: em.Found) -> Iterator[Links]:
-    links = zip(*found.links[: found.ends[-1]].T.tolist(), strict=True)
-    return (set(islice(links, stop - start)) for start, stop in pairwise(found.ends.tolist()))
-
-
-def _joined(found: em.Found, source: Lines, target: Lines, how: str) -> Iterator[Links]:
-    forward, reverse = found.forward.tolist(), found.reverse.tolist()
+def _alignments(
+    heuristic: str | None, source: Lines, target: Lines,
+    means: np.ndarray, best_sources: np.ndarray, best_targets: np.ndarray,
+) -> Iterator[Alignment]:  # fmt: skip
+    end = 0
     spans = (pairwise(side.offsets.tolist()) for side in (source, target))
-    for sources, targets in zip(*spans, strict=True):
-        there = {(i, j) for j, i in enumerate(forward[slice(*targets)]) if i >= 0}
-        back = {(i, j) for i, j in enumerate(reverse[slice(*sources)]) if j >= 0}
-        yield symmetrize(there, back, how)
+    for (top, bottom), (left, right) in zip(*spans, strict=True):
+        start, end = end, end + (bottom - top) * (right - left)
+        probs = means[start:end].reshape(bottom - top, right - left)
+        if heuristic is None:
+            links = links_where(probs > _THRESHOLD)
+        else:
+            forward = {(i, j) for j, i in enumerate(best_sources[left:right].tolist()) if i >= 0}
+            reverse = {(i, j) for i, j in enumerate(best_targets[top:bottom].tolist()) if j >= 0}
+            links = symmetrize(forward, reverse, heuristic)
+        yield Alignment(links, probs)

@@ -6,29 +6,31 @@ import json
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
+from safetensors.numpy import load as from_bytes
 from safetensors.numpy import save as to_bytes
 
 from eal_nmt.alignment.statistical import table as tables
-from eal_nmt.alignment.statistical.aligner import Method, Trained
+from eal_nmt.alignment.statistical.aligner import Method, StatisticalAligner
 from eal_nmt.alignment.statistical.em import Jumps
 from eal_nmt.alignment.statistical.posteriors import JUMPS
 from eal_nmt.alignment.statistical.vocabulary import Vocabulary
+from eal_nmt.data.formats.lines import read_blocks
 from eal_nmt.system.errors import UserError
 
 FORMAT, _NOTE = 1, "eal-aligner"
 
 
-def as_file(aligner: Trained) -> bytes:
-    """Entries at the floor are left out, since a pair that is missing has that chance."""
+def as_file(aligner: StatisticalAligner) -> bytes:
+    """Entries at the floor are left out, since a pair that is missing has that probability."""
     starts, entries, null = aligner.table
-    floor = np.float32(aligner.method.step(markov=False).floor)
-    kept = np.flatnonzero((entries["chance"] > floor).any(1))
+    floor = np.float32(aligner.method.step(hmm=False).floor)
+    slots = np.flatnonzero((entries["probs"] > floor).any(1))
     arrays = {
         "words": np.frombuffer(json.dumps([*aligner.vocabulary.numbers]).encode(), np.uint8),
-        "sizes": np.diff(kept.searchsorted(starts)),
-        "targets": entries["target"][kept],
-        "chances": entries["chance"][kept],
+        "sizes": np.diff(slots.searchsorted(starts)),
+        "targets": entries["target"][slots],
+        "chances": entries["probs"][slots],
         "null": null,
         "jump_kinds": aligner.jumps.kinds,
         "jumps": aligner.jumps.weights,
@@ -38,18 +40,22 @@ def as_file(aligner: Trained) -> bytes:
     return to_bytes(arrays, {_NOTE: json.dumps(note)})
 
 
-def read(path: Path) -> Trained:
+def read(path: Path) -> StatisticalAligner:
     if not path.is_file():
         raise UserError(f"there is no file {path}. `eal align --save` writes an aligner.")
+    content = path.read_bytes()
+    # Up to 0.8.0, a name such as a.gz was not compressed. Its header's JSON starts at byte 8.
+    if content[8:10] != b'{"':
+        content = b"".join(read_blocks(path))
     try:
-        with safe_open(path, "numpy") as file:
-            note = json.loads(file.metadata()[_NOTE])
-            if note["format"] != FORMAT:
-                raise UserError(
-                    f"{path} has format {note['format']}, and this version reads {FORMAT}. "
-                    "Upgrade eal-kernels."
-                )
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        header = content[8 : 8 + int.from_bytes(content[:8], "little")]
+        note = json.loads(json.loads(header)["__metadata__"][_NOTE])
+        if note["format"] != FORMAT:
+            raise UserError(
+                f"{path} has format {note['format']}, and this version reads {FORMAT}. "
+                "Upgrade eal-kernels."
+            )
+        arrays = from_bytes(content)
         if _digest(arrays, note["method"]) != note["sha256"]:
             raise ValueError
         return _built(arrays, Method(**note["method"] | {"stems": (*note["method"]["stems"],)}))
@@ -57,14 +63,14 @@ def read(path: Path) -> Trained:
         raise UserError(f"{path} is damaged, or is not a file of `eal align --save`.") from error
 
 
-def _built(arrays: dict[str, np.ndarray], method: Method) -> Trained:
+def _built(arrays: dict[str, np.ndarray], method: Method) -> StatisticalAligner:
     vocabulary = Vocabulary(method.stems, json.loads(arrays["words"].tobytes()))
-    sizes, targets, chances, null, kinds, jumps = (
+    sizes, targets, probs, null, kinds, jumps = (
         arrays[name] for name in ("sizes", "targets", "chances", "null", "jump_kinds", "jumps")
     )
     # The compiled loops check no index.
     ids, entries = len(vocabulary.numbers), sizes.sum()
-    shapes = [array.shape for array in (sizes, targets, chances, null, kinds, jumps)]
+    shapes = [array.shape for array in (sizes, targets, probs, null, kinds, jumps)]
     if shapes != [(ids,), (entries,), (entries, 2), (ids, 2), (ids, 2), (2, len(jumps[0]), JUMPS)]:
         raise ValueError
     if max(vocabulary.numbers.values()) >= ids or sizes.min() < 0:
@@ -72,8 +78,8 @@ def _built(arrays: dict[str, np.ndarray], method: Method) -> Trained:
     if not 0 <= kinds.min() <= kinds.max() < len(jumps[0]):
         raise ValueError
     table = tables.empty(sizes, null)
-    tables.enter(table, sizes, targets, chances)
-    return Trained(method, vocabulary, table, Jumps(kinds, jumps))
+    tables.enter(table, sizes, targets, probs)
+    return StatisticalAligner(method, vocabulary, table, Jumps(kinds, jumps))
 
 
 def _digest(arrays: dict[str, np.ndarray], method: object) -> str:

@@ -2,7 +2,7 @@
 
 In direction 0 each target word comes from a source word, and in direction 1 each source word from
 a target word. Both languages number their words from 1 in one vocabulary. Each source word has a
-small hash table of the target words that it has met.
+small hash table of the target words that it occurs with.
 """
 
 import math
@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from eal_nmt.alignment.statistical.compiling import compiled
 from eal_nmt.alignment.statistical.instructions import atomic_add, prefetch
 from eal_nmt.system.errors import UserError
 
-ENTRY = np.dtype([("target", "i4"), ("chance", "f4", 2)])  # target 0 marks a free slot
+ENTRY = np.dtype([("target", "i4"), ("probs", "f4", 2)])  # a free slot has target 0
 # Counts are whole numbers of this unit. Their sums then do not depend on the threads' order.
 UNIT = 2.0**-30
 _AHEAD = 4  # lines that are fetched before they are read
@@ -30,7 +31,7 @@ class Lines(NamedTuple):
 class Table(NamedTuple):
     starts: np.ndarray  # source word s has `entries[starts[s] : starts[s + 1]]`
     entries: np.ndarray
-    null: np.ndarray  # [ids, directions]: a word's chance to come from NULL; 0 if it was not seen
+    null: np.ndarray  # [ids, directions]: p(word | NULL), or 0 if the word was not seen
 
 
 class Counts(NamedTuple):
@@ -39,19 +40,19 @@ class Counts(NamedTuple):
     jumps: np.ndarray  # as the HMM's table of jumps
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def add(counts: np.ndarray, index: int, count: float) -> None:
     """Add at a flat index of a contiguous array, beside other threads."""
     atomic_add(counts, np.int64(index), np.int64(count / UNIT + 0.5))
 
 
-@njit(cache=True, inline="always")
-def home(start: int, stop: int, target: int) -> int:
+@njit(inline="always")
+def hash_slot(start: int, stop: int, target: int) -> int:
     """Return the slot of a row at which the search for `target` starts."""
     return start + ((target * 0x9E3779B1 & 0xFFFFFFFF) * (stop - start) >> 32)
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def find(entries: np.ndarray, start: int, stop: int, target: int, first: int) -> int:
     """Return the slot of a row that holds `target`, or else the free one where it belongs."""
     slot = int(first)
@@ -60,12 +61,12 @@ def find(entries: np.ndarray, start: int, stop: int, target: int, first: int) ->
     return slot
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _put(table: Table, word: int, target: int, forward: float, reverse: float) -> None:
     start, stop = table.starts[word], table.starts[word + 1]
-    slot = find(table.entries, start, stop, target, home(start, stop, target))
+    slot = find(table.entries, start, stop, target, hash_slot(start, stop, target))
     table.entries[slot].target = target
-    table.entries[slot].chance[0], table.entries[slot].chance[1] = forward, reverse
+    table.entries[slot].probs[0], table.entries[slot].probs[1] = forward, reverse
 
 
 def empty(sizes: np.ndarray, null: np.ndarray) -> Table:
@@ -76,7 +77,7 @@ def empty(sizes: np.ndarray, null: np.ndarray) -> Table:
     return Table(starts, np.zeros(starts[-1], ENTRY), null)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def lines_by_word(source: Lines, ids: int) -> Lines:
     """Invert a side: for each word, the numbers of its lines."""
     offsets = np.zeros(ids + 2, np.int64)
@@ -90,13 +91,13 @@ def lines_by_word(source: Lines, ids: int) -> Lines:
     return Lines(lines, offsets[:-1])
 
 
-@njit(cache=True, nogil=True)
-def meet(
+@compiled
+def collect_cooccurrences(
     table: Table, sizes: np.ndarray, uses: Lines, views: np.ndarray, target: Lines,
     first: int, step: int,
 ) -> None:  # fmt: skip
-    """Count the targets that some source words meet, and enter them if the table has room."""
-    met_by = np.zeros(len(sizes), np.int32)
+    """Count the targets that occur with some source words, and enter them if there is room."""
+    last_source = np.zeros(len(sizes), np.int32)
     for word in range(first, len(sizes), step):
         size, last = 0, -1
         lines = uses.words[uses.offsets[word] : uses.offsets[word + 1], 0]
@@ -110,26 +111,26 @@ def meet(
                 continue
             last = line
             for other in target.words[target.offsets[line] : target.offsets[line + 1], views[word]]:
-                if met_by[other] != word:
-                    met_by[other], size = word, size + 1
+                if last_source[other] != word:
+                    last_source[other], size = word, size + 1
                     if len(table.entries):
                         _put(table, word, other, 1.0, 1.0)  # any constant is the uniform start
         sizes[word] = size
 
 
-@njit(cache=True, nogil=True)
-def enter(table: Table, sizes: np.ndarray, targets: np.ndarray, chances: np.ndarray) -> None:
+@compiled
+def enter(table: Table, sizes: np.ndarray, targets: np.ndarray, probs: np.ndarray) -> None:
     """Fill an empty table from a list of its entries, which is in the order of the source words."""
     index = 0
     for word in range(len(sizes)):
         for _ in range(sizes[word]):
-            _put(table, word, targets[index], chances[index, 0], chances[index, 1])
+            _put(table, word, targets[index], probs[index, 0], probs[index, 1])
             index += 1
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def totals(table: Table, counts: Counts, sparsity: float) -> np.ndarray:
-    """Return [ids, directions]: what the counts of each given word are divided by."""
+    """Return [ids, directions]: what the counts of each conditioning word are divided by."""
     sums = np.zeros((len(table.null), 2))
     for word in range(len(sums)):
         for slot in range(table.starts[word], table.starts[word + 1]):
@@ -140,12 +141,12 @@ def totals(table: Table, counts: Counts, sparsity: float) -> np.ndarray:
     return sums
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def maximise(
     table: Table, counts: Counts, sums: np.ndarray, sparsity: float, floor: float, power: float,
     first: int, step: int,
 ) -> None:  # fmt: skip
-    """Turn the counts of some source words into chances, and zero them."""
+    """Turn the counts of some source words into probabilities, and zero them."""
     least = floor**power
     for word in range(first, len(sums), step):
         for slot in range(table.starts[word], table.starts[word + 1]):
@@ -154,19 +155,17 @@ def maximise(
                 for direction in range(2):
                     count = counts.pairs[slot, -direction] * UNIT + sparsity
                     total = sums[target if direction else word, direction]
-                    chance = mass(count, sparsity) / total if count else 0.0
-                    table.entries[slot].chance[direction] = (
-                        chance**power if chance > floor else least
-                    )
+                    prob = mass(count, sparsity) / total if count else 0.0
+                    table.entries[slot].probs[direction] = prob**power if prob > floor else least
                 counts.pairs[slot, 0] = counts.pairs[slot, -1] = 0
 
 
-@njit(cache=True)
+@compiled
 def masses(counts: np.ndarray, sparsity: float) -> np.ndarray:
     return np.array([mass(count, sparsity) for count in counts.ravel()]).reshape(counts.shape)
 
 
-@njit(cache=True)
+@compiled
 def mass(count: float, sparsity: float) -> float:
     """A count as it is, or under a Dirichlet prior exp(digamma(count)), as in variational Bayes."""
     if sparsity == 0 or count == 0:

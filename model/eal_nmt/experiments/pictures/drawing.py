@@ -1,4 +1,4 @@
-"""Figures as SVG or PNG, in which users' words stay text and their script has a font."""
+"""Figures as SVG, PNG or PDF, in which users' words stay text and their script has a font."""
 
 import io
 import unicodedata
@@ -17,6 +17,7 @@ _FIRST_FONT = "DejaVu Sans"  # comes with matplotlib
 _LONGEST_LABEL = 40
 # Without this, a word between dollar signs would be read as a formula.
 _STYLE: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "eal"}
+_UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
 
 
 def label(word: str) -> str:
@@ -29,7 +30,7 @@ def label(word: str) -> str:
 
 
 def for_file(draw: Callable[[], Figure], kind: str, words: Iterable[str]) -> bytes:
-    """Return SVG or PNG with the glyphs drawn in, so that it looks the same everywhere."""
+    """Return SVG, PNG or PDF with the glyphs drawn in, so that it looks the same everywhere."""
     return _render(draw, kind, {"font.family": _fonts("".join(map(label, words)))})
 
 
@@ -42,8 +43,7 @@ def _render(draw: Callable[[], Figure], kind: str, style: dict[Any, Any]) -> byt
     file = io.BytesIO()
     with matplotlib.rc_context(_STYLE | style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        metadata = {"Date": None, "Creator": None} if kind == "svg" else None
-        draw().savefig(file, format=kind, dpi=150, bbox_inches="tight", metadata=metadata)
+        draw().savefig(file, format=kind, dpi=150, bbox_inches="tight", metadata=_UNDATED.get(kind))
     return file.getvalue()
 
 
@@ -51,14 +51,14 @@ def _fonts(text: str) -> list[str]:
     """Return font families that together have every letter of `text`."""
     first = FT2Font(font_manager.findfont(_FIRST_FONT))
     families, missing = [_FIRST_FONT], {c for c in text if not first.get_char_index(ord(c))}
-    # Not matplotlib's own list, which is cached and so lacks a font that was just installed.
+    # Not matplotlib's list, which is cached and so lacks a font that was just installed.
     for path in sorted(font_manager.findSystemFonts()) if missing else []:
         try:
             font = FT2Font(path)
-            if found := {c for c in missing if font.get_char_index(ord(c))}:
+            if covered := {c for c in missing if font.get_char_index(ord(c))}:
                 font_manager.fontManager.addfont(path)
                 families.append(font.family_name)
-                missing -= found
+                missing -= covered
         except (RuntimeError, OSError):
             continue  # one that matplotlib cannot draw with, such as a bitmap font
     if letters := sorted(filter(str.isalpha, missing)):

@@ -1,7 +1,7 @@
 """A heat map of one sentence pair, with its links and its gold links marked."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -22,11 +22,13 @@ def heat_map(
     target: Sequence[str],
     links: Links,
     weights: np.ndarray | None = None,
+    shows: str = "",
     gold: tuple[Links, Links] | None = None,
 ) -> Figure:
     """Draw source words down and target words across.
 
-    `weights` are [source words, target words], and `gold` is the sure and the allowed links.
+    `weights` are [source words, target words], and `shows` says what they are. `gold` is the sure
+    and the allowed links.
     """
     if not 0 < min(len(source), len(target)) <= max(len(source), len(target)) <= MOST_WORDS:
         raise UserError(
@@ -37,10 +39,9 @@ def heat_map(
     axes = figure.add_axes((0, 0, 1, 1))
     shades = np.zeros((len(source), len(target))) if weights is None else weights
     image = axes.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
-    axes.set_xticks(range(len(target)), [label(word) for word in target], rotation=90)
-    axes.set_yticks(range(len(source)), [label(word) for word in source])
-    axes.set_xticks(np.arange(len(target)) - 0.5, minor=True)
-    axes.set_yticks(np.arange(len(source)) - 0.5, minor=True)
+    for axis, words, rotation in ((axes.xaxis, target, 90), (axes.yaxis, source, 0)):
+        axis.set_ticks(range(len(words)), list(map(label, words)), rotation=rotation)
+        axis.set_ticks(np.arange(len(words)) - 0.5, minor=True)
     axes.grid(which="minor", color="#dddddd", linewidth=0.5)
     axes.tick_params(which="both", length=0, labelsize=9, labeltop=True, labelbottom=False)
 
@@ -50,19 +51,14 @@ def heat_map(
     if gold is not None:
         sure, allowed = gold
         for name, line, cells in (("sure", "-", sure), ("possible", ":", allowed - sure)):
-            style: dict[str, Any] = {
-                "fill": False,
-                "edgecolor": _GOLD,
-                "linestyle": line,
-                "linewidth": 1.4,
-            }
-            keys.append(Rectangle((0, 0), 1, 1, label=f"gold, {name}", **style))
+            frame = partial(Rectangle, fill=False, edgecolor=_GOLD, linestyle=line, linewidth=1.4)
+            keys.append(frame((0, 0), 1, 1, label=f"gold, {name}"))
             for i, j in sorted(cells):
-                axes.add_patch(Rectangle((j - 0.42, i - 0.42), 0.84, 0.84, zorder=3, **style))
+                axes.add_patch(frame((j - 0.42, i - 0.42), 0.84, 0.84, zorder=3))
     axes.legend(
         handles=keys, loc="upper left", bbox_to_anchor=(0, 0), ncols=3, frameon=False, fontsize=9
     )
     if weights is not None:
         bar = figure.add_axes((1 + 0.5 / len(target), 0, 0.5 / len(target), 1))
-        figure.colorbar(image, bar, ticks=[0, 1], label="weight")
+        figure.colorbar(image, bar, ticks=[0, 1], label=shows)
     return figure

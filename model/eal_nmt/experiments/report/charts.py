@@ -28,7 +28,8 @@ def curve(subjects: Sequence[Subject], keys: dict[str, str], title: str) -> Figu
         means, colour = list(map(fmean, values)), f"C{number}"
         name = label(subject.name) if len(subjects) > 1 else keys[key]
         # The second pass's loss lies almost on the first's.
-        style = "." * (len(updates) < 40) + (":" if key == "eal_loss" else "-")
+        line = ":" if key == "eal_loss" else "-"
+        style = f".{line}" if len(updates) < 40 else line
         # A run is the start of a longer one with the same settings, which would cover it.
         axes.plot(updates, means, style, color=colour, label=name, zorder=2 + 1 / (1 + updates[-1]))
         axes.fill_between(
@@ -52,22 +53,28 @@ def _reaches_eal(subject: Subject) -> bool:
     return any("eal_loss" in row for log in subject.curves for row in log)
 
 
-def word_pairs(found: Sequence[tuple[int, str, Findings]]) -> Figure:
+def word_pairs(examined: Sequence[tuple[int, str, Findings]]) -> Figure:
     """Draw the most often linked pairs, and the means of all linked and of random pairs."""
-    pairs = [p for p in found[0][2].aligned if all(p in own.aligned for *_, own in found)]
+    pairs = [
+        p for p in examined[0][2].aligned if all(p in findings.aligned for *_, findings in examined)
+    ]
     pairs = pairs[:_WORD_PAIRS]
     names = [f"{label(source)} – {label(target)}" for source, target in pairs]
     names += ["all linked pairs", "random pairs"]
     figure = Figure((6.2, 0.3 * len(names) + 0.6))
     axes = figure.add_subplot()
-    for place, (number, name, own) in enumerate(found):
-        values = [*map(own.aligned.get, pairs), fmean(own.aligned.values()), fmean(own.random)]
-        rows = np.arange(len(names)) + 0.5 * ((place + 0.5) / len(found) - 0.5)
+    for place, (number, name, findings) in enumerate(examined):
+        values = [
+            *map(findings.aligned.get, pairs),
+            fmean(findings.aligned.values()),
+            fmean(findings.random),
+        ]
+        rows = np.arange(len(names)) + 0.5 * ((place + 0.5) / len(examined) - 0.5)
         axes.plot(np.array(values), rows, "o", color=f"C{number}", label=label(name))
     axes.axhline(len(pairs) - 0.5, color="grey", linewidth=0.8)
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="(1 + cosine) / 2", ylim=(len(names) - 0.5, -0.5))
     axes.grid(alpha=0.3)
-    if len(found) > 1:
+    if len(examined) > 1:
         axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return figure

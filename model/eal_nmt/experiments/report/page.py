@@ -8,10 +8,11 @@ from statistics import fmean
 
 from matplotlib.figure import Figure
 
+from eal_nmt.alignment.neural.readings import READINGS
 from eal_nmt.experiments.pictures import drawing
 from eal_nmt.experiments.pictures.heat_map import heat_map
 from eal_nmt.experiments.report import charts
-from eal_nmt.experiments.report.findings import Findings
+from eal_nmt.experiments.report.findings import HEAT_MAPS, Findings
 from eal_nmt.experiments.report.subjects import Report, Subject
 from eal_nmt.system.progress import printable
 
@@ -41,12 +42,12 @@ img { max-width: 100%; }
 </style>
 """
 
-_Found = Sequence[tuple[int, str, Findings]]  # a subject's place and name, and its findings
+_Examined = Sequence[tuple[int, str, Findings]]  # a subject's place and name, and its findings
 
 
 def write_page(report: Report) -> str:
     subjects = report.subjects
-    found = [(n, s.name, s.findings) for n, s in enumerate(subjects) if s.findings is not None]
+    examined = [(n, s.name, s.findings) for n, s in enumerate(subjects) if s.findings is not None]
     parts = [_HEAD, _tag("title", f"{report.title}: EAL report"), _tag("h1", report.title)]
     for table in report.tables:
         cells = [[cell.replace(" ± ", "\xa0±\xa0") for cell in row] for row in table.cells]
@@ -58,8 +59,8 @@ def write_page(report: Report) -> str:
             f"There are no embeddings, heat maps or translations for {', '.join(missing)}: they "
             "need the run's weights, and its validation files as they were or --text SRC TGT."
         ))]  # fmt: skip
-    if found:
-        parts += [*_embeddings(found), *_heat_maps(found), *_translations(found)]
+    if examined:
+        parts += [*_embeddings(examined), *_heat_maps(examined), *_translations(examined)]
     return "\n".join([*parts, *_settings(subjects), "</html>\n"])
 
 
@@ -72,17 +73,16 @@ def _tag(name: str, text: object) -> str:
 
 
 def _table(rows: Iterable[Sequence[object]], kind: str, header: bool = True) -> str:
-    lines = [
-        "".join(_tag("th" if header * (not n) or not m else "td", c) for m, c in enumerate(row))
-        for n, row in enumerate(rows)
-    ]
-    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    body = ""
+    for number, (first, *others) in enumerate(rows):
+        tag = "th" if header and number == 0 else "td"
+        body += f"<tr>{_tag('th', first)}{''.join(_tag(tag, cell) for cell in others)}</tr>"
     return f'<div class="wide"><table class="{kind}">{body}</table></div>'
 
 
 def _pictures(pictures: Iterable[tuple[str, Callable[[], Figure]]], captions: bool = False) -> str:
     figures = [
-        f'<figure>{_tag("figcaption", name) * captions}<img alt="{_text(name)}" '
+        f'<figure>{_tag("figcaption", name) if captions else ""}<img alt="{_text(name)}" '
         f'src="data:image/svg+xml;base64,{base64.b64encode(drawing.for_page(draw)).decode()}">'
         "</figure>"
         for name, draw in pictures
@@ -111,10 +111,10 @@ def _curves(subjects: list[Subject]) -> Iterator[str]:
     yield _pictures((t, partial(charts.curve, subjects, keys, t)) for t, keys in charted.items())
 
 
-def _embeddings(found: _Found) -> Iterator[str]:
+def _embeddings(examined: _Examined) -> Iterator[str]:
     yield _tag("h2", "Embeddings of aligned words")
-    found = [entry for entry in found if entry[2].aligned and entry[2].random]
-    if not found:
+    examined = [entry for entry in examined if entry[2].aligned and entry[2].random]
+    if not examined:
         yield _tag("p", "The sample has too few repeated word pairs. Give more with --text.")
         return
     yield _tag("p", (
@@ -123,34 +123,44 @@ def _embeddings(found: _Found) -> Iterator[str]:
         "subword are left out. Random pairs are the same words with other partners."
     ))  # fmt: skip
     yield _pictures(
-        [("Similarity of linked and of random words", partial(charts.word_pairs, found))]
+        [("Similarity of linked and of random words", partial(charts.word_pairs, examined))]
     )
     rows = [
-        [name, len(own.aligned), f"{fmean(own.aligned.values()):.3f}", f"{fmean(own.random):.3f}"]
-        for _, name, own in found
+        [
+            name,
+            len(findings.aligned),
+            f"{fmean(findings.aligned.values()):.3f}",
+            f"{fmean(findings.random):.3f}",
+        ]
+        for _, name, findings in examined
     ]
     yield _table([["", "Word pairs", "Linked", "Random"], *rows], "figures")
 
 
-def _heat_maps(found: _Found) -> Iterator[str]:
-    yield _tag("h2", "Attention")
-    yield _tag("p", "Source words run down and target words across.")
-    pictures = [
-        (place, f"{name}: {own.reading}",
-         partial(heat_map, source, target, aligned.links, aligned.weights))
-        for _, name, own in found
-        for place, (source, target, aligned) in enumerate(own.heat_maps)
-    ]  # fmt: skip
+def _heat_maps(examined: _Examined) -> Iterator[str]:
+    yield _tag("h2", "Word links of sample pairs")
+    yield _tag("p", (
+        "Source words run down and the reference's words across. The dots are the links of eal "
+        "align --model, and each scale says what its shades are."
+    ))  # fmt: skip
+    pictures = []
+    for place in range(HEAT_MAPS):
+        for _, name, findings in examined:
+            for pair, alignment in findings.heat_maps[place : place + 1]:
+                draw = partial(heat_map, *pair, *alignment, READINGS[findings.reading.name])
+                pictures.append((f"{name}: {findings.reading}", draw))
     if not pictures:
         yield _tag("p", "No pair of the sample is short enough to draw.")
-    yield _pictures((rest[1:] for rest in sorted(pictures, key=lambda p: p[0])), captions=True)
+    yield _pictures(pictures, captions=True)
 
 
-def _translations(found: _Found) -> Iterator[str]:
+def _translations(examined: _Examined) -> Iterator[str]:
     yield _tag("h2", "Sample translations")
-    for number, (source, reference, _) in enumerate(found[0][2].translations):
-        own = [(name, findings.translations[number][2]) for _, name, findings in found]
-        yield _table([("source", source), ("reference", reference), *own], "sample", header=False)
+    for number, (source, reference, _) in enumerate(examined[0][2].translations):
+        outputs = [(name, findings.translations[number][2]) for _, name, findings in examined]
+        yield _table(
+            [("source", source), ("reference", reference), *outputs], "sample", header=False
+        )
 
 
 def _settings(subjects: list[Subject]) -> Iterator[str]:

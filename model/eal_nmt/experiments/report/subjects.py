@@ -4,6 +4,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from eal_nmt.alignment.interface import split_pairs
 from eal_nmt.alignment.neural.attention import RunAligner
 from eal_nmt.alignment.neural.readings import Reading, choose_reading
 from eal_nmt.data.formats.corpus import Bitext, reading
@@ -16,7 +17,6 @@ from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.scores import stored_scores
 from eal_nmt.system.devices import choose_device
 from eal_nmt.system.errors import UserError
-from eal_nmt.translation.translator import Translator
 
 
 class Subject(NamedTuple):
@@ -45,9 +45,9 @@ def gather(
         else:
             sources, targets = (list(islice(side, PAIRS)) for side in (text.source, text.target))
             sample = HeldOut("", record.language(to), sources, targets)
-        return sample and examine(
-            Translator(run.load(choose_device(device))), _reading(run), sample
-        )
+        if sample is None:
+            return None
+        return examine(run.load(choose_device(device)), _reading(run), sample)
 
     def scored(runs: dict[str, RunFolder]) -> list[Table]:
         return [] if gold is None else [_alignment_scores(runs, gold, device)]
@@ -89,7 +89,8 @@ def _alignment_scores(runs: dict[str, RunFolder], gold: GoldSet, device: str) ->
     for name, run in runs.items():
         trained, reading = run.load(choose_device(device)), _reading(run)
         aligner = RunAligner(trained, run.record().language(gold.language), reading)
-        rates = gold.rates(own.links for own in aligner.align(gold.sources, gold.targets))
+        pairs = split_pairs(zip(gold.sources, gold.targets, strict=True))
+        rates = gold.rates(links for links, _ in aligner.align_words(pairs))
         update = run.weights_update()
         bleu = next((row.get("valid_bleu") for row in run.rows() if row["update"] == update), None)
         figures = "" if bleu is None else f"{bleu:.2f}", *(f"{rate:.1f}" for rate in rates)

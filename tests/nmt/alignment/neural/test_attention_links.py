@@ -11,9 +11,10 @@ from eal_nmt.alignment.links.aer import rates
 from eal_nmt.alignment.links.gold import Gold
 from eal_nmt.alignment.links.symmetrize import symmetrize
 from eal_nmt.alignment.neural.attention import by_word
+from eal_nmt.alignment.neural.base import Sentence
 from eal_nmt.alignment.neural.extraction import SoftAlignment, extract_links
 from eal_nmt.alignment.neural.readings import choose_reading
-from eal_nmt.batch import END, START
+from eal_nmt.batch import BOS, EOS
 from eal_nmt.data import links as pharaoh
 from eal_nmt.data.subwords import WORD_START
 from eal_nmt.settings import Settings
@@ -36,28 +37,29 @@ def parsed(out):
 
 
 def linked(weights, source, target, reading):
-    pooled = by_word(np.array(weights), source, target, reading == "transposed")
+    sides = (Sentence.of_words([[0] * n for n in lengths]) for lengths in (source, target))
+    pooled = by_word(np.array(weights), *sides, reading)
     return extract_links(SoftAlignment(pooled, reading), None, None)
 
 
-def test_the_end_mark_never_takes_a_link():
+def test_eos_never_takes_a_link():
     assert linked([[0.3], [0.1], [0.6]], [1, 1], [1], "plain").links == {(0, 0)}
     assert linked([[0.3, 0.1, 0.6]], [1], [1, 1], "transposed").links == {(0, 0)}
 
 
 def test_a_words_subwords_pool_their_weight():
-    found = linked([[0.4, 0.4, 0.8], [0.3, 0.2, 0.1], [0.3, 0.4, 0.1]], [1, 2], [2, 1], "plain")
-    assert found.weights == pytest.approx(np.array([[0.4, 0.8], [0.6, 0.2]]))
-    assert found.links == {(1, 0), (0, 1)}
+    aligned = linked([[0.4, 0.4, 0.8], [0.3, 0.2, 0.1], [0.3, 0.4, 0.1]], [1, 2], [2, 1], "plain")
+    assert aligned.probs == pytest.approx(np.array([[0.4, 0.8], [0.6, 0.2]]))
+    assert aligned.links == {(1, 0), (0, 1)}
 
 
 def test_the_combined_reading_links_words_that_pick_each_other():
-    there = SoftAlignment(np.array([[4.0, 1.0, 2.0], [3.0, 2.0, 1.0]]), "combined")
-    assert extract_links(there, None, None).links == {(0, 0)}
-    assert extract_links(there, None, "forward").links == {(0, 0), (1, 1), (0, 2)}
-    assert extract_links(there, None, "reverse").links == {(0, 0), (1, 0)}
-    back = SoftAlignment(np.array([[1.0, 0.1], [1.0, 1.0], [1.0, 1.0]]), "combined")
-    assert extract_links(there, back, None).links == {(0, 0), (1, 1)}
+    forward = SoftAlignment(np.array([[4.0, 1.0, 2.0], [3.0, 2.0, 1.0]]), "combined")
+    assert extract_links(forward, None, None).links == {(0, 0)}
+    assert extract_links(forward, None, "forward").links == {(0, 0), (1, 1), (0, 2)}
+    assert extract_links(forward, None, "reverse").links == {(0, 0), (1, 0)}
+    reverse = SoftAlignment(np.array([[1.0, 0.1], [1.0, 1.0], [1.0, 1.0]]), "combined")
+    assert extract_links(forward, reverse, None).links == {(0, 0), (1, 1)}
 
 
 @pytest.mark.parametrize(
@@ -72,35 +74,35 @@ def test_the_combined_reading_links_words_that_pick_each_other():
         ({"train.both_ways": 1000}, 1500, (3, False)),
     ],
 )
-def test_the_default_reading_suits_the_kept_weights(model, values, update, expected):
+def test_the_default_reading_suits_the_best_weights(model, values, update, expected):
     reading = choose_reading(replace(model.record, settings=Settings.from_values(values)), update)
-    assert (reading.how, reading.layer, reading.both_ways) == ("combined", *expected)
+    assert (reading.name, reading.layer, reading.both_ways) == ("combined", *expected)
 
 
 @pytest.mark.parametrize("layer", [1, 2, "average"])
 def test_each_reading_follows_its_definition(model, layer):
-    subwords, network = model.translator.subwords, model.translator.model
+    subwords, network = model.trained.subwords, model.trained.model
     words = [p[1:] for p in subwords.pieces if p.startswith(WORD_START) and len(p) > 3][-20:]
     words = [word for word in words if len(subwords.encode([word])[0]) == 1]
     source, target = " ".join(words[:3]), " ".join(words[3:8])
     x, y = subwords.encode([source, target])
-    embedded = (network.embed(torch.tensor([ids])) for ids in ([*x, END], [START, *y]))
+    embedded = (network.embed(torch.tensor([ids])) for ids in ([*x, EOS], [BOS, *y]))
     layers = network(*embedded, torch.ones(1, 4, dtype=torch.bool)).cross_attention
     layers = layers if layer == "average" else [layers[layer - 1]]
     plain = sum((torch.einsum("bnhd,bmhd->hmn", q, k) / 4).softmax(1).mean(0) for q, k in layers)
     transposed = sum(reference.alignment_weights(q, k)[0] for q, k in layers)
     expected = {"plain": plain[:3, :5], "shift": plain[:3, 1:], "transposed": transposed[:3, :5]}
     for reading, weights in expected.items():
-        [found] = model.aligned([source], [target], None, reading, layer)
-        assert found.weights == pytest.approx(weights.detach().numpy() / len(layers), abs=1e-6)
+        [aligned] = model.aligned([source], [target], None, reading, layer)
+        assert aligned.weights == pytest.approx(weights.detach().numpy() / len(layers), abs=1e-6)
     states = [
-        network.encode(network.embed(torch.tensor([[*ids, END]])), torch.ones(1, len(ids) + 1) > 0)
+        network.encode(network.embed(torch.tensor([[*ids, EOS]])), torch.ones(1, len(ids) + 1) > 0)
         for ids in (x, y)
     ]
     cosines = torch.cosine_similarity(states[0][0, :3, None], states[1][0, None, :5], dim=2)
     combined = (transposed[:3, :5].log() + 10 * cosines).softmax(1).detach().numpy()
-    [found] = model.aligned([source], [target], None, "combined", layer)
-    assert found.weights == pytest.approx(combined, abs=1e-5)
+    [aligned] = model.aligned([source], [target], None, "combined", layer)
+    assert aligned.weights == pytest.approx(combined, abs=1e-5)
 
 
 @pytest.mark.parametrize("reading", READINGS)
@@ -120,9 +122,9 @@ def test_a_pair_aligns_alone_as_beside_a_longer_one(model, data, reading):
 )
 def test_words_are_counted_by_spaces_whatever_they_hold(model, odd):
     pair = [f"{odd} kama  {odd} zo {odd}"], [f"the {odd} dog {odd}"]
-    [found] = model.aligned(*pair, reading="plain")
-    assert found.weights.shape == (5, 4)
-    assert sorted(j for _, j in found.links) == [0, 1, 2, 3]
+    [aligned] = model.aligned(*pair, reading="plain")
+    assert aligned.weights.shape == (5, 4)
+    assert sorted(j for _, j in aligned.links) == [0, 1, 2, 3]
     assert sorted(i for i, _ in model.align(*pair, reading="transposed")[0]) == [0, 1, 2, 3, 4]
 
 
@@ -134,14 +136,14 @@ def test_an_empty_side_gives_one_empty_line_and_a_long_one_keeps_its_links(eal, 
         return parsed(outcome.out)
 
     short, long = ("kama zo", "the dog"), (" ".join(["."] * 1100),) * 2
-    found = align([short, ("", "dog"), long, ("zo", " "), short])
-    assert [len(links) for links in found] == [2, 0, 1100, 0, 2]
-    assert found[0] == found[4] == align([short])[0]
+    aligned = align([short, ("", "dog"), long, ("zo", " "), short])
+    assert [len(links) for links in aligned] == [2, 0, 1100, 0, 2]
+    assert aligned[0] == aligned[4] == align([short])[0]
 
 
 def test_a_line_past_the_limit_is_refused_before_any_output(refused, trained, tmp_path):
     text = write(tmp_path / "text", ["a", "狗 " * 3000])
-    assert "line 2 of the source has over 8,192" in refused("align", text, text, "--model", trained)
+    assert "line 2 has over 8,192" in refused("align", text, text, "--model", trained)
 
 
 def test_a_second_run_symmetrises(eal, model, trained, data):

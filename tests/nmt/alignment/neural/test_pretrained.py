@@ -2,11 +2,9 @@ import os
 import re
 
 import pytest
-import torch
 import transformers
 
 import eal_nmt
-from eal_nmt.alignment.neural.pretrained import Pretrained
 from tests.kernels.hf.support import small_model
 from tests.kernels.hf.test_hf_words import nllb
 from tests.nmt.support import write
@@ -31,8 +29,8 @@ def test_the_chosen_reading_is_named_and_no_line_shifts(eal, refused, exported, 
     sources, targets = ((data / f"test.{s}").read_text().splitlines() for s in ("src", "tgt"))
     files = write(tmp_path / "s", ["", *sources]), write(tmp_path / "t", ["a", *targets])
     outcome = eal("align", *files, "--model", exported)
-    how, layer = re.search(r"chose the (\w+) reading, layer (\w+)", outcome.err).groups()
-    named = eal("align", *files, "--model", exported, "--reading", how, "--layer", layer)
+    name, layer = re.search(r"chose the (\w+) reading, layer (\w+)", outcome.err).groups()
+    named = eal("align", *files, "--model", exported, "--reading", name, "--layer", layer)
     assert (named.out, "chose the" in named.err) == (outcome.out, False)
     assert [bool(line) for line in outcome.out.splitlines()] == [False] + [True] * 6
     assert "from 1 to 2" in refused("align", *files, "--model", exported, "--layer", 3)
@@ -46,10 +44,12 @@ def test_a_multilingual_model_needs_its_languages_and_its_tags_take_no_link(refu
     command = "align", text, text, "--model", tmp_path
     assert "needs --from and --to" in refused(*command, "--from", "en", "--to", "de")
     assert "line 2 has over 32" in refused(*command, "--from", "eng_Latn", "--to", "deu_Latn")
-    model = Pretrained(str(tmp_path), torch.device("cpu"), ("eng_Latn", "deu_Latn"), None)
-    own = tokenizer("a b c", text_target="d a")
-    assert model._encode(["a b c"], 0) == [(own.input_ids, 1, [1, 1, 1])]
-    assert model._encode(["d a"], 1) == [(own.labels, 1, [1, 1])]
+    assert "'a' is not one of" in refused(*command, "--from", "a", "--to", "deu_Latn")
+    aligner = eal_nmt.load_aligner(tmp_path, source_language="eng_Latn", to="deu_Latn").core
+    stock = tokenizer("a b c", text_target="d a")
+    words = [range(n, n + 1) for n in (1, 2, 3)]
+    assert aligner.encode([["a", "b", "c"]], False) == [(stock.input_ids, words)]
+    assert aligner.encode([["d", "a"]], True) == [(stock.labels, words[:2])]
     (tmp_path / "model.safetensors").unlink()
     assert "neither a run nor" in refused(*command)
 

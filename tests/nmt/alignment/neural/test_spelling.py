@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from eal_nmt.alignment.neural.attention import RunAligner
+from eal_nmt.alignment.neural.base import Sentence
 from eal_nmt.alignment.neural.readings import Reading
-from eal_nmt.alignment.neural.spelling import Sentence, Spelling
+from eal_nmt.alignment.neural.spelling import Spelling
 from eal_nmt.data import synthetic
 from eal_nmt.data.subwords import Subwords, learn
 from eal_nmt.runs.trained import Lengths, TrainedModel
@@ -78,16 +79,16 @@ def test_a_word_gets_the_subwords_that_share_a_character_with_it(raw):
                 assert word not in raw.decode([ids[place] for place in span[:-1]])
 
 
-@pytest.mark.parametrize("how", ["combined", "transposed", "plain"])
-def test_words_within_one_subword_get_its_weights_and_its_links(raw, how):
+@pytest.mark.parametrize("reading", ["combined", "transposed", "plain"])
+def test_words_within_one_subword_get_its_weights_and_its_links(raw, reading):
     torch.manual_seed(0)
     trained = TrainedModel(Transformer(small_settings().model, len(raw)), raw, Lengths(99, 1.0))
-    aligner = RunAligner(trained, None, Reading(how, 1))
+    aligner = RunAligner(trained, None, Reading(reading, 1))
     pieces = [raw.decode([index]) for index in raw.encode(UNSPACED[:1])[0]]
     pieces = list(filter(None, pieces))
     piece_of = [number for number, piece in enumerate(pieces) for _ in piece]
     assert len(piece_of) > len(pieces)
-    [whole] = aligner.align([" ".join(pieces)], TOKENISED[:1])
-    [cut] = aligner.align([" ".join(UNSPACED[0])], TOKENISED[:1])
-    assert cut.weights == pytest.approx(whole.weights[piece_of])
+    [whole] = aligner.align_words([(pieces, TOKENISED[0].split())])
+    [cut] = aligner.align_words([(list(UNSPACED[0]), TOKENISED[0].split())])
+    assert cut.probs == pytest.approx(whole.probs[piece_of])
     assert cut.links == {(i, j) for i, p in enumerate(piece_of) for n, j in whole.links if n == p}

@@ -7,6 +7,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import eal_nmt
+from eal_nmt.alignment.interface import split_pairs
 from eal_nmt.alignment.statistical import stored
 from eal_nmt.alignment.statistical.aligner import METHODS
 from eal_nmt.data.links import to_pharaoh
@@ -39,14 +40,14 @@ def test_a_saved_aligner_gives_its_training_runs_links_and_scores(eal, files, tm
 
 def test_an_aligner_of_format_1_still_gives_its_links():
     aligner = eal_nmt.load_aligner(Path(__file__).with_name("stored-by-0.7.0.aligner"))
-    found = aligner.align(["das rote Buch", "ein Buch"], ["the book red", "a book"])
-    assert found == [{(0, 0), (2, 1)}, {(0, 0), (1, 1)}]
+    links = aligner.align(["das rote Buch", "ein Buch"], ["the book red", "a book"])
+    assert links == [{(0, 0), (2, 1)}, {(0, 0), (1, 1)}]
 
 
 def test_applying_takes_its_pairs_as_a_stream(saved, data, monkeypatch):
-    monkeypatch.setattr("eal_nmt.alignment.statistical.aligner._CHARACTERS_AT_ONCE", 500)
+    monkeypatch.setattr("eal_nmt.alignment.statistical.aligner._CELLS_AT_ONCE", 500)
     pairs = iter(pairs_of(data) * 100)
-    next(stored.read(saved).apply(pairs, threads=2))
+    next(eal_nmt.load_aligner(saved, threads=2).core.align_words(split_pairs(pairs)))
     assert len(list(pairs)) > 14_900
 
 

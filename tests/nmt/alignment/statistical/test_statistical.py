@@ -8,26 +8,26 @@ import pytest
 import torch
 
 import eal_nmt
-from bench.quality.align import auc
+from eal_nmt.alignment.interface import split_pairs
 from eal_nmt.alignment.links.aer import rates
 from eal_nmt.alignment.links.gold import Gold
 from eal_nmt.alignment.statistical import estimation, posteriors
 from eal_nmt.alignment.statistical.aligner import METHODS, Method
 from eal_nmt.alignment.statistical.posteriors import BACK, JUMPS, LEFT, ON, RIGHT
-from eal_nmt.alignment.statistical.vocabulary import Encoder, Vocabulary
+from eal_nmt.alignment.statistical.vocabulary import Vocabulary, WordIds
 from eal_nmt.data import synthetic
 from eal_nmt.data.links import parse
 from tests.nmt.support import pairs_of, write
 
 
-def chances(sources, targets, method, direction=0):
-    """The trained table as {(source word, target word): chance}."""
-    trained = estimation.train(zip(sources, targets, strict=True), method)
+def probs_of(sources, targets, method, direction=0):
+    """The trained table as {(source word, target word): prob}."""
+    trained = estimation.train(split_pairs(zip(sources, targets, strict=True)), method)
     words, (starts, entries, _) = [key[1:] for key in trained.vocabulary.numbers], trained.table
     return {
-        (word, words[target]): float(chance[direction])
+        (word, words[target]): float(prob[direction])
         for word, row in zip(words, np.split(entries, starts[1:-1]), strict=True)
-        for target, chance in row[row["target"] != 0]
+        for target, prob in row[row["target"] != 0]
     }
 
 
@@ -43,11 +43,11 @@ def test_em_follows_the_textbook_table(iterations, expected):
     german, english = ["das haus", "das buch", "ein buch"], ["the house", "the book", "a book"]
     pairs = ["das the", "das book", "das house", "haus the", "haus house"]
     pairs += ["buch book", "buch the", "buch a", "ein book", "ein a"]
-    table = chances(german, english, Method(iterations, null=0.0))
+    table = probs_of(german, english, Method(iterations, null=0.0))
     assert [table[tuple(pair.split())] for pair in pairs] == pytest.approx(expected * 2, abs=5e-5)
 
 
-def plain_em(given_lines, made_lines, method):
+def plain_em(conditioning_lines, emitted_lines, method):
     """One direction, as the papers write it."""
 
     def mass(count):
@@ -58,14 +58,16 @@ def plain_em(given_lines, made_lines, method):
     table = {}
     for _ in range(method.iterations):
         counts = Counter()
-        for given, made in zip(
-            map(str.split, given_lines), map(str.split, made_lines), strict=True
+        for conditioning, emitted in zip(
+            map(str.split, conditioning_lines), map(str.split, emitted_lines), strict=True
         ):
-            null = 1 / (len(given) + 1) if method.null is None else method.null
-            for j, word in enumerate(made):
-                away = (torch.arange(len(given)) + 0.5) / len(given) - (j + 0.5) / len(made)
+            null = 1 / (len(conditioning) + 1) if method.null is None else method.null
+            for j, word in enumerate(emitted):
+                away = (torch.arange(len(conditioning)) + 0.5) / len(conditioning) - (
+                    j + 0.5
+                ) / len(emitted)
                 prior = [null, *((1 - null) * (-method.tension * away.abs()).softmax(0)).tolist()]
-                pairs = [(other, word) for other in (None, *given)]
+                pairs = [(other, word) for other in (None, *conditioning)]
                 weights = [p * table.get(pair, 1) for p, pair in zip(prior, pairs, strict=True)]
                 for pair, weight in zip(pairs, weights, strict=True):
                     counts[pair] += weight / sum(weights)
@@ -73,7 +75,7 @@ def plain_em(given_lines, made_lines, method):
         for (other, _word), count in counts.items():
             totals[other] += count + method.sparsity
         table = {p: mass(n + method.sparsity) / mass(totals[p[0]]) for p, n in counts.items()}
-    return {pair: chance for pair, chance in table.items() if pair[0] is not None}
+    return {pair: prob for pair, prob in table.items() if pair[0] is not None}
 
 
 @pytest.mark.parametrize("name", ["ibm1", "diagonal"])
@@ -82,37 +84,42 @@ def test_both_directions_are_the_papers_em(name):
     sources, targets, _ = zip(*synthetic.generate(12), strict=True)
     sources = [source.lower() for source in sources]
     targets = [target.lower().replace(" the ", " ") for target in targets]
-    forward, reverse = (chances(sources, targets, method, direction) for direction in (0, 1))
+    forward, reverse = (probs_of(sources, targets, method, direction) for direction in (0, 1))
     assert forward == pytest.approx(plain_em(sources, targets, method), abs=1e-4)
-    reverse = {pair[::-1]: chance for pair, chance in reverse.items()}
+    reverse = {pair[::-1]: prob for pair, prob in reverse.items()}
     assert reverse == pytest.approx(plain_em(targets, sources, method), abs=1e-4)
 
 
-@pytest.mark.parametrize(("made", "given"), [(1, 1), (4, 3), (3, 9), (3, 13), (2, 21)])
-def test_the_hmms_posteriors_and_jumps_are_those_of_summing_over_every_alignment(made, given):
-    random = np.random.default_rng(made * given)
-    emitted, weights = random.random((made, given), np.float32), random.random((given + 1, JUMPS))
-    null = random.random(made)
+@pytest.mark.parametrize(("emitted", "conditioning"), [(1, 1), (4, 3), (3, 9), (3, 13), (2, 21)])
+def test_the_hmms_posteriors_and_jumps_are_those_of_summing_over_every_alignment(
+    emitted, conditioning
+):
+    random = np.random.default_rng(emitted * conditioning)
+    emissions, weights = (
+        random.random((emitted, conditioning), np.float32),
+        random.random((conditioning + 1, JUMPS)),
+    )
+    null = random.random(emitted)
 
     def kind(jump):
         return LEFT if jump < -BACK else RIGHT if jump > ON else jump + BACK
 
     def move(place, to):
-        kinds = Counter(kind(other - place) for other in range(1, given + 2))
-        own = kind(to - place)
-        return weights[place, own] / kinds[own] / weights[place, [*kinds]].sum()
+        kinds = Counter(kind(other - place) for other in range(1, conditioning + 2))
+        jump = kind(to - place)
+        return weights[place, jump] / kinds[jump] / weights[place, [*kinds]].sum()
 
-    linked, jumps = np.zeros((made, given + 1)), np.zeros_like(weights)
-    for path in itertools.product(range(given + 1), repeat=made):  # 0 is NULL
-        steps = list(itertools.pairwise([0, *filter(None, path), given + 1]))
-        words = [0.8 * emitted[j, to - 1] if to else 0.2 * null[j] for j, to in enumerate(path)]
-        chance = np.prod(words) * np.prod([move(*step) for step in steps])
-        linked[range(made), path] += chance
+    linked, jumps = np.zeros((emitted, conditioning + 1)), np.zeros_like(weights)
+    for path in itertools.product(range(conditioning + 1), repeat=emitted):  # 0 is NULL
+        steps = list(itertools.pairwise([0, *filter(None, path), conditioning + 1]))
+        words = [0.8 * emissions[j, to - 1] if to else 0.2 * null[j] for j, to in enumerate(path)]
+        prob = np.prod(words) * np.prod([move(*step) for step in steps])
+        linked[range(emitted), path] += prob
         for place, to in steps:
-            jumps[place, kind(to - place)] += chance
+            jumps[place, kind(to - place)] += prob
     total, moves = linked[0].sum(), weights.astype(np.float32)
-    posteriors.markov(emitted, null, moves, 0.2)
-    np.testing.assert_allclose(np.column_stack([null, emitted]), linked / total, atol=1e-5)
+    posteriors.forward_backward(emissions, null, moves, 0.2)
+    np.testing.assert_allclose(np.column_stack([null, emissions]), linked / total, atol=1e-5)
     np.testing.assert_allclose(moves, jumps / total, atol=1e-5)
 
 
@@ -121,8 +128,8 @@ def test_the_default_is_the_hmm_and_it_aligns_best(eal, data):
     links = {method: eal("align", *files, "--method", method).out for method in METHODS}
     assert eal("align", *files).out == links["hmm"]
     errors = {
-        method: json.loads(eal("aer", "-", gold, "--json", stdin=own.encode()).out)["aer"]
-        for method, own in links.items()
+        method: json.loads(eal("aer", "-", gold, "--json", stdin=text.encode()).out)["aer"]
+        for method, text in links.items()
     }
     assert errors["hmm"] < min(errors["diagonal"], errors["ibm1"])
 
@@ -138,7 +145,7 @@ def test_the_hmm_learns_real_links_from_248_pairs(data_dir, tmp_path, eal):
 @pytest.mark.parametrize("method", METHODS)
 def test_the_number_of_threads_changes_no_bit(eal, data, tmp_path, method, monkeypatch):
     monkeypatch.setattr(estimation, "_LINES_AT_ONCE", 7)
-    monkeypatch.setattr("eal_nmt.alignment.statistical.aligner._CHARACTERS_AT_ONCE", 500)
+    monkeypatch.setattr("eal_nmt.alignment.statistical.aligner._CELLS_AT_ONCE", 500)
     command = "align", data / "train.src", data / "train.tgt", "--method", method
     one, many = (eal(*command, "--threads", n, "--save", tmp_path / n).out for n in "15")
     assert one == many
@@ -153,13 +160,13 @@ def test_only_the_hmms_start_is_shorter_on_a_large_text(name, pairs, expected):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_encoder_numbers_the_words_between_spaces(seed):
+def test_each_word_gets_its_ids_whatever_it_holds(seed):
     draw, vocabulary = random.Random(seed), Vocabulary((2,))
-    encoder = Encoder(vocabulary)
+    encoder = WordIds(vocabulary)
     for count in (0, 1, 3, 200):
         lines = ["".join(draw.choices("ab é猫\t\n\0 ", k=draw.randrange(12))) for _ in range(count)]
-        words, offsets = encoder(lines)
-        expected = [[vocabulary.ids(word) for word in line.split(" ") if word] for line in lines]
+        words, offsets = encoder([line.split(" ") for line in lines])
+        expected = [[vocabulary.ids(word) for word in line.split(" ")] for line in lines]
         assert [words[a:b].tolist() for a, b in itertools.pairwise(offsets)] == expected
 
 
@@ -173,8 +180,7 @@ def test_the_score_tells_mismatched_pairs_and_no_line_shifts(eal, data, tmp_path
     assert eal("align", *files, "--scores", tmp_path / "scores").out == eal("align", *files).out
     scores = np.loadtxt(tmp_path / "scores")
     assert (len(scores), *scores[150:], scores.max() <= 1) == (152, 0, 0, True)
-    assert auc(scores[15:150], scores[:15]) > 0.97
-    assert auc(np.array([1, 2, 3]), np.array([2, 0])) == 0.75
+    assert (scores[15:150, None] > scores[:15]).mean() > 0.97
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -208,12 +214,12 @@ def test_unseen_words_are_linked_by_their_stems_their_spelling_or_their_place(da
     inflected = [" ".join(f"{w}zz" if len(w) > 3 else w for w in s.split()) for s in sources]
     assert rates(aligner.align(inflected, targets), gold).aer < known + 5
     assert aligner.align(["Qux Zork 4711"], ["4711 Qux Zork"]) == [{(0, 1), (1, 2), (2, 0)}]
-    kept = 0
+    linked = 0
     for source, target, links in zip(sources, targets, truth, strict=True):
         (i, j), words = sorted(links)[len(links) // 2], (source.split(), target.split())
         words[0][i], words[1][j] = "qqqq", "xxxx"
-        kept += (i, j) in aligner.align([" ".join(words[0])], [" ".join(words[1])])[0]
-    assert kept > 0.8 * len(truth)
+        linked += (i, j) in aligner.align([" ".join(words[0])], [" ".join(words[1])])[0]
+    assert linked > 0.8 * len(truth)
 
 
 def test_a_text_with_no_whole_pair_has_only_empty_lines(eal, tmp_path):

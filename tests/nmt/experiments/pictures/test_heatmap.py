@@ -23,7 +23,7 @@ def draw(tmp_path):
 def test_links_weights_and_gold_are_in_their_cells():
     weights = np.arange(6).reshape(2, 3) / 6
     gold = {(0, 1)}, {(0, 1), (1, 0)}
-    axes = heat_map(["a", "b"], ["x", "y", "z"], {(1, 2)}, weights, gold).axes[0]
+    axes = heat_map(["a", "b"], ["x", "y", "z"], {(1, 2)}, weights, "", gold).axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == ["a", "b"]
     assert (axes.images[0].get_array() == weights).all()
     assert axes.lines[0].get_xydata().tolist() == [[2, 1]]
@@ -74,7 +74,7 @@ def test_with_a_chinese_font_characters_are_drawn_and_not_boxes(eal, draw, tmp_p
 
 
 def test_what_cannot_be_drawn_is_refused(refused, draw, tmp_path):
-    assert "must end in .svg or .png" in refused(*draw("a", "b", out="out.pdf"))
+    assert "must end in .svg or .png or .pdf" in refused(*draw("a", "b", out="out.jpg"))
     assert "has 1 line" in refused(*draw("a", "b"), "--line", 2)
     assert "1-0 lies outside" in refused(*draw("a", "b", "1-0"))
     assert "this pair has 0 and 1" in refused(*draw("", "b", ""))

@@ -44,8 +44,8 @@ def browse():
 
 
 def pictures(path):
-    found = re.findall(r'alt="(.*?)" src="data:image/svg\+xml;base64,(.*?)"', path.read_text())
-    return [(unescape(name), unescape(base64.b64decode(svg).decode())) for name, svg in found]
+    examined = re.findall(r'alt="(.*?)" src="data:image/svg\+xml;base64,(.*?)"', path.read_text())
+    return [(unescape(name), unescape(base64.b64decode(svg).decode())) for name, svg in examined]
 
 
 def test_in_a_browser_the_corpus_stays_text_and_every_picture_shows(eal, data, tmp_path, browse):
@@ -125,24 +125,16 @@ def test_a_longer_run_does_not_cover_a_shorter_one():
 def test_figure_2_pairs_true_translations_and_measures_their_embeddings(trained, data):
     model = eal_nmt.load(trained, device="cpu")
     texts = ((data / f"train.{side}").read_text().splitlines() for side in ("src", "tgt"))
-    found = findings.examine(model.translator, Reading("plain", 1), HeldOut("", None, *texts))
-    pairs = list(found.aligned)[:10]
+    examined = findings.examine(model.trained, Reading("plain", 1), HeldOut("", None, *texts))
+    pairs = list(examined.aligned)[:10]
     assert sum(synthetic.DICTIONARY[target] == source for source, target in pairs) >= 8
-    translator = model.translator
     x, y = (
-        translator.model.embedding.weight[ids].mean(0)
-        for ids in translator.subwords.encode(pairs[0])
+        model.trained.model.embedding.weight[ids].mean(0)
+        for ids in model.trained.subwords.encode(pairs[0])
     )
     cosine = (x @ y / x.norm() / y.norm()).item()
-    assert found.aligned[pairs[0]] == pytest.approx((1 + cosine) / 2)
-    assert len(found.random) > len(found.aligned)
-
-
-def test_raw_text_is_cut_into_words_without_their_punctuation(trained):
-    subwords = eal_nmt.load(trained, device="cpu").translator.subwords
-    words = findings._words(subwords.encode(["Öl, (xylophone) 小狗。"])[0], subwords)
-    texts = [subwords.decode(list(word)) for word in words]
-    assert texts == ["Öl", ",", "(", "xylophone", ")", "小", "狗", "。"]
+    assert examined.aligned[pairs[0]] == pytest.approx((1 + cosine) / 2)
+    assert len(examined.random) > len(examined.aligned)
 
 
 def test_averaged_and_old_runs_have_reports(eal, trained, tmp_path):
@@ -153,7 +145,7 @@ def test_averaged_and_old_runs_have_reports(eal, trained, tmp_path):
     assert "--text SRC TGT" in (tmp_path / "old.html").read_text()
 
 
-def test_the_validation_text_is_found_after_a_move_but_not_after_a_change(eal, data, tmp_path):
+def test_the_validation_text_is_examined_after_a_move_but_not_after_a_change(eal, data, tmp_path):
     text = shutil.copytree(data, tmp_path / "before/data")
     eal(*train_arguments(text, tmp_path / "before/run", "--max-updates", 1))
     moved, first = (tmp_path / "before").rename(tmp_path / "after"), pairs_of(data, "valid")[0]

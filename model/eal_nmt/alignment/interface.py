@@ -1,0 +1,56 @@
+"""What every kind of aligner takes and gives."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from eal_nmt.data.links import Links
+from eal_nmt.data.words import split_words
+
+WordPair = tuple[Sequence[str], Sequence[str]]  # the source's words, and the target's
+Advance = Callable[[int], None] | None  # is told how many more pairs are done
+
+
+class Alignment(NamedTuple):
+    links: Links
+    probs: np.ndarray  # [source words, target words]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.probs
+
+
+class WordAligner(Protocol):
+    def require_fit(self, pairs: Iterable[WordPair]) -> None:
+        """Refuse a text that has too long a line, or whose sides are clearly swapped."""
+
+    def align_words(
+        self, pairs: Iterable[WordPair], heuristic: str | None = None, advance: Advance = None
+    ) -> Iterator[Alignment]:
+        """Yield each pair's result in order. A `heuristic` joins each direction's best links."""
+
+    def shows(self) -> str:
+        """Say in a few words what its `probs` are."""
+
+
+def split_pairs(pairs: Iterable[tuple[str, str]]) -> Iterator[WordPair]:
+    return ((split_words(source), split_words(target)) for source, target in pairs)
+
+
+def in_blocks(pairs: Iterable[WordPair], cells: int) -> Iterator[list[WordPair]]:
+    """Group pairs until their matrices have so many cells, which bounds the memory of a group."""
+    block, size = [], 0
+    for pair in pairs:
+        block.append(pair)
+        size += (len(pair[0]) + 4) * (len(pair[1]) + 4)  # The shortest pair takes room too.
+        if size >= cells:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
+
+
+def links_where(chosen: np.ndarray) -> Links:
+    rows, columns = chosen.nonzero()
+    return set(zip(rows.tolist(), columns.tolist(), strict=True))

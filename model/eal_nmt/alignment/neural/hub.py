@@ -1,0 +1,67 @@
+"""What the two kinds of Hugging Face model share: loading, and subwords for given words."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import transformers
+from safetensors import SafetensorError
+
+from eal_nmt.alignment.neural.base import Sentence
+from eal_nmt.system.devices import first_line
+from eal_nmt.system.errors import UserError
+
+
+@contextmanager
+def explain_loading(name: str) -> Iterator[None]:
+    """Also silence transformers, which would list each weight that we leave out on purpose."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{name} is neither a run nor a Hugging Face encoder or translation model that can be "
+            f"loaded: {first_line(error)}."
+        ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def load_tokenizer(name: str, config: Any) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        name, config=config, trust_remote_code=False
+    )
+    # Where its files are missing, transformers builds one that knows no word.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise ValueError("it has no tokenizer")
+    return tokenizer
+
+
+class WordTokenizer:
+    """Encodes each word by itself, as it would stand within a sentence of one side."""
+
+    def __init__(self, tokenizer: Any, side: str = "text", prefix: str = "") -> None:
+        self._tokenizer, self._side = tokenizer, side
+        # Byte-level subwords take a word's start from the space before it.
+        self._space = " " if "Ġ" in tokenizer.tokenize(" a")[0] else ""
+        example, [word] = tokenizer(**{side: "a"}).input_ids, self._ids(["a"])
+        start = example.index(word[0])
+        self.before, self.after = example[:start], example[start + len(word) :]
+        if prefix.strip():
+            self.before += self._ids([prefix.strip()])[0]
+
+    def subwords(self, lines: Sequence[Sequence[str]]) -> list[list[list[int]]]:
+        words = list(dict.fromkeys(chain(*lines)))
+        ids = dict(zip(words, self._ids([self._space + word for word in words]), strict=True))
+        return [[ids[word] for word in line] for line in lines]
+
+    def sentences(self, lines: Sequence[Sequence[str]]) -> list[Sentence]:
+        return [Sentence.of_words(words, self.before, self.after) for words in self.subwords(lines)]
+
+    def _ids(self, texts: list[str]) -> list[list[int]]:
+        if not texts:
+            return []
+        encoded = self._tokenizer(**{self._side: texts}, add_special_tokens=False, verbose=False)
+        return [ids or [self._tokenizer.unk_token_id] for ids in encoded.input_ids]
