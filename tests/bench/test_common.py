@@ -17,10 +17,12 @@ def test_a_commands_cpu_time_is_told_from_its_wall_time_and_its_output_is_saved(
 
 
 def test_the_peak_is_that_of_the_command(tmp_path):
-    idle = measure(python("pass"), tmp_path).megabytes
-    size = round(idle) + 50
-    peak = measure(python(f"b'x' * {size} * 2**20"), tmp_path).megabytes
-    assert size <= peak < size + 40
+    # A child's peak starts at its parent's, so a small process does the measuring.
+    hungry = python("b'x' * 100 * 2**20")
+    code = f"from bench.common import *; print(measure({hungry}, Path('inner')).megabytes)"
+    (tmp_path / "inner").mkdir()
+    measure(python(code), tmp_path)
+    assert 100 <= float((tmp_path / "stdout").read_text()) < 140
 
 
 def test_a_command_that_is_stopped_has_not_failed(tmp_path):
