@@ -30,7 +30,7 @@ _ADDRESS = rf"""
     (?: (?i:https?://|www\.|mailto:)
       | (?<![a-z])(?![a-z]{{0,16}}https?:)[a-z][a-z\d+]{{1,15}}://
       | (?<![{LETTER}.-])(?:[a-z\d-]{{1,63}}+\.){{1,4}}
-        (?=(?:com|org|net|edu|gov|io)\b(?![\w.]{{0,64}}@))
+        (?=(?:com|org|net|edu|gov|info|io|eu|de|fr|uk|jp|cn)\b(?![\w.]{{0,64}}@))
     ) (?:[.,;:!?*_~']*+(?:{_URL_PART}))++                        # punctuation never ends it
   | (?:\G|(?<!{LETTER})){LETTER}[{LETTER}._+'-]{{0,63}}+@(?:[{LETTER}-]{{1,63}}+\.){{1,8}}{LETTER}++
 """
@@ -51,7 +51,7 @@ _PLACEHOLDER = rf"""
 
 _SPACE = r"[\x20\xa0\u2009\u202f]"
 _DIGITS = r"[\d¼-¾⅐-⅞]++"
-_SIGN = r"(?<![\p{Cased}\d%-])[-−–+±]"
+_SIGN = r"(?<![\p{Cased}\d%+-])[-−–+±]"
 _AFFIX = r"\p{Cased}{1,8}+(?!\p{Cased})(?<!\p{Ll}{5})"  # the km of 5km, but not a whole word
 _ENDING = r"(?:st|nd|rd|th|e|ern?|ère|ème|te[mnrs]?|(?<=0)s)"  # of 74th, which is translated
 _NUMBER = rf"""
@@ -60,10 +60,10 @@ _NUMBER = rf"""
   | (?: (?:\G|(?<!\p{{Cased}}))(?:\p{{Lu}}{{2,8}}-|\p{{Lu}}{{1,3}}\p{{Sc}}|{_AFFIX})
       | (?:{_SIGN})?(?:\p{{Sc}}{_SPACE}?-?)?(?:(?<![^\s(\p{{Sc}}+−-])\.)?
     ) {_DIGITS}
-    (?: (?:[.,:/×–'’\u066b\u066c-]|\p{{Cased}}{{1,8}}+){_DIGITS}
+    (?: (?:[.,:/×–'’\u066b\u066c-]|[eE][-+]|\p{{Cased}}{{1,8}}+){_DIGITS}
       | (?<=(?<!\d)\d{{1,3}}){_SPACE}\d{{3}}(?!\d)                       # thousands
-    )*+
-    (?: {_SPACE}?(?!(?&placeholder)(?!\p{{Ll}}))(?:[%％‰]|\p{{Sc}}(?!\d)|°(?:[CF]\b)?)
+    )*+ (?:[.,][-–](?={_SPACE}?\p{{Sc}}))?
+    (?: {_SPACE}?(?!(?&placeholder)(?!\p{{Ll}}))(?:[%％٪‰]|\p{{Sc}}(?!\d)|°(?:[CF]\b)?)
       | (?!{_ENDING}\b){_AFFIX}[²³]?
     )?
 """

@@ -10,13 +10,13 @@ ITEMS = {
         "4", "-5", "−5", "+3", "37%", "37 %", "45€", "45 €", "$45", "€ 45", "-$3.50", "US$45", "B5",
         "A380", "H2O", "5km", "4K", "COVID-19", "2.14", "v2.1.0", "1.500,50", "1 000 000",
         "12.03.2024", "2024-03-12", "3/4", "10:30", "3-5", "1920x1080", "-3°C", "5m²", "1½", "１２",
-        "+49 30 123456", "+1 (555) 010-9999",
+        "1e-5", "5,- €", "٥٪", "+49 30 123456", "+1 (555) 010-9999",
     ],
     "address": [
         "Anna.Klein@example.org", "a_b+c@mail.example.co.uk", "jörg@example.de", "example.org",
         "https://example.com/?t=YWI=", "www.example.com/a_b", "http://example.com/a?b=1&amp;c=2#d",
         "https://example.org/wiki/Hund_(Tier)", "https://example.com/{id}/", "s3://bucket/key",
-        "info.com@example.org", "mailto:anna@example.org", "example.org/a",
+        "info.com@example.org", "mailto:anna@example.org", "example.org/a", "example.co.uk",
     ],
     "entity": ["&amp;", "&nbsp;", "&#39;", "&#x1F600;"],
     "placeholder": [
