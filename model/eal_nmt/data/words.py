@@ -9,7 +9,6 @@ import regex
 
 from eal_nmt.data.markup import Span, opaque_spans
 from eal_nmt.data.patterns import UNSPACED
-from eal_nmt.system.errors import UserError
 
 # These signs are part of words such as -ing, 50% and #1.
 _PUNCTUATION = r"[[\p{P}\s]--[\-%#@&_/*]]"
@@ -71,14 +70,6 @@ def is_unsegmented(lines: Iterable[str]) -> bool:
             spaced += 1
             real += max(1, sum(word[0].isalpha() for word in words))
     return real >= 2 * spaced > 0
-
-
-def require_spaces(lines: Iterable[str], name: str) -> None:
-    if is_unsegmented(lines):
-        raise UserError(
-            f"{name} has no spaces between its words, and links count words between spaces. "
-            "Cut it first, with `eal tokenize`."
-        )
 
 
 def bare(word: str) -> str:
