@@ -93,8 +93,6 @@ class Updater:
         self._largest = largest
         self.compute_gradients(0, [largest], 1, with_eal)
 
-    rehearse = probe_memory
-
     def drop_graphs(self) -> None:
         """Give the graphs' memory back, and run eagerly from now on."""
         if self.graphs:

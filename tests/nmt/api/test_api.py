@@ -35,7 +35,7 @@ def test_bad_arguments_are_named(trained):
 @pytest.mark.parametrize(
     ("call", "given", "cause"),
     [
-        ("train", {"corpus": [["a", "b"]]}, "not the list"),
+        ("train", {"corpus": [["a", "b"]]}, "not a list of 2"),
         ("train", {"out": None}, "not the NoneType"),
         ("train", {"init_from": ["run"]}, "not the list"),
         ("train", {"config": "."}, "cannot read"),
