@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 from eal_nmt.system.errors import UserError
 
 if TYPE_CHECKING:
-    from eal_nmt.api.aligning import Aligner, align, load_aligner, train_aligner
+    from eal_nmt.alignment.aligner import Aligner
+    from eal_nmt.api.aligning import align, load_aligner, train_aligner
     from eal_nmt.api.comparing import compare
-    from eal_nmt.api.links import aer, heatmap, lexicon, phrases, symmetrize
+    from eal_nmt.api.heatmap import heatmap
+    from eal_nmt.api.links import aer, lexicon, phrases, symmetrize
     from eal_nmt.api.model import Model, load
     from eal_nmt.api.outputs import export_model, write_report
+    from eal_nmt.api.projecting import project
     from eal_nmt.api.runs import average, demo, train
     from eal_nmt.api.text import check, download, score, tokenize
     from eal_nmt.api.translating import rescore, translate
@@ -20,22 +23,31 @@ if TYPE_CHECKING:
 __all__ = [
     "Aligner", "Files", "Model", "Translation", "UserError", "aer", "align", "average", "check",
     "compare", "demo", "download", "export_model", "heatmap", "lexicon", "load", "load_aligner",
-    "phrases", "rescore", "score", "symmetrize", "tokenize", "train", "train_aligner", "translate",
-    "write_report",
+    "phrases", "project", "rescore", "score", "symmetrize", "tokenize", "train", "train_aligner",
+    "translate", "write_report",
 ]  # fmt: skip
-# A name is looked for in this order, so that it loads neither torch nor numba without need.
-_HOMES = (
-    "data.formats.corpus", "api.text", "api.links", "api.aligning", "api.outputs", "api.model",
-    "api.translating", "api.runs", "api.comparing", "translation.results",
-)  # fmt: skip
+_HOMES = {
+    "alignment.aligner": ("Aligner",),
+    "api.aligning": ("align", "load_aligner", "train_aligner"),
+    "api.comparing": ("compare",),
+    "api.heatmap": ("heatmap",),
+    "api.links": ("aer", "lexicon", "phrases", "symmetrize"),
+    "api.model": ("Model", "load"),
+    "api.outputs": ("export_model", "write_report"),
+    "api.projecting": ("project",),
+    "api.runs": ("average", "demo", "train"),
+    "api.text": ("check", "download", "score", "tokenize"),
+    "api.translating": ("rescore", "translate"),
+    "data.formats.corpus": ("Files",),
+    "translation.results": ("Translation",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    # On demand, so that commands which need no torch do not wait for it.
-    for home in _HOMES if name in __all__ else ():
-        value = getattr(importlib.import_module(f"{__name__}.{home}"), name, None)
-        if getattr(value, "__module__", None) == f"{__name__}.{home}":
-            return value
+    # On demand, so that a call loads torch or numba only if it needs them.
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

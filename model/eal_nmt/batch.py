@@ -10,7 +10,6 @@ from torch import Tensor
 from eal_nmt.system.devices import to_device
 
 PAD, UNKNOWN, BOS, EOS = range(4)
-START, END = BOS, EOS
 REVERSE = BOS  # as a source's tag, it asks for the corpus's other direction
 BACK_TRANSLATED = UNKNOWN  # as a source's tag, it says that a model wrote it. No text has this id
 

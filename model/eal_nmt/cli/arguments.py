@@ -1,10 +1,8 @@
 """What the commands' parsers share."""
 
 import argparse
-import math
 from typing import Any, NoReturn
 
-from eal_nmt.alignment.neural.readings import READINGS
 from eal_nmt.data.formats.corpus import Files
 from eal_nmt.system.errors import UserError
 
@@ -23,22 +21,6 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"needs a whole number of 1 or more, not {text!r}")
-    return int(text)
-
-
-def exponent(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 <= value <= 10:
-        raise argparse.ArgumentTypeError(f"needs a number from 0 to 10, not {text!r}")
-    return value
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
@@ -80,18 +62,3 @@ def add_gold_set(parser: argparse.ArgumentParser) -> None:
         help="pairs and their gold links, to show AER beside BLEU",
     )  # fmt: skip
     add_gold(parser)
-
-
-def add_reading(parser: argparse.ArgumentParser) -> None:
-    """The options that go with a `--model` whose attention is read."""
-    add = parser.add_argument
-    add(
-        "--reading", choices=READINGS,
-        help="how a model gives links (default: combined, or joint for a JointAlign run)",
-    )  # fmt: skip
-    add(
-        "--layer", type=lambda text: text if text == "average" else positive(text), metavar="N",
-        help="a decoder layer from 1, or average (default: the one that EAL has taught, if any)",
-    )  # fmt: skip
-    add("--to", metavar="LANG", help="TGT's language, for a model with several")
-    add_device(parser)

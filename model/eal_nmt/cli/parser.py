@@ -7,7 +7,8 @@ from eal_nmt.cli.arguments import Parser
 
 _NAMES = (
     "demo", "data", "check", "train", "translate", "rescore", "score", "compare", "report",
-    "average", "export", "tokenize", "align", "symmetrize", "aer", "lexicon", "phrases", "heatmap",
+    "average", "export", "tokenize", "align", "project", "symmetrize", "aer", "lexicon", "phrases",
+    "heatmap",
 )  # fmt: skip
 COMMANDS = {name: import_module(f"eal_nmt.cli.{name}") for name in _NAMES}
 

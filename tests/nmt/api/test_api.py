@@ -93,6 +93,10 @@ def test_the_manuals_example_runs(data, tmp_path, monkeypatch):
     assert len(names["translations"]) == len(names["links"]) == 1
 
 
+def test_every_public_name_is_there():
+    assert [getattr(eal_nmt, name).__name__ for name in eal_nmt.__all__] == eal_nmt.__all__
+
+
 def test_importing_the_package_does_not_import_torch():
     code = "import sys, eal_nmt.cli.parser; print('torch' in sys.modules)"
     assert launch(python=("-c", code)).communicate()[0] == "False\n"

@@ -92,7 +92,7 @@ class Runs:
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, _own_cache):
+def runs(tmp_path_factory, _private_cache):
     return Runs(tmp_path_factory.mktemp("export"))
 
 

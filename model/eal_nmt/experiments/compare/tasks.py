@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from eal_nmt.alignment.interface import split_pairs
 from eal_nmt.alignment.neural.attention import RunAligner
 from eal_nmt.alignment.neural.readings import choose_reading
 from eal_nmt.data.holdout import HeldOut
@@ -95,9 +96,10 @@ class Task:
             if self.gold and self.lacks_links(row):
                 sources, targets, language, _ = self.gold
                 reading = choose_reading(run.record(), row.update, self.reading)
-                alignments = RunAligner(trained, language, reading).align(sources, targets)
+                pairs = split_pairs(zip(sources, targets, strict=True))
+                alignments = RunAligner(trained, language, reading).align_words(pairs)
                 lines = [to_pharaoh(alignment.links) for alignment in alignments]
-                row.links[pairs_key(sources, targets, language)], row.reading = lines, reading.how
+                row.links[pairs_key(sources, targets, language)], row.reading = lines, reading.name
         row.write(self.row)
 
     def _train(self, device: str) -> None:
