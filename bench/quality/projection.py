@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from bench.common import table, write_lines
-
 import eal_nmt
+from bench.common import table, write_lines
 
 
 class Line(NamedTuple):
