@@ -7,6 +7,7 @@ from tests.nmt.support import write
 HEADERS = [
     "es\ten", "pt-BR\tEN", "spa_Latn\teng_Latn", "English\tGerman", "Begriff\tÜbersetzung", "0\t1",
     "source\ttarget", "term\ttranslation", "Source term\tTarget term", "src_text\ttgt_text",
+    "Deutscher Begriff\tEnglischer Begriff",
 ]  # fmt: skip
 
 
@@ -24,6 +25,7 @@ def test_a_header_never_becomes_a_term(tmp_path, header):
     [
         {"A380": "A380", "H2O": "water", "B12": "cobalamin"},
         {"H2O": "water", "112": "911"},
+        {"rote Ampel": "red light", "im Großen und Ganzen": "on the whole"},
         {"Essen": "Essen", "essen": "eat"},
         {"Bank": "park seat", "Ampel": "traffic light", "rote Ampel": "red light"},
     ],

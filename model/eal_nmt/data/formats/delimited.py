@@ -207,10 +207,12 @@ def _looks_like_header(
 ) -> bool:
     length = max(map(phrase_length, names))
     longer_rows = sum(max(map(phrase_length, cells)) > length for cells in below)
-    if length <= 3 and 2 * longer_rows > len(below):
+    if length <= (1 if is_glossary else 3) and 2 * longer_rows > len(below):
         return True
     if length > 5 or len(set(names)) < len(names):
         return False
     # Terms are as short as their header, so only its capitals give `German` away.
-    capitalised = is_glossary and all(name.isalpha() and name[0].isupper() for name in names)
+    capitalised = is_glossary and all(
+        name[0].isupper() and name.replace(" ", "").isalpha() for name in names
+    )
     return capitalised or bool(_HEADER_WORDS.search("\t".join(names)))

@@ -27,11 +27,11 @@ def open_jsonl(spec: Spec, is_glossary: bool) -> Table:
             key: cells for key, cells in every.items() if columns.holds_text(cells, is_glossary)
         }
         columns.require_sentences(spec, text, is_glossary)
-        keys = list(text)
-        if len(keys) == 2 and any(
-            [k for k in record if k in keys] == keys[::-1] for record in head
-        ):
-            raise columns.unknown_direction(spec, keys)
+        orders = {tuple(key for key in record if key in text) for record in head}
+        complete = [order for order in orders if len(order) == len(text)]
+        if len(complete) > 1:
+            raise columns.unknown_direction(spec, list(text))
+        keys = list(complete[0] if complete else text)
 
     def rows() -> Iterator[list[str]]:
         for number, record in enumerate(_records(spec), 1):

@@ -147,6 +147,7 @@ def test_tmx_declares_its_encoding_and_may_lack_a_side(tmp_path):
         ("a.jsonl", ['{"de": "a", "en": "b", "fr": "c"}'], "has 3 columns of text"),
         ("a.jsonl", ['{"de": "\\ud83d", "en": "b"}'], "line 1: not a JSON object of sound text"),
         ("a.jsonl", ['{"de": "a", "en": "b"}', '{"en": "c", "de": "d"}'], "in either order"),
+        ("a.jsonl", ['{"en": "a"}', '{"de": "b", "en": "c"}'], "line 1: it has no text under de"),
         ("a.csv:de,en", ["de,en"], "a header and no text"),
         ("a.tsv", ["1\tEin Hund.", "2\tEine Katze."], "does not hold a source and a target"),
         ("a.jsonl", ['{"id": "doc1", "text": "Ein Hund."}'], "does not hold a source and a"),
