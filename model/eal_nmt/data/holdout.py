@@ -60,18 +60,15 @@ def choose(name: str, keys: Keys, seen: np.ndarray | None = None) -> list[int]:
     return lines[:count].tolist()
 
 
-def withheld(
-    corpora: Sequence[Keys], chosen: Sequence[list[int]], by: str = "sentence"
-) -> list[np.ndarray]:
-    """Mark each corpus's lines that must leave training, or validation would reward rote learning.
+def withheld(corpora: Sequence[Keys], chosen: Sequence[list[int]]) -> list[np.ndarray]:
+    """Flag each corpus's lines that share a sentence with a chosen pair, on either side.
 
-    They share a `sentence` with a chosen pair, on either side. Runs of format 1 go by `source`.
+    They must leave training, or validation would reward rote learning.
     """
-    sides = 1 if by == "source" else 2
     held = np.concatenate(
-        [side[lines] for keys, lines in zip(corpora, chosen, strict=True) for side in keys[:sides]]
+        [side[lines] for keys, lines in zip(corpora, chosen, strict=True) for side in keys]
     )
-    return [np.any([np.isin(side, held) for side in keys[:sides]], axis=0) for keys in corpora]
+    return [np.isin(keys.source, held) | np.isin(keys.target, held) for keys in corpora]
 
 
 def taken(corpus: Bitext, lines: list[int]) -> Bitext:
