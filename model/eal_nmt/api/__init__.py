@@ -5,7 +5,6 @@ from pathlib import Path
 
 from eal_nmt.alignment.links.gold import GoldFiles
 from eal_nmt.data.formats.corpus import Corpus, Files, as_files
-from eal_nmt.data.formats.output import open_output
 from eal_nmt.settings import require  # noqa: F401
 from eal_nmt.system import files
 from eal_nmt.system.errors import UserError
@@ -50,9 +49,3 @@ def as_lines(lines: Iterable[str]) -> list[str]:
 
 def as_path(name: AnyPath | None) -> Path | None:
     return None if name is None else files.as_path(name)
-
-
-def checked_output(
-    out: AnyPath, inputs: Iterable[AnyPath | None], suffixes: Sequence[str] = ()
-) -> Path:
-    return open_output(out, inputs, suffixes).path

@@ -54,14 +54,6 @@ def require_unprotected(path: Path) -> None:
         raise UserError(f"{path} is write-protected. Choose another name, or allow writing.")
 
 
-def require_folder(path: Path) -> None:
-    """Find out before long work that its result has no place."""
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise UserError(
-            f"cannot write {path}: it must be a file in a folder that you may write to."
-        )
-
-
 def _copy_access(old: Path, new: Path) -> None:
     status = old.stat()
     with suppress(PermissionError):  # only root may give a file away
