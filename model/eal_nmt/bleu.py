@@ -127,10 +127,3 @@ def bleu_metric(references: Iterable[str], tokenizer: str | None) -> BLEU:
     except (RuntimeError, ImportError, OSError) as error:
         cause = " ".join(str(error).split())
         raise UserError(f"sacrebleu cannot load its {tokenizer} tokenizer: {cause}") from error
-
-
-def paired_bootstrap(
-    baseline: Sequence[str], other: Sequence[str], references: Sequence[str], tokenizer: str | None
-) -> float:
-    test = PairedBootstrap(references, tokenizer)
-    return test.resample(baseline).p_value(test.resample(other))

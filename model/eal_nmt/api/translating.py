@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from eal_nmt.api.model import Model
 from eal_nmt.data.formats.corpus import SOURCE, Corpus, as_files, reading
 from eal_nmt.data.formats.lines import as_bytes, in_chunks
 from eal_nmt.data.formats.output import open_output
 from eal_nmt.data.formats.text import Text
 from eal_nmt.data.links import LINES_TO_CHECK
-from eal_nmt.system.devices import explain_oom
+from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import AnyPath
 from eal_nmt.system.progress import Progress
 from eal_nmt.translation import rescoring
@@ -58,14 +57,15 @@ def rescore(
     run: AnyPath, corpus: Corpus, *, to: str | None = None, device: str = "auto"
 ) -> Iterator[rescoring.Rescored]:
     """Yield each pair's log p(target|source). A fault in the files raises before the first."""
-    model = Model(run, device)
+    model = LoadedRun(run, device)
     language = model.record.language(to)
-    with reading() as reader, explain_oom("Split the longest lines."):
+    with reading() as reader:
         text = reader.corpus(as_files(corpus))
         for side in (text.source, text.target):
             model.trained.subwords.require_short(side, side.name)
         sources, targets = zip(*islice(text.pairs(), LINES_TO_CHECK), strict=True)
-        model._require_direction(sources, targets, language)
+        if rescoring.goes_the_other_way(model.trained, sources, targets, language):
+            raise UserError(f"{run} translates in the other direction. Swap the source and target.")
         pairs = text.pairs()
         with Progress("rescoring", text.source.lines) as progress:
             while chunk := list(islice(pairs, LINES_TO_CHECK)):

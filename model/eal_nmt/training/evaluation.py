@@ -50,10 +50,8 @@ class Validation:
         return {"valid_loss": loss / tokens, "valid_bleu": sum(bleus.values()) / len(bleus)} | bleus
 
 
-def translate_set(
-    trained: TrainedModel, held: HeldOut, label: str, whole_lines: bool = False
-) -> list[str]:
-    pipeline = Pipeline(trained, Options(to=held.language, whole_lines=whole_lines, restore=False))
+def translate_set(trained: TrainedModel, held: HeldOut, label: str) -> list[str]:
+    pipeline = Pipeline(trained, Options(to=held.language, restore=False))
     with Progress(label, len(held.sources)) as progress:
         return [line.text for line in pipeline.translate(held.sources, progress.advance)]
 

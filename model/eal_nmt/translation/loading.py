@@ -52,7 +52,9 @@ def open_pipeline(runs: Sequence[LoadedRun], options: Options) -> Pipeline:
         source_language = reverse.record.language(options.source_language, "--from")
         channel = NoisyChannel(reverse.trained, source_language, options)
     models = [run.in_precision(options.precision) for run in runs]
-    reading = choose_reading(first.record, first.update)
+    # These readings need no numba, whose start would take longer than many a translation.
+    name = "joint" if first.record.guided else "combined"
+    reading = choose_reading(first.record, first.update, name)
     return Pipeline(first.trained, replace(options, to=language), reading, models, channel)
 
 

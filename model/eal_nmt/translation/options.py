@@ -12,6 +12,8 @@ from eal_nmt.system.files import AnyPath
 _FLAGS = {"restore": "--no-restore", "source_language": "--from"}
 _EXPONENT = number("from 0 to 10", lambda value: 0 <= value <= 10)
 _SHARE = number("above 0 and up to 1", lambda value: 0 < value <= 1)
+_FORMAT = one_of("text", "jsonl")
+_MARKS = Rule("two marks, as in ',.'", lambda value: value in (",.", ".,", "..", ",,"))
 _INT64 = whole(0, 2**63 - 1)
 
 
@@ -29,9 +31,11 @@ class Options:
     to: str | None = _option(None, "the target language, for a run with several")
     beam: int = _option(4, "1 is greedy search", whole(1))
     length_penalty: float = _option(0.6, "scores are divided by length ** this", _EXPONENT)
+    format: str = _option("text", "or jsonl, with scores, links and warnings", _FORMAT)
     n_best: int | None = _option(None, "write so many rows of line, score and text", whole(1))
     links: bool = _option(False, "add a tab and the word links to each translation")
     glossary: AnyPath | Mapping[str, str] | None = _option(None, "a file of terms to be used")
+    decimal_marks: str | None = _option(None, "the source's and the target's, as in ',.'", _MARKS)
     restore: bool = _option(True, "leave numbers, placeholders and tags to the model")
     whole_lines: bool = _option(False, "do not cut a line into its sentences")
     batch_tokens: int | None = _option(None, "source tokens that are searched at once", whole(1))
@@ -57,6 +61,8 @@ class Options:
                 raise UserError(f"{flag(option.name)} must be {rule.words}, not {value!r}.")
             if needs and not getattr(self, needs):
                 raise UserError(f"{flag(option.name)} goes with {flag(needs)}.")
+        if self.decimal_marks and not self.restore:
+            raise UserError("--decimal-marks does not go with --no-restore.")
         if self.reverse_model and self.candidates == 1:
             raise UserError("--reverse-model chooses among the beam, so give --beam 2 or more.")
         if self.results > self.candidates:

@@ -1,23 +1,28 @@
-"""The one way from lines to their translations: sentences, search, reranking, restoring, links."""
+"""The one way from lines to their translations: segments, search, reranking, restoring, links."""
 
+import html
 from collections.abc import Callable, Sequence
-from unicodedata import normalize
+from itertools import repeat
 
 from eal_nmt.alignment.neural.attention import RunAligner
 from eal_nmt.alignment.neural.readings import Reading
-from eal_nmt.data.links import Links, split_words
+from eal_nmt.data.markup import Markup, parse
 from eal_nmt.data.subwords import UNSAFE
 from eal_nmt.data.terms import read_terms
 from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.system.devices import explain_oom
 from eal_nmt.transformer import Transformer
-from eal_nmt.translation import verbatim
+from eal_nmt.translation.checking import check_items, check_tags, localized
+from eal_nmt.translation.glossary import Glossary
+from eal_nmt.translation.items import Annotated, annotate, masked
+from eal_nmt.translation.linking import LinePair, Linker
 from eal_nmt.translation.options import Options
 from eal_nmt.translation.rescoring import NoisyChannel
 from eal_nmt.translation.restoring import Restorer
 from eal_nmt.translation.results import WARNINGS, Alternative, Translation
 from eal_nmt.translation.search import Candidate, Search, Sentence
-from eal_nmt.translation.sentences import join_sentences, split_sentences
+from eal_nmt.translation.segments import Segment, split_line
+from eal_nmt.translation.sentences import space_between, split_sentences
 
 
 class Pipeline:
@@ -31,77 +36,109 @@ class Pipeline:
         models: Sequence[Transformer] = (),
         channel: NoisyChannel | None = None,
     ) -> None:
-        """Restoring and links need the `reading`. `models` search in place of the trained one."""
+        """The `reading` gives the links. Any `models` search in place of the trained one."""
         self._options, self._channel = options, channel
         self._pieces = set(trained.subwords.pieces)
         self._search = Search(trained, options, models or [trained.model.eval()])
-        self._restorer = None
-        if reading is not None:
-            self._aligner = RunAligner(trained, options.to, reading)
-            terms = options.glossary
-            glossary = None if terms is None else verbatim.Glossary(read_terms(terms))
-            self._restorer = Restorer(trained, self._aligner, options.to, glossary, options.restore)
+        reading = reading or Reading("combined", "average")
+        self._linker = Linker(RunAligner(trained, options.to, reading))
+        self._restorer = Restorer(self._linker, options)
+        self._glossary = Glossary({} if options.glossary is None else read_terms(options.glossary))
 
     def translate(
         self, lines: Sequence[str], advance: Callable[[int], object] = lambda _: None
     ) -> list[Translation]:
         """Translate each line. `advance` is told how many more lines are done, batch by batch."""
-        split = [self._split(line) for line in lines]
-        sentences = [sentence for line in split for sentence in line]
-        reported = 0
+        split, reported = [self._split(line) for line in lines], 0
 
         def report(share: float) -> None:
             nonlocal reported
-            advance(int(share * len(lines)) - reported)
-            reported = int(share * len(lines))
+            done = max(reported, int(share * len(lines)))
+            advance(done - reported)
+            reported = done
+
+        def search(sentences: Sequence[Sentence]) -> None:
+            self._search(sentences, report)
+            if self._channel:
+                self._channel.rerank(sentences)
 
         with explain_oom("Lower --batch-tokens or --beam."):
-            self._find(sentences, report)
-            if self._restorer:
-                self._restorer.restore(sentences, self._options.results, self._find)
-            return [self._join(*pair) for pair in zip(lines, split, strict=True)]
+            segments = [segment for line in split for segment in line]
+            expected = [self._prepare(segment) for segment in segments]
+            self._restorer.translate([s for s in segments if not s.candidates], search)
+            for segment, source in zip(segments, expected, strict=True):
+                best = segment.candidates[0].text
+                segment.warnings |= check_items(source, best, self._options.decimal_marks)
+            return self._results(lines, split)
 
-    def _split(self, line: str) -> list[Sentence]:
-        texts = [line] if self._options.whole_lines else split_sentences(line, self._pieces)
-        return [Sentence(normalize("NFC", text)) for text in texts]
+    def _split(self, line: str) -> list[Segment]:
+        options = self._options
+        if options.restore:
+            annotated = self._annotate(parse(UNSAFE.sub(" ", line) if line.strip() else ""))
+        else:
+            annotated = Annotated(line, [], [])
+        slots = self._glossary.add_terms(annotated.text, annotated.slots)
+        return split_line(
+            annotated,
+            [slot for slot in slots if slot.kind == "term"],
+            lambda text: [text] if options.whole_lines else split_sentences(text, self._pieces),
+        )
 
-    def _find(self, sentences: list[Sentence], report: Callable[[float], object] = float) -> None:
-        self._search([one for one in sentences if verbatim.has_words(one.source)], report)
-        if self._channel:
-            self._channel.rerank(sentences)
-        for sentence in sentences:
-            if not sentence.candidates:
-                sentence.candidates = [Candidate(UNSAFE.sub(" ", sentence.source).strip(), 0.0, 0)]
-            if not verbatim.is_kept(sentence.source, sentence.candidates[0].text):
-                sentence.warnings.add("lost")
+    def _annotate(self, markup: Markup) -> Annotated:
+        # A model that was trained on text with Moses's escapes reads and writes them as words.
+        if {"apos", "▁&"} <= self._pieces:
+            markup = markup._replace(items=[i for i in markup.items if i.kind != "entity"])
+        return annotate(markup)
 
-    def _join(self, line: str, sentences: list[Sentence]) -> Translation:
+    def _prepare(self, segment: Segment) -> Annotated:
+        """Return what the translation must have. A sentence with no words needs no model."""
+        segment.annotated = expected = self._with_terms(segment.annotated)
+        wordless = expected.slots
+        if not self._options.restore:
+            expected = self._with_terms(self._annotate(parse(segment.source, layout=False)))
+            wordless = [slot for slot in expected.slots if slot.kind != "number"]
+        if not any(map(str.isalpha, masked(expected.text, wordless))):
+            copy = segment.annotated.replaced(lambda slot: slot.text).with_tags()
+            segment.candidates = [Candidate(UNSAFE.sub(" ", copy), 0.0, 0)]
+        return expected
+
+    def _with_terms(self, text: Annotated) -> Annotated:
+        """Spell out entities for letters, add the terms, and give numbers the target's marks."""
+        text = text.replaced(lambda s: html.unescape(s.text) if s.kind == "letter" else s.text)
+        marks = self._options.decimal_marks
+        slots = [localized(slot, marks) for slot in text.slots if slot.kind != "letter"]
+        return text._replace(slots=self._glossary.add_terms(text.text, slots))
+
+    def _results(self, lines: Sequence[str], split: list[list[Segment]]) -> list[Translation]:
+        joined = [self._join(line, segments) for line, segments in zip(lines, split, strict=True)]
+        pairs = [pair for ranks in joined for pair, _ in ranks]
+        wants_links = self._options.links or self._options.format == "jsonl"
+        linked = self._linker.link_lines(pairs) if wants_links else repeat((None, None))
+        translations = []
+        for line, segments, ranks in zip(lines, split, joined, strict=True):
+            n_best = [Alternative(pair.target, score, *next(linked)) for pair, score in ranks]
+            keys = check_tags(parse(line), n_best[0].text).union(*(s.warnings for s in segments))
+            warnings = {key: message for key, message in WARNINGS.items() if key in keys}
+            translations.append(Translation(*n_best[0], n_best, warnings))
+        return translations
+
+    def _join(self, line: str, segments: list[Segment]) -> list[tuple[LinePair, float]]:
         """A line's k-th translation is made of the k-th translations of its sentences."""
-        count = min((len(s.candidates) for s in sentences if s.candidates[0].length), default=1)
-        n_best = []
-        for rank in range(min(count, self._options.results)):
-            chosen = [s.candidates[min(rank, len(s.candidates) - 1)] for s in sentences]
-            texts = [candidate.text for candidate in chosen]
-            text, score = join_sentences(texts), sum((c.score for c in chosen), 0.0)
-            links = self._links(line, sentences, texts) if self._options.links else None
-            n_best.append(Alternative(text, score, links))
-        warnings = {key: WARNINGS[key] for sentence in sentences for key in sentence.warnings}
-        return Translation(*n_best[0], n_best, warnings)
-
-    def _links(self, line: str, sentences: list[Sentence], texts: list[str]) -> Links:
-        """Link each sentence on its own, and count the words from the start of its line."""
-        sources, targets = [s.source for s in sentences], [t.replace("\t", " ") for t in texts]
-        linked = self._aligner.sentence_links(list(zip(sources, targets, strict=True)))
-        starts = _first_words(line, sources), _first_words(join_sentences(targets), targets)
-        rows = zip(*starts, linked, strict=True)
-        return {(m + i, n + j) for m, n, links in rows for i, j in links}
-
-
-def _first_words(line: str, sentences: list[str]) -> list[int]:
-    """Return the number of the word of a line in which each of its sentences starts."""
-    line, start, numbers = normalize("NFC", line), 0, []
-    for sentence in (normalize("NFC", text).strip(" ") for text in sentences):
-        start = line.index(sentence, start)
-        numbers.append(len(split_words(f"{line[:start]}.")) - 1)
-        start += len(sentence)
-    return numbers
+        searched = (len(s.candidates) for s in segments if s.candidates[0].length)
+        ranks = []
+        for rank in range(min(searched, default=1)):
+            text, score, start, sentences = "", 0.0, 0, []
+            for segment in segments:
+                candidate = segment.candidates[min(rank, len(segment.candidates) - 1)]
+                at_edge = segment is segments[0] or segment is segments[-1]
+                if segment.before.strip() or (at_edge and self._options.restore):
+                    text += segment.before
+                else:
+                    text += space_between(text, candidate.text)
+                start += len(segment.before)
+                source = start, start + len(segment.source)
+                sentences.append((source, (len(text), len(text) + len(candidate.text))))
+                text += candidate.text
+                score, start = score + candidate.score, source[1]
+            ranks.append((LinePair(line, text, sentences), score))
+        return ranks

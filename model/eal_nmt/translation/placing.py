@@ -1,160 +1,154 @@
-"""Find the place in a translation of what it has lost, from the weights between the words."""
+"""Put each slot and tag of a sentence where the model's links say that it belongs."""
 
-from itertools import pairwise
-from typing import NamedTuple
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
+import regex
 
-from eal_nmt.data.subwords import WORD_START, Subwords
-from eal_nmt.data.words import UNSPACED
-from eal_nmt.translation import verbatim
-from eal_nmt.translation.verbatim import Item
+from eal_nmt.alignment.links.projection import AlignedPair, project_spans, project_tags
+from eal_nmt.data.links import Links
+from eal_nmt.data.markup import Span, Tag
+from eal_nmt.data.patterns import UNSPACED
+from eal_nmt.translation.items import Annotated, Slot, masked, occurrences
 
-_LEAST_SHARE = 0.05  # of the best word's weight, for a neighbour that goes with it
-
-Span = tuple[int, int]  # of characters
-
-
-class Word(NamedTuple):
-    start: int
-    end: int
-    ids: list[int]
+_WEAK_LINK, _STRONG_LINK = 0.4, 0.5
+_COPIED = "number", "address", "placeholder"
+_OPENING = regex.compile(rf"[\p{{Ps}}\p{{Pi}}]|{UNSPACED.pattern}")
+_CLOSING = regex.compile(rf"[\p{{Pe}}\p{{Pf}}\".,;:!?]|{UNSPACED.pattern}")
 
 
-def strays(items: list[Item], text: str) -> list[Item]:
-    """Return the numbers of a translation that stand for none of the items."""
-    unclaimed, found = verbatim.digits(" ".join(own.text for own in items)), []
-    for own in verbatim.items(text):
-        if own.kind == "number" and verbatim.digits(own.text) <= unclaimed:
-            unclaimed -= verbatim.digits(own.text)
-        elif own.kind == "number":
-            found.append(own)
-    return found
-
-
-def words_of(text: str, subwords: Subwords) -> list[Word]:
-    """Group a text's subwords into words, numbers and marks. Without spaces each is a word."""
-
-    def kind(character: str) -> object:
-        alone = UNSPACED.match(character) or not character.isalnum()
-        return object() if alone else character.isdecimal()
-
-    words: list[Word] = []
-    opened = False  # by a piece that is only a word's start
-    for index, start, end in subwords.locate(text):
-        begins = subwords.pieces[index].startswith(WORD_START)
-        if words and not begins and (opened or subwords.continues_character(index) or (
-            0 < start < len(text) and kind(text[start - 1]) == kind(text[start])
-        )):  # fmt: skip
-            words[-1] = Word(start if opened else words[-1].start, end, [*words[-1].ids, index])
-        else:
-            words.append(Word(start, end, [index]))
-        opened = subwords.pieces[index] == WORD_START
-    return words
+@dataclass(eq=False)
+class _Word:
+    text: str  # empty once it is deleted
+    space: str  # before it
+    probs: np.ndarray  # of its links to the source's words
+    slot: Slot | None = None
 
 
 class Placing:
-    """Finds a place in one translation for each of its lost items."""
+    """Mends one translation of the `source`, in which each slot is one word."""
 
-    def __init__(
-        self,
-        source: list[Word],
-        target: list[Word],
-        weights: np.ndarray,
-        text: str,
-        items: list[Item],
-        lost: list[Item],
-    ) -> None:
-        self.source, self.target, self.weights = source, target, weights
-        self.text, self.lost = text, lost
-        self.owners, self.picks = weights.argmax(0), weights.argmax(1)
-        # What has come through stays, and other numbers are the model's inventions.
-        kept = [item for item in items if item not in lost]
-        self.taken = [own[:2] for item in kept for own in verbatim.uses(item.text, text)]
-        self.strays = [own[:2] for own in strays(kept, text)]
-        self.taken += [own[:2] for own in verbatim.items(text) if own[:2] not in self.strays]
+    def __init__(self, source: Annotated, pair: AlignedPair, links: Links) -> None:
+        self.warnings: set[str] = set()
+        self._source, self._linked_rows = source, {i for i, _ in links}
+        self._pair = pair._replace(source=masked(pair.source, source.slots, "x"))
+        self._rows = {slot: pair.source_words.index(slot[:2]) for slot in source.slots}
+        self._shown = {source.read(s).strip() for s in source.slots if s.kind in _COPIED}
+        pair.probs[[row for slot, row in self._rows.items() if slot.kind == "hidden"]] = 0
+        self._words, done = list[_Word](), 0
+        for (start, end), probs in zip(pair.target_words, pair.probs.T, strict=True):
+            self._words.append(_Word(pair.target[start:end], pair.target[done:start], probs))
+            done = end
 
-    def done(self, marks: dict[Item, str]) -> str:
-        edits = []
-        copied = {item: self._copy(marks[item]) for item in self.lost if item in marks}
-        for item in self.lost:
-            own = [i for i, word in enumerate(self.source) if _overlap(word[:2], item[:2])]
-            span = copied.get(item) or (own and self._linked(item, own))
-            if span:
-                self.taken.append(span)
-                edits.append((*span, item.text))
-            elif own and (place := self._beside(own)) is not None:
-                edits.append((place, place, item.text))
-        text, done = "", 0
-        for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
-            text += self.text[done:start]
-            if start == 0 < end and self.text[0].isupper() and not verbatim.items(new):
-                new = new[0].upper() + new[1:] if new.islower() else new
-            before = " " * (bool(text.strip()) and (start == end or text[-1].isalnum()))
-            after = " " * (self.text[end : end + 1].isalnum() or start == end == 0)
-            if UNSPACED.search(new) and UNSPACED.search(self.text):
-                before = after = ""
-            text, done = f"{text.rstrip() if before else text}{before}{new}{after}", max(done, end)
-        return (text + self.text[done:]).strip()
+    def mend(self, copies: dict[Slot, Span], spell: Callable[[str], str]) -> str:
+        """`copies` are what the model got right, and `spell` gives its own words their form."""
+        for slot, span in copies.items():
+            [word] = self._within(span)
+            word.slot = slot
+            if self._source.read(slot) != slot.text:
+                word.text = slot.text
+        lost = [slot for slot in self._source.slots if slot not in copies]
+        self._insert([slot for slot in lost if not self._replace(slot)])
+        self._order_unnumbered()
+        words = [word for word in self._words if word.text and not self._is_stray(word)]
+        text, spans, probs = "", [], np.zeros((len(self._pair.probs), len(words)), np.float32)
+        for n, word in enumerate(words):
+            text += self._space(words[n - 1], word) if n else ""
+            start, text = len(text), text + (word.text if word.slot else spell(word.text))
+            spans.append((start, len(text)))
+            if word.slot:
+                probs[self._rows[word.slot], n] = 1
+            else:
+                probs[:, n] = word.probs
+        mended = self._pair._replace(target=text, target_words=spans, probs=probs)
+        return self._project(mended, self._source.tags)
 
-    def _is_free(self, span: Span) -> bool:
-        return not any(_overlap(span, other) for other in self.taken)
+    def _project(self, pair: AlignedPair, tags: list[Tag]) -> str:
+        text, misplaced = project_tags(pair, tags)
+        if misplaced:
+            self.warnings.add("misplaced")
+        return text
 
-    def _copy(self, mark: str) -> Span | None:
-        """Return where the model has copied a stand-in."""
-        spans = (own[:2] for own in verbatim.uses(mark, self.text))
-        if span := next(filter(self._is_free, spans), None):
-            self.taken.append(span)
-        return span
+    def _within(self, span: Span) -> list[_Word]:
+        located = zip(self._words, self._pair.target_words, strict=True)
+        inside = (word for word, (start, end) in located if span[0] <= start and end <= span[1])
+        return [word for word in inside if word.text and not word.slot]
 
-    def _linked(self, item: Item, own: list[int]) -> Span | None:
-        """Return what the model has made of the item: words that are linked to it alone."""
-        shares = self.weights[own].sum(0)
+    def _is_stray(self, word: _Word) -> bool:
+        """Whether it is a second copy of an item, or a number that no other word explains."""
+        if word.slot or not self._rows:
+            return False
+        if word.text in self._shown:
+            return True
+        others = np.delete(word.probs, list(self._rows.values()))
+        return any(map(str.isdecimal, word.text)) and others.max(initial=0) < _STRONG_LINK
 
-        def share(span: Span) -> float:
-            return sum(shares[j] for j, w in enumerate(self.target) if _overlap(w[:2], span))
-
-        if item.kind == "number" and (free := list(filter(self._is_free, self.strays))):
-            return max(free, key=share)
-
-        def belongs(j: int) -> bool:
-            word = self.target[j] if 0 <= j < len(self.target) else None
-            return bool(word and self.owners[j] in own and self._is_free(word[:2]))
-
-        def is_word(j: int) -> bool:
-            return self.text[slice(*self.target[j][:2])][:1].isalnum()
-
-        linked = [j for j in range(len(self.target)) if belongs(j) and is_word(j)]
+    def _replace(self, slot: Slot) -> bool:
+        """Put a slot in place of what the model has made of it, if there is any such thing."""
+        row, span = self._rows[slot], project_spans(self._pair, [slot[:2]])[0] or (0, 0)
+        linked = [w for w in self._within(span) if w.probs[row] >= max(_WEAK_LINK, w.probs.max())]
+        for edge in (0, -1):
+            while linked and slot.kind != "entity" and not linked[edge].text[0].isalnum():
+                del linked[edge]
+        if slot.kind == "term":  # The model may have written it, with links to only a part.
+            uses = map(self._within, occurrences("term", slot.text, self._pair.target))
+            linked += next((use for use in uses if not linked or {*use} & {*linked}), [])
+        elif slot.kind == "number" and not linked:
+            linked = sorted(filter(self._is_stray, self._words), key=lambda w: w.probs[row])[-1:]
         if not linked:
-            return None
-        first = last = max(linked, key=shares.__getitem__)
-        least = _LEAST_SHARE * shares[first]
-        while belongs(first - 1) and shares[first - 1] > least:
-            first -= 1
-        while belongs(last + 1) and shares[last + 1] > least:
-            last += 1
-        inner = [j for j in range(first, last + 1) if is_word(j)]
-        return self.target[inner[0]].start, self.target[inner[-1]].end
+            return False
+        first, text = min(linked, key=self._words.index), slot.text
+        starts_sentence = first is self._words[0] and first.text[0].isupper()
+        if slot.kind == "term" and text.islower() and starts_sentence:
+            text = text[0].upper() + text[1:]
+        for word in linked:
+            word.text = ""
+        first.text, first.slot = text, slot
+        return True
 
-    def _beside(self, own: list[int]) -> int | None:
-        """Return a place next to the translation of the nearest source word that has a link."""
-        mutual = [i for i, j in enumerate(self.picks) if self.owners[j] == i and i not in own]
-        if not mutual:
-            return None
-        nearest = min(mutual, key=lambda i: (min(abs(i - own[0]), abs(i - own[-1])), i))
-        place = self.picks[nearest] + (nearest < own[0])
-        # Only between words, and not inside what must stay.
-        ends = [0, *(one.end for one, other in pairwise(self.target) if self._is_gap(one, other))]
-        wanted = self.target[place - 1].end if place else 0
-        ends += [len(self.text)] * self.text[-1].isalnum()
-        return min(
-            (end for end in ends if self._is_free((end, end))), key=lambda end: abs(end - wanted)
-        )
+    def _insert(self, slots: list[Slot]) -> None:
+        """Project each slot as an empty tag, and keep clear of the inside of `T-shirt`."""
+        offsets = (slot.end if self._clings(slot, slot.end) else slot.start for slot in slots)
+        marked = self._project(self._pair, [Tag(at, "\0", "lone", False) for at in offsets])
+        places = zip(slots, accumulate(map(len, marked.split("\0"))), strict=False)
+        for slot, place in reversed(list(places)):
+            neighbours = self._rows[slot] - 1, self._rows[slot] + 1
+            if slot.kind == "number" and self._linked_rows.isdisjoint(neighbours):
+                self.warnings.add("misplaced")  # The model has left out what it counts.
+            words, n = self._words, bisect_left(self._pair.target_words, (place,))
+            while n < len(words) and not (words[n].space or _CLOSING.match(words[n].text)):
+                if n == 0 or _OPENING.match(words[n - 1].text[-1:]):
+                    words[n].space = " "
+                else:
+                    n += 1
+            space = "" if n and _OPENING.match(words[n - 1].text[-1:]) else " "
+            words.insert(n, _Word(slot.text, space, np.zeros(len(self._pair.probs)), slot))
 
-    def _is_gap(self, one: Word, other: Word) -> bool:
-        closing = other is self.target[-1] and not self.text[-1].isalnum()
-        return one.end < other.start or closing or bool(UNSPACED.match(self.text[one.end - 1]))
+    def _order_unnumbered(self) -> None:
+        """printf fills `%d` and `%s` from left to right, whatever order the translation has."""
+        words = [word for word in self._words if word.slot and word.slot.is_unnumbered]
+        slots = [slot for slot in self._source.slots if slot.is_unnumbered]
+        for word, slot in zip(words, slots, strict=True):
+            if word.slot != slot:
+                word.text, word.slot = slot.text, slot
+                self.warnings.add("order")
 
+    def _clings(self, slot: Slot, offset: int) -> bool:
+        return slot.kind == "hidden" and self._pair.source[offset : offset + 1].isalnum()
 
-def _overlap(one: Span, other: Span) -> bool:
-    return one[0] < other[1] and other[0] < one[1]
+    def _space(self, left: _Word, right: _Word) -> str:
+        """A hidden slot touches a word where it did, and nothing may lengthen an address."""
+        slot = left.slot or right.slot
+        if left.slot and right.slot:
+            if "hidden" in (left.slot.kind, right.slot.kind):
+                return "" if left.slot.end == right.slot.start else " "
+        elif slot and self._clings(slot, slot.end if left.slot else slot.start - 1):
+            return ""
+        if left.slot and left.slot.kind == "address" and not _CLOSING.match(right.text):
+            return " "
+        if right.slot and right.slot.kind == "address" and left.text[-1] in "-.+'":
+            return " "
+        return right.space

@@ -8,6 +8,7 @@ import torch
 from eal_nmt.batch import PAD, Example, collate
 from eal_nmt.decoding.batching import forward_batches
 from eal_nmt.runs.trained import TrainedModel
+from eal_nmt.system.devices import explain_oom
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.primitives import linear
 from eal_nmt.translation.options import Options
@@ -26,6 +27,7 @@ class Rescored(NamedTuple):
 
 
 @torch.inference_mode()
+@explain_oom("Split the longest lines.")
 def rescore(
     trained: TrainedModel, sources: Sequence[str], targets: Sequence[str], language: str | None
 ) -> list[Rescored]:

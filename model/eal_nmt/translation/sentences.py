@@ -12,29 +12,12 @@ import regex
 
 from eal_nmt.data.subwords import WORD_START
 
-_LANGUAGES = [
-    "en",
-    "de",
-    "es",
-    "fr",
-    "it",
-    "pt",
-    "nl",
-    "pl",
-    "sk",
-    "da",
-    "fi",
-    "ru",
-    "bg",
-    "el",
-    "ar",
-    "hi",
-]
-_MARKS = regex.compile(
+_LANGUAGES = "en de es fr it pt nl pl sk da fi ru bg el ar hi"
+_TERMINATOR = regex.compile(
     r"""(?:[\p{Sentence_Terminal}…།༎]+|(?<=\p{Greek})[;\u037e])(?P<closing>["'\p{Pe}\p{Pf}\p{Pi}]*)\s*"""
 )
 _LAST_WORD = regex.compile(r"(?r)[\w.]*\Z")
-_NEXT_WORD = regex.compile(r"[^\w\s]*(?P<word>\w*)(?P<stop>\.?)")
+_NEXT_WORD = regex.compile(r"[^\w\s]*(?P<word>\w*)(?P<dot>\.?)")
 _SYLLABLE = regex.compile(r"[aeiou]\w")
 _LONGEST_ABBREVIATION = 20
 
@@ -42,24 +25,28 @@ _LONGEST_ABBREVIATION = 20
 def split_sentences(line: str, pieces: Collection[str]) -> list[str]:
     """`pieces` are the model's subwords, which tell what words are usually in lower case."""
     sentences, start = [], 0
-    for marks in _MARKS.finditer(line):
-        end = marks.end()
-        if _is_wide(marks[0][0]):
+    for ending in _TERMINATOR.finditer(line):
+        end = ending.end()
+        if _is_wide(ending[0][0]):
             # What opens the next sentence's quotation follows with no space.
-            end = marks.start() + len(regex.split(r"\p{Pi}", marks[0])[0])
-        if end < len(line) and _is_end(line, marks, pieces):
+            end = ending.start() + len(regex.split(r"\p{Pi}", ending[0])[0])
+        if end < len(line) and _is_end(line, ending, pieces):
             sentences.append(line[start:end].strip())
             start = end
     return [sentence for sentence in (*sentences, line[start:].strip()) if sentence]
 
 
 def join_sentences(sentences: Iterable[str]) -> str:
-    parts: list[str] = []
-    for sentence in filter(None, sentences):
-        if parts and not (_is_wide(parts[-1].rstrip("”’")[-1:] or " ") or _is_wide(sentence[0])):
-            parts.append(" ")
-        parts.append(sentence)
-    return "".join(parts)
+    text = ""
+    for sentence in sentences:
+        text += space_between(text, sentence) + sentence
+    return text
+
+
+def space_between(before: str, after: str) -> str:
+    if not (before and after) or _is_wide(before[-3:].rstrip("”’")[-1:] or " "):
+        return ""
+    return "" if _is_wide(after[0]) else " "
 
 
 def _is_wide(character: str) -> bool:
@@ -72,27 +59,27 @@ def _is_hangul(character: str) -> bool:
     return "HANGUL" in unicodedata.name(character, "")
 
 
-def _is_end(line: str, marks: regex.Match[str], pieces: Collection[str]) -> bool:
+def _is_end(line: str, ending: regex.Match[str], pieces: Collection[str]) -> bool:
     last, following = (
-        _LAST_WORD.search(line, max(0, marks.start() - 64), marks.start()),
-        _NEXT_WORD.match(line, marks.end()),
+        _LAST_WORD.search(line, max(0, ending.start() - 64), ending.start()),
+        _NEXT_WORD.match(line, ending.end()),
     )
     assert last is not None and following is not None  # noqa: PT018 (both match no text too)
-    before, word, mark = last[0], following["word"], marks[0].rstrip()
-    if _is_wide(mark[0]):
-        return not (mark == "．" and word[:1].isdecimal())
+    before, word, stop = last[0], following["word"], ending[0].rstrip()
+    if _is_wide(stop[0]):
+        return not (stop == "．" and word[:1].isdecimal())
 
     # A capital shows a new sentence only on a word that usually has none. "B." is an initial.
     starts = word[:1].isupper() and WORD_START + word.lower() in pieces
-    starts = starts and not (len(word) == 1 and following["stop"])
-    if mark == marks[0]:  # no space follows
+    starts = starts and not (len(word) == 1 and following["dot"])
+    if stop == ending[0]:  # no space follows
         return starts and len(before) > 2 and before.isalpha() and word[1:].islower()
     if word[:1].isalpha() and word[0].lower() == word[0].upper():  # a script with no capitals
-        return mark != "." or before[-1:].isdecimal() or not _lists_with(before)
-    if mark != ".":
-        if mark.startswith(("..", "…")) or (marks["closing"] and not mark.startswith(".")):
+        return stop != "." or before[-1:].isdecimal() or not _lists_with(before)
+    if stop != ".":
+        if stop.startswith(("..", "…")) or (ending["closing"] and not stop.startswith(".")):
             return starts  # "Stop!" he said
-        return not (marks["closing"] and word[:1].islower())
+        return not (ending["closing"] and word[:1].islower())
     if before[-1:].isdecimal():
         return starts or (len(before) > 3 and before.isdecimal())  # "am 3. Mai", but "in 2020."
     if lists := _lists_with(before):
@@ -113,4 +100,6 @@ def _lists_with(word: str) -> int:
     import sentencex  # only here, since most lines never need it
 
     probe = f"Xx {word}. Yy"
-    return sum(len(list(sentencex.segment(language, probe))) == 1 for language in _LANGUAGES)
+    return sum(
+        len(list(sentencex.segment(language, probe))) == 1 for language in _LANGUAGES.split()
+    )

@@ -1,19 +1,34 @@
+"""Numbers, addresses, placeholders, tags and terms, with a model whose answers are scripted."""
+
+import random
 import re
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import eal_nmt
-from eal_nmt.alignment.neural.readings import Reading
-from eal_nmt.data.terms import read_terms
-from eal_nmt.translation import restoring, verbatim
-from eal_nmt.translation.placing import Placing, words_of
-from eal_nmt.translation.search import Candidate, Sentence
-from eal_nmt.translation.verbatim import Glossary
+from bench.quality import marked_lines
+from eal_nmt.alignment.links.projection import AlignedPair
+from eal_nmt.translation import restoring
+from eal_nmt.translation.linking import Linker
+from eal_nmt.translation.search import Candidate, Search
 from tests.nmt.support import pairs_of, write
 
-ITEMS = ["4711", "3,5", "https://example.org/a?b=1", "{name}", "%s", "{{ user }}", "a@b.org", "MP3"]
+# The scripted model translates word by word, and writes 9 for any number of several digits.
+_ENTRIES = """
+    ein=a eine=a einem=a hund=dog hunde=dogs frau=woman mann=man männer=men läuft=runs laufen=run
+    liest=reads sieht=sees sehen=see zeigt=shows schild=sign roten=red hemd=shirt und=and für=for
+    bank=bench essen=eat straße=street 2=two grad=degrees kleiner=small &=and
+"""
+LEXICON = dict(entry.split("=") for entry in _ENTRIES.split())
+
+
+def translated(word):
+    if word.isdecimal() and len(word) > 1:
+        return "9"
+    text = LEXICON.get(word.lower(), word)
+    return text.capitalize() if word in ("Ein", "Eine") else text
 
 
 @pytest.fixture(scope="module")
@@ -21,161 +36,235 @@ def model(trained):
     return eal_nmt.load(trained)
 
 
-@pytest.mark.parametrize("options", [(), ("--sample",), ("--n-best", 3)])
-def test_numbers_addresses_and_placeholders_come_through_by_default(eal, trained, data, options):
-    sources = [source for source, _ in pairs_of(data)[:8]]
-    lines = [own.replace(" ", f" {item} ", 1) for own, item in zip(sources, ITEMS, strict=True)]
-    command, stdin = ("translate", trained, *options), "\n".join(lines).encode()
-    outcome, count = eal(*command, stdin=stdin), 3 if "--n-best" in options else 1
-    texts = [row.split("\t")[-1] for row in outcome.out.splitlines()]
-    assert [text.count(ITEMS[n // count]) for n, text in enumerate(texts)] == [1] * 8 * count
-    assert "as it was written" not in outcome.err
-    assert "lines 1, 2, 3, 4, 5, 6, 7 and 8" in eal(*command, "--no-restore", stdin=stdin).err
+@pytest.fixture
+def translate(model, monkeypatch):
+    """Translate one line. `answers` overrule the word-by-word translation of what is read."""
 
+    def align(_, pairs):
+        for source, target in pairs:
+            free = [target.text[slice(*span)].lower() for span in target.spans]
+            probs = np.zeros((len(source.spans), len(free)), np.float32)
+            for i, span in enumerate(source.spans):
+                for word in map(translated, source.text[slice(*span)].split()):
+                    if word.lower() in free:
+                        probs[i, j := free.index(word.lower())] = 1
+                        free[j] = None
+            pair = AlignedPair(source.text, target.text, source.spans, target.spans, probs)
+            yield pair, {*map(tuple, np.argwhere(probs).tolist())}
 
-def test_a_line_with_no_such_thing_is_left_as_the_search_found_it(model, data):
-    sources = [source for source, _ in pairs_of(data, "test")]
-    assert model.translate(sources) == model.translate(sources, restore=False)
+    def run(line, answers=(), **options):
+        def search(_, sentences, __):
+            for sentence in sentences:
+                read = " ".join(sentence.source.split())
+                literal = re.sub(r"\w+|&", lambda word: translated(word[0]), read)
+                texts = dict(answers).get(read, " ".join(literal.split())).split("|")
+                sentence.candidates = [Candidate(text, -1.0, 3) for text in texts]
 
+        monkeypatch.setattr(Search, "__call__", search)
+        [result] = model.translations([line], links=False, **options)
+        return result.text, *result.warnings
 
-def test_what_cannot_be_placed_is_named(eal, trained, monkeypatch, tmp_path):
-    monkeypatch.setattr(restoring, "_MOST_SUBWORDS", 2)
-    terms = write(tmp_path / "terms.tsv", ["zuzu\tWombat"])
-    said = eal("translate", trained, "--glossary", terms, stdin=b"vata\nvata {a}\nvata zuzu\n").err
-    assert "as it was written: line 2\n" in said
-    assert "could not be placed: line 3\n" in said
-
-
-def test_a_glossarys_terms_are_used(eal, refused, model, trained, data, tmp_path):
-    sources = [source for source, _ in pairs_of(data, "test")]
-    word = max(sources[0].split(), key=len)
-    terms = tmp_path / "terms.csv"
-    terms.write_text(f"{word.upper()};hairy wombat\r\n;\r\nzu zu;x\r\n", encoding="utf-8-sig")
-    out = eal("translate", trained, "--glossary", f"{terms}:1,2", "--input", data / "test.src").out
-    texts, before = out.splitlines(), model.translate(sources)
-    assert texts == model.translate(sources, glossary={word: "hairy wombat"})
-    for source, text, plain in zip(sources, texts, before, strict=True):
-        assert text.lower().count("hairy wombat") == source.split().count(word)
-        assert (text == plain) == (word not in source.split())
-    command = "translate", trained, "--input", data / "test.src", "--glossary", tmp_path / "t.tsv"
-    for rows, message in (
-        (["a b\tc", "A b\td"], "two translations"),
-        (["a b\tc", "e\t"], "both sides"),
-    ):
-        write(tmp_path / "t.tsv", rows)
-        assert message in refused(*command)
-    assert "is an input" in refused(
-        *command[:-1], write(command[-1], ["a b\tc"]), "--output", command[-1]
-    )
-
-
-@pytest.mark.parametrize("header", ["es\ten", "pt-BR\tEN", "English\tGerman", "source\ttarget"])
-def test_a_glossarys_header_never_becomes_a_term(tmp_path, header):
-    file = write(tmp_path / "terms.tsv", [header, "Perro\tdog", "gato\tcat"])
-    with pytest.raises(eal_nmt.UserError, match="may be a header"):
-        read_terms(file)
-    terms = {"perro": "dog", "gato": "cat"}
-    assert read_terms(f"{file}:{header.replace(chr(9), ',')}") == terms
-    assert len(read_terms(f"{file}:1,2")) == 3
-    assert read_terms(write(file, ["Perro\tdog", "gato\tcat"])) == terms
+    monkeypatch.setattr(Linker, "align", align)
+    return run
 
 
 @pytest.mark.parametrize(
     "item",
     [
-        "https://münchen.de/Käse", "müller@firma.de", "%.2f", "%1$s", "{user name}", "{0}{1}",
-        "{{ a.b | c }}", "1/2", "21-17", "2021-03-12", "+49 (0)30 1234-5678", "-15", "37,5%", "$45",
+        "-5", "37%", "B5", "45€", "$45", "2.14", "12.03.2024", "+49 30 1234-5678", "100 000",
+        "Anna.Klein@example.org", "https://example.com/?t=YWI=", "{item.Color}", "%{count}", "%1",
+        "$name", "__name__", "%zu", "{0}/{1}", "&amp;", "&product;",
     ],
 )  # fmt: skip
-def test_an_item_is_found_whole(item):
-    for text in (f"Er hat {item}, sagt er.", f"他有{item}了。" if item[0] in "hm%{12$" else item):
-        assert [own.text for own in verbatim.items(text)] == [item]
-
-
-def test_a_term_keeps_its_capitals_and_a_line_of_only_a_term_is_that_term(model):
-    assert model.translate(["Zuzu!"], glossary={"zuzu": "iWombat"}) == ["iWombat!"]
-    items = verbatim.items("Apfel", Glossary({"Apfel": "Apple"}))
-    assert verbatim.recased(items, "an apple at www.apple.com") == "an Apple at www.apple.com"
-
-
-def test_terms_match_whole_words_the_longest_first_and_never_within_an_address():
-    glossary = Glossary({"Bank": "bench", "Deutsche Bank": "DB", "银行": "bank", "A4": "paper"})
-    text = "Die bank, Banken, deutsche  Bank, www.bank.de, 去银行了, A4 und 4."
-    found = [(text[own.start : own.end], own.text) for own in verbatim.items(text, glossary)]
-    assert found == [
-        ("bank", "bench"), ("deutsche  Bank", "DB"), ("www.bank.de",) * 2, ("银行", "bank"),
-        ("A4", "paper"), ("4", "4"),
-    ]  # fmt: skip
+def test_an_item_comes_through_as_it_was_written(translate, item):
+    assert translate(f"Ein Schild zeigt {item}.") == (f"A sign shows {item}.",)
 
 
 @pytest.mark.parametrize(
-    ("source", "text", "links", "expected"),
+    ("line", "answers", "expected"),
     [
-        ("Nummer 47.", "number 58.", "Nummer-number", "number 47."),
-        ("5 und 47 Hunde", "58 and 5 dogs", "und-and", "47 and 5 dogs"),
-        ("ein 25-jähriger", "a 52-year-old", "ein-a", "a 25-year-old"),
-        (
-            "er sieht {x}, sagt",
-            "he sees stuff, says",
-            "er-he x-stuff sagt-says",
-            "he sees {x}, says",
-        ),
-        ("er sieht {x} hier", "he sees here", "er-he sieht-sees hier-here", "he sees {x} here"),
-        ("{x} läuft.", "runs.", "läuft-runs", "{x} runs."),
-        ("er sieht {x} .", "he sees.", "er-he sieht-sees", "he sees {x}."),
-        ("Ufer hier", "Shore line here", "Ufer-Shore Ufer-line hier-here", "Bank here"),
-        (
-            "he sees {x} here",
-            "他看见这里",
-            "he-他 sees-见 sees-看 here-这 here-里",
-            "他看见 {x} 这里",
-        ),
+        ("Ein Schild zeigt -5 Grad.", "A sign shows 5 degrees.", "A sign shows -5 degrees."),
+        ("Ein Hund für $45.", "A dog for €45.", "A dog for $45."),
+        ("Ein Hund für 3,5 €.", "A dog for 3.5€.", "A dog for 3.5€."),
+        ("Ein Hund für 3,5.", "A dog for 35.", "A dog for 3,5."),
+        ("Ein Hund für 0,500.", "A dog for 500.", "A dog for 0,500."),
+        ("Ein Hund für 10 000.", "A dog for 10,000.", "A dog for 10,000."),
+        ("Ein Hund für ٤٧.", "A dog for 47th.", "A dog for 47th."),
+        ("Ein Hund für 05.12.2020.", "A dog for 12/05/2020.", "A dog for 05.12.2020."),
+        ("2 Hunde laufen.", "Two dogs run.", "2 dogs run."),
+        ("Eine Frau sieht 4 Hunde.", "A woman sees dogs.", "A woman sees 4 dogs."),
+        ("Ein Schild zeigt 2.14.", "A sign shows 2.14 5.", "A sign shows 2.14."),
+        ("2 Hunde laufen.", "Two dogs run.|2 puppies run.", "2 puppies run."),
+        ("4月27日", "April 27", "April 27"),
     ],
 )
-def test_an_item_takes_the_place_that_the_links_give_it(model, source, text, links, expected):
-    sides = [words_of(own, model.trained.subwords) for own in (source, text)]
-    written = [
-        [own[w.start : w.end] for w in side]
-        for own, side in zip((source, text), sides, strict=True)
-    ]
-    weights = np.zeros([len(side) for side in sides])
-    weights[0] = 1e-3  # What has no link goes to the first word.
-    weights[-1, -1] = 1e-2
-    for place, (one, other) in enumerate(link.split("-") for link in links.split()):
-        weights[written[0].index(one), written[1].index(other)] = 1 - place / 100
-    items = verbatim.items(source, Glossary({"Ufer": "bank"}))
-    assert Placing(*sides, weights, text, items, verbatim.missing(items, text)).done({}) == expected
+def test_a_number_may_change_only_its_separators_and_its_script(translate, line, answers, expected):
+    assert translate(line, {line: answers}) == (expected,)
 
 
 @pytest.mark.parametrize(
-    ("source", "text", "reads", "expected", "named"),
+    ("answer", "expected"),
     [
-        ("2 Hunde", "two dogs", True, "two dogs", False),
-        ("3,5 m", "3.5 m", True, "3.5 m", False),
-        ("um 15 Uhr", "at 3 pm", True, "at 3 pm", True),
-        ("um 14:30", "at 2:30 pm", False, "at 2:30 pm", True),
-        ("有3万人", "30,000 people", True, "30,000 people", True),
-        ("3.000.000 Leute", "3 million people", True, "3 million people", True),
-        ("1/2 Apfel", "half an apple", True, "half an apple", False),
-        ("2 Hunde", "the dogs", False, ".*2.*", False),
-        ("3,5 m", "35 m", True, "3,5 m", False),
-        ("Nummer 4711", "number four", True, ".*4711.*", False),
+        ("A man sees a dog.", "A man sees {x} a dog."),
+        ("A man sees B a B dog.", "A man sees {x} a dog."),
+        ("A man sees B's dog.", "A man sees {x}'s dog."),
     ],
 )
-def test_a_number_may_be_in_words_if_the_model_has_read_it(
-    model, monkeypatch, source, text, reads, expected, named
+def test_a_stand_in_that_is_dropped_or_repeated_gives_one_item(translate, answer, expected):
+    line = "Ein Mann sieht {x} ein Hund."
+    assert translate(line, {line.replace("{x}", "B"): answer}) == (expected,)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("Ein Mann in einem {0}roten Hemd{1} liest.", "A man in a {0}red shirt{1} reads."),
+        ("Ein&nbsp;Hund läuft.\\nEine Frau liest.", "A&nbsp;dog runs.\\nA woman reads."),
+        ("M&auml;nner sehen Hunde.", "men see dogs."),
+        ("%d Männer sehen %s.", "%d men see %s."),
+        ("Ein Hund läuft.<br/>Eine Frau liest.", "A dog runs.<br/>A woman reads."),
+        ('Ein <g id="1">Hund</g> läuft<x id="2"/>.', 'A <g id="1">dog</g> runs<x id="2"/>.'),
+        ('Ein <a href="www.a.de/?b=1">Hund</a>.', 'A <a href="www.a.de/?b=1">dog</a>.'),
+        ("Ein <b>Hund läuft. Eine Frau</b> liest.", "A <b>dog runs. A woman</b> reads."),
+        ("Ein Mann sieht <b>{x}</b> und <i>4711</i>.", "A man sees <b>{x}</b> and <i>4711</i>."),
+        ("  - Ein **kleiner** Hund läuft. ", "  - A **small** dog runs. "),
+        ("Ein Hund < eine Frau.", "A dog < a woman."),
+        ("{n, plural, one {Ein Hund} other {# Hunde}}", "{n, plural, one {A dog} other {# dogs}}"),
+        ("Ein Hund {a\x1b[2J\rb} läuft.", "A dog {a [2J b} runs."),
+    ],
+)  # fmt: skip
+def test_markup_keeps_its_structure(translate, line, expected):
+    assert translate(line) == (expected,)
+
+
+def test_tags_follow_their_words(translate):
+    answers = {"Ein Hund sieht eine Frau.": "The woman & the dog."}
+    assert translate("Ein <b>Hund</b> sieht eine <i>Frau</i>.", answers) == (
+        "The <i>woman</i> &amp; the <b>dog</b>.",
+    )
+
+
+def test_a_branch_does_not_become_a_sentence(translate):
+    line = "{g, select, other {ein Hund}}"
+    assert translate(line, {"ein Hund": "A dog."}) == ("{g, select, other {a dog}}",)
+
+
+@pytest.mark.parametrize(
+    ("line", "answers", "expected"),
+    [
+        ("%d sieht %s.", {"B sieht X.": "X sees B."}, ("%d sees %s.", "order")),
+        ("{a} sieht {b}.", {"B sieht X.": "X sees B."}, ("{b} sees {a}.",)),
+        ("Ein Hund läuft.", {"Ein Hund läuft.": "3 dogs run."}, ("3 dogs run.", "added")),
+        ("有3万人", {"有3万人": "30,000 people"}, ("30,000 people", "lost", "added")),
+        ("Ein <b>Hund läuft.", {}, ("A <b>dog runs.", "broken")),
+        ("1.500 Hunde", {"1.500 Hunde": "1.500 dogs"}, ("1.500 dogs", "separator")),
+        ("1.500 Hunde", {"1.500 Hunde": "1,500 dogs"}, ("1,500 dogs",)),
+        ("Hunde sehen 4 Bälle", {"Hunde sehen 4 Bälle": "dogs"}, ("dogs 4", "misplaced")),
+        ("1,250", {}, ("1,250", "separator")),
+    ],
+)
+def test_a_line_that_may_be_wrong_is_named(translate, line, answers, expected):
+    assert translate(line, answers) == expected
+
+
+def test_a_sentence_that_is_too_long_for_links_is_named(translate, monkeypatch):
+    monkeypatch.setattr(restoring, "MAX_CHARACTERS", 5)
+    answers = {"Ein <b>Hund</b> sieht {x}.": "A dog sees."}
+    result = translate(*answers, answers, glossary={"Hund": "cur"})
+    assert result == ("A dog sees.", "lost", "term", "tags")
+
+
+def test_decimal_marks_convert_quantities_and_nothing_else(translate):
+    line = "Für 1.500 und 1,250 und 2.500,75 € und 2.14 und 05.12.2020"
+    expected = "for 1,500 and 1.250 and 2,500.75 € and 2.14 and 05.12.2020"
+    assert translate(line, decimal_marks=",.") == (expected,)
+    assert translate("1,250", decimal_marks="..") == ("1,250",)
+
+
+@pytest.mark.parametrize(
+    ("line", "glossary", "expected"),
+    [
+        ("Ein Hund in Indiana.", {"Indiana": "IN"}, "A dog in IN."),
+        ("Männer essen.", {"Essen": "Essen"}, "men eat."),
+        ("Männer essen in Essen.", {"Essen": "Essen", "essen": "dine"}, "men dine in Essen."),
+        ("Ein Hund sieht eine Bank.", {"bank": "park seat"}, "A dog sees a park seat."),
+        ("Ein _Hund_ läuft.", {"Hund": "cur"}, "A _cur_ runs."),
+        ("Eine STRASSE in Indiana.", {"Straße": "lane"}, "A lane in Indiana."),
+        ("Ein Hund, www.hund.de und Hunde.", {"hund": "cur"}, "A cur, www.hund.de and dogs."),
+        ("Für Yahoo! Japan.", {"Yahoo! Japan": "Y!J", "Japan": "Nippon"}, "for Y!J."),
+        ("B12, 2.4", {"B12": "cobalamin", "4": "four"}, "cobalamin, 2.4"),
+        ("银行!", {"银行": "iBank"}, "iBank!"),
+    ],
+)  # fmt: skip
+def test_a_term_replaces_the_words_linked_to_its_source(translate, line, glossary, expected):
+    assert translate(line, glossary=glossary) == (expected,)
+
+
+def test_a_term_that_the_model_has_written_is_not_doubled(translate):
+    answers = {"Eine Bank.": "A park bench."}
+    assert translate("Eine Bank.", answers, glossary={"Bank": "park bench"}) == ("A park bench.",)
+
+
+def test_a_glossary_is_read_from_a_file_and_changes_no_other_line(
+    eal, refused, model, trained, data, tmp_path
 ):
-    def rescore(_, sources, *__):
-        return [SimpleNamespace(total=-9.0 * (reads and own != source)) for own in sources]
+    sources = [source for source, _ in pairs_of(data, "test")]
+    word = max(sources[0].split(), key=len)
+    terms = write(tmp_path / "terms.tsv", [f"{word}\thairy wombat", "zu zu\tx"])
+    command = "translate", trained, "--glossary", terms, "--input", data / "test.src"
+    texts = eal(*command).out.splitlines()
+    for source, text, plain in zip(sources, texts, model.translate(sources), strict=True):
+        assert text.lower().count("hairy wombat") == source.split().count(word)
+        assert (text == plain) == (word not in source.split())
+    assert "is an input" in refused(*command, "--output", terms)
 
-    def search(sentences):
-        for sentence in sentences:
-            sentence.candidates = [Candidate(text, -1.0, 3)]
-            sentence.warnings = set() if verbatim.is_kept(sentence.source, text) else {"lost"}
 
-    monkeypatch.setattr(restoring, "rescore", rescore)
-    aligner = restoring.RunAligner(model.trained, None, Reading("combined", 1))
-    search([sentence := Sentence(source)])
-    restoring.Restorer(model.trained, aligner, None, None, True).restore([sentence], 1, search)
-    assert re.fullmatch(expected, sentence.candidates[0].text)
-    assert bool(sentence.warnings) == named
+def test_a_line_in_capitals_is_translated_as_it_would_be_in_lower_case(model, data):
+    sources = [source for source, _ in pairs_of(data, "test")]
+    capitals = model.translate([source.upper() for source in sources])
+    assert capitals == [text.upper() for text in model.translate(sources)]
+
+
+def test_a_line_with_nothing_to_restore_is_left_as_the_search_found_it(model, data, monkeypatch):
+    sources = [source for source, _ in pairs_of(data, "test")]
+    monkeypatch.setattr(restoring, "words_of", None)  # and no links are read
+    assert model.translate(sources) == model.translate(sources, restore=False)
+
+
+@pytest.mark.parametrize(
+    ("stored", "options"),
+    [(False, {}), (False, {"sample": True, "top_k": 3, "n_best": 2}), (True, {"beam": 1})],
+)
+def test_generated_lines_keep_their_items_and_tags(model, data, stored, options):
+    sentences = [source for source, _ in pairs_of(data)]
+    if stored:
+        model = eal_nmt.load(Path(__file__).parents[1] / "runs/stored-by-0.7.0/run")
+    rng = random.Random(0)
+    lines = [marked_lines.generate(sentences, rng) for _ in range(40)]
+    results = model.translations([line.text for line in lines], links=False, **options)
+    for line, result in zip(lines, results, strict=True):
+        for alternative in result.n_best:
+            assert marked_lines.fault_of(line, alternative.text) is None, (line.text, result)
+        assert not result.warnings.keys() & {"lost", "added", "broken"}, (line.text, result)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("-5", "5"), ("-5", "-5 7"), ("</b>", ""), ("<b>a</b>", "</b>a<b>"), ("%d %s", "%s %d"),
+     ("=", "=x"), (" b", " X")],
+)  # fmt: skip
+def test_the_oracle_sees_each_kind_of_fault(old, new):
+    kinds = {
+        "-5": "number",
+        "</b>": "close",
+        "%d": "unnumbered",
+        "%s": "unnumbered",
+        "www.a.de/=": "address",
+    }
+    pieces = [
+        marked_lines.Piece("<b>", "open", "</b>"),
+        *(marked_lines.Piece(*k) for k in kinds.items()),
+    ]
+    line = marked_lines.Line("-5 <b>a</b> %d %s www.a.de/= b", pieces)
+    assert marked_lines.fault_of(line, line.text) is None
+    assert marked_lines.fault_of(line, line.text.replace(old, new))

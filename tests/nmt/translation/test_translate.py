@@ -1,4 +1,6 @@
+import csv
 import gzip
+import json
 import os
 import shutil
 import threading
@@ -8,9 +10,12 @@ import torch
 
 import eal_nmt
 from eal_nmt.batch import EOS, PAD
+from eal_nmt.data.markup import parse
 from eal_nmt.decoding.search import Hypothesis
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.translation import search, verbatim
+from eal_nmt.translation import search
+from eal_nmt.translation.checking import check_items
+from eal_nmt.translation.items import annotate
 from eal_nmt.translation.options import Options
 from eal_nmt.translation.pipeline import Pipeline
 from tests.nmt.support import launch, write
@@ -97,18 +102,20 @@ def test_every_line_that_loses_something_or_is_spelt_out_is_named(eal, trained, 
         ("{a} und {a}", "{a} and", False),
         ("5 von 5", "5 of", False),
         ("3,5 m", "35 m", False),
-        ("am 05.12.2020", "on 12/5/2020", True),
+        ("am 05.12.2020", "on 12/5/2020", False),
         ("0,05 mg", "0.5 mg", False),
         ("0,500 l", "500 l", False),
         ("3:1", "1:3", False),
-        ("3,50 um 14.00", "3.5 at 14:00", True),
-        ("21-17", "21 to 17", True),
+        ("um 14.00", "at 14:00", False),
+        ("-5 Grad", "5 degrees", False),
+        ("$45", "€45", False),
+        ("21-17", "21 to 17", False),
         ("www.a.de/Käse", "www.a.de/K", False),
         ("www.a.de", "www.a.deu", False),
     ],
 )
 def test_what_counts_as_kept(source, translation, kept):
-    assert verbatim.is_kept(source, translation) == kept
+    assert ("lost" not in check_items(annotate(parse(source)), translation, None)) == kept
 
 
 def test_a_translation_that_reaches_its_limit_is_named(eal, trained, monkeypatch):
@@ -200,3 +207,37 @@ def test_a_reader_that_leaves_causes_no_traceback(trained, tmp_path):
     process = launch("translate", trained, "--input", write(tmp_path / "copied", ["2048"]))
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == ("", 141)
+
+
+def test_jsonl_and_python_give_a_translation_whole(eal, trained, data):
+    first, second = (data / "test.src").read_text().splitlines()[:2]
+    lines = [first, "", f'<g id="1">{second}</g>', "1.500"]
+    command, stdin = ("translate", trained, "--n-best", 2), "\n".join(lines).encode()
+    records = list(
+        map(json.loads, eal(*command, "--format", "jsonl", stdin=stdin).out.splitlines())
+    )
+    rows = csv.reader(eal(*command, "--links", stdin=stdin).out.splitlines(), delimiter="\t")
+    assert list(rows) == [
+        [str(n), f"{one['score']:.4f}", one["text"], " ".join(f"{i}-{j}" for i, j in one["links"])]
+        for n, record in enumerate(records, 1)
+        for one in record["n_best"]
+    ]
+    results = eal_nmt.load(trained).translations(lines, n_best=2)
+    for record, result in zip(records, results, strict=True):
+        assert record["n_best"][0].items() <= record.items()
+        whole = (
+            record["text"],
+            {*map(tuple, record["links"])},
+            record["unlinked"],
+            record["warnings"],
+        )
+        assert whole == (result.text, result.links, result.unlinked, result.warnings)
+    linked = {i for i, _ in results[0].links}
+    words = [word for i, word in enumerate(first.split()) if i not in linked and word.isalpha()]
+    assert results[0].unlinked == words != []
+    assert min(i for i, _ in results[2].links) > 0  # `<g` is a word of the line, with no link
+    assert list(results[3].warnings) == ["separator"]
+
+
+def test_a_spreadsheet_finds_no_formula_among_the_n_best(eal, trained):
+    assert eal("translate", trained, "--n-best", 1, stdin=b"=1+1\n").out == "1\t0.0000\t'=1+1\n"
