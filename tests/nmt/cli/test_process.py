@@ -93,7 +93,8 @@ def test_the_manual_gives_each_command_its_call():
 @pytest.mark.parametrize("command", ["score", "aer", "symmetrize", "translate"])
 def test_four_times_the_input_takes_no_more_memory(data, trained, tmp_path, monkeypatch, command):
     monkeypatch.setattr("eal_nmt.api.translating._CHARACTERS_AT_ONCE", 2**10)
-    for module in ("data.links", "alignment.links.symmetrize"):
+    monkeypatch.setattr("eal_nmt.data.formats.lines._BLOCK_BYTES", 2**10)
+    for module in ("data.links", "api.links", "alignment.links.symmetrize"):
         monkeypatch.setattr(f"eal_nmt.{module}.LINES_TO_CHECK", 50)
 
     def peak(copies):
