@@ -95,10 +95,10 @@ def test_a_run_goes_on_without_its_best_checkpoint(eal, data, tmp_path, monkeypa
         Validation, "__call__", lambda *_: {"valid_loss": 1.0, "valid_bleu": next(scores)}
     )
     run = RunFolder(tmp_path / "run")
-    eal(*train_arguments(data, run.path, "--max-updates", 4, train__valid_every=2))
+    eal(*train_arguments(data, run.path, "--max-updates", 4, train__valid_every=2, eal__warmup=0))
     for path in (run.checkpoints.path(2), *(run.path / name for name in gone)):
         path.unlink()
-    eal(*train_arguments(data, run.path, "--max-updates", 6, train__valid_every=2))
+    eal(*train_arguments(data, run.path, "--max-updates", 6, train__valid_every=2, eal__warmup=0))
     assert run.weights_update() == best
 
 
