@@ -26,6 +26,8 @@ def test_a_header_never_becomes_a_term(tmp_path, header):
         {"A380": "A380", "H2O": "water", "B12": "cobalamin"},
         {"H2O": "water", "112": "911"},
         {"rote Ampel": "red light", "im Großen und Ganzen": "on the whole"},
+        {"Hund": "hound", "roten Hemd": "crimson top"},
+        {"Quelltext": "source code", "Hund": "dog"},
         {"Essen": "Essen", "essen": "eat"},
         {"Bank": "park seat", "Ampel": "traffic light", "rote Ampel": "red light"},
     ],

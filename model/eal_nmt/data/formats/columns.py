@@ -7,6 +7,8 @@ from math import inf
 from statistics import median_high
 from typing import NamedTuple
 
+import regex
+
 from eal_nmt.data.formats.spec import Spec
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, excerpt
@@ -14,7 +16,9 @@ from eal_nmt.system.progress import counted, excerpt
 LANGUAGE_CODE = r"(?:(?:[a-z]{2}|[A-Z]{2})(?:[-_]\w+)?|[a-z]{3}_[A-Z][a-z]{3})"
 _LABEL = re.compile(r"[!-~]+\w/?", re.ASCII)
 _LINE_BREAKS = re.compile(r"[\r\n]+")
-_PHRASE = re.compile(r"[\w(]++([ ./-]++[\w(]++|\))*+:?")
+_KEY = re.compile(r"[a-z]\w*[._]\w[\w.]*(?<!\.)", re.ASCII)  # as in `menu.open`
+# `regex`, because the `\w` of `re` lacks the vowel signs of Indic scripts and Thai.
+_PHRASE = regex.compile(r"#?[\w(\[]++([ .:/-]++[\w(\[]++|[)\]])*+:?")
 
 
 class Table(NamedTuple):
@@ -87,13 +91,20 @@ def require_sentences(spec: Spec, columns: Mapping[str, Sequence[str]], is_gloss
     if is_glossary:
         return
     for (key, cells), (other_key, others) in permutations(columns.items(), 2):
-        are_languages = all(re.fullmatch(LANGUAGE_CODE, cell) for cell in cells)
-        beside_sentences = median_high(map(phrase_length, others)) > 3
-        if are_languages or (beside_sentences and all(map(_LABEL.fullmatch, cells))):
+        if _may_be_labels(cells, others):
             raise UserError(
                 f"{spec.name}: column {key} may hold labels and not sentences ({shown}). Name the "
                 f"text alone, as in {spec.spelt(other_key)}, or both: {spec.spelt(*columns)}."
             )
+
+
+def _may_be_labels(cells: Sequence[str], beside: Sequence[str]) -> bool:
+    """Whether a column looks like language codes, keys, classes, or names beside sentences."""
+    if all(re.fullmatch(LANGUAGE_CODE, cell) for cell in cells) or all(map(_KEY.fullmatch, cells)):
+        return True
+    if max(map(phrase_length, cells)) <= 3 and 2 * len(set(cells)) <= len(set(beside) - {""}):
+        return True
+    return median_high(map(phrase_length, beside)) > 3 and all(map(_LABEL.fullmatch, cells))
 
 
 def unknown_direction(spec: Spec, keys: Sequence[str], other: Spec | None = None) -> UserError:

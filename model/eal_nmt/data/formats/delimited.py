@@ -20,9 +20,11 @@ _MOST_TITLE_ROWS = 10
 _SPREADSHEET_CELL = r'(?:"(?:[^"]|"")*+"|[^"\t]*+)'
 _SPREADSHEET_ROW = re.compile(rf"{_SPREADSHEET_CELL}(?:\t{_SPREADSHEET_CELL})*")
 _DOUBLED_QUOTE = re.compile(r'[^\t]""|""[^\t]')
-_HEADER_WORDS = re.compile(
-    rf"^(0\t1|{LANGUAGE_CODE}\t{LANGUAGE_CODE})$"
-    r"|(?i:(\b|_)(source|src|target|tgt|trg|term|translation|text|sentence)s?(\b|[_\d]))"
+_ESCAPED_CELL = r'"(?:[^"\\]|\\.)*+"'
+_ESCAPED_ROW = re.compile(rf"{_ESCAPED_CELL}(?:\t{_ESCAPED_CELL})+")
+_HEADER_CODES = re.compile(rf"0\t1|#?{LANGUAGE_CODE}\t{LANGUAGE_CODE}")
+_HEADER_WORD = re.compile(
+    r"(\b|_)(source|src|target|tgt|trg|term|translation|text|sentence)s?(\b|[_\d])", re.I
 )
 
 
@@ -148,6 +150,11 @@ def _tsv_dialect(spec: Spec) -> str:
         in_cell = row.count('"') % 2 == 1
         row = f'{row}"' if in_cell else row
         if not _SPREADSHEET_ROW.fullmatch(row):
+            if (first_quoted or number) == 1 and _ESCAPED_ROW.fullmatch(line):
+                raise UserError(
+                    f"{spec.name}, line {number}: its cells are quoted, with backslashes before "
+                    'the quotation marks inside. Write it unquoted or, in R, with qmethod="double".'
+                )
             return "tsv"
         first_quoted = first_quoted or number
         doubled = doubled or bool(_DOUBLED_QUOTE.search(row))
@@ -207,12 +214,14 @@ def _looks_like_header(
 ) -> bool:
     length = max(map(phrase_length, names))
     longer_rows = sum(max(map(phrase_length, cells)) > length for cells in below)
-    if length <= (1 if is_glossary else 3) and 2 * longer_rows > len(below):
+    if not is_glossary and length <= 3 and 2 * longer_rows > len(below):
         return True
     if length > 5 or len(set(names)) < len(names):
         return False
+    if _HEADER_CODES.fullmatch("\t".join(names)):
+        return True
+    if not is_glossary:
+        return any(map(_HEADER_WORD.search, names))
     # Terms are as short as their header, so only its capitals give `German` away.
-    capitalised = is_glossary and all(
-        name[0].isupper() and name.replace(" ", "").isalpha() for name in names
-    )
-    return capitalised or bool(_HEADER_WORDS.search("\t".join(names)))
+    capitalised = all(name[0].isupper() and name.replace(" ", "").isalpha() for name in names)
+    return capitalised or all(map(_HEADER_WORD.search, names))

@@ -1,9 +1,10 @@
 """Translation memories: a unit is a row, and the languages are the columns."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
+
+import regex
 
 from eal_nmt.data.formats import columns
 from eal_nmt.data.formats.columns import Table, one_line
@@ -14,7 +15,9 @@ from eal_nmt.system.errors import UserError
 _MOST_UNIT_BYTES, _MOST_DEPTH = 4 * MAX_LINE_BYTES, 100
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _CODE = "\0"  # stands for a code with no partner, such as a line break. XML cannot hold it
-_CODE_BETWEEN_WORDS = re.compile(rf"(?<=[\w.,:;!?)]){_CODE}+(?=\w)")
+_WORD_END = r"[\w%\p{Terminal_Punctuation}\p{Pe}\p{Pf}\p{Sc}]"
+_WORD_START = r"[\p{Ps}\p{Pi}\p{Sc}¿¡]?\w"
+_CODE_BETWEEN_WORDS = regex.compile(f"(?<={_WORD_END}){_CODE}+(?={_WORD_START})")
 
 
 class _Unit(NamedTuple):

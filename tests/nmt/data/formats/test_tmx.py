@@ -59,6 +59,8 @@ def test_two_regions_in_one_unit_must_be_chosen_between(tmp_path):
     [
         ('oben<ph type="lb"/>unten', "oben unten"),
         ("Oben.<ph>&lt;br/&gt;</ph><ph/><hi>Unten</hi>", "Oben. Unten"),
+        ("पहली<ph/>दूसरी है।<ph/>वह", "पहली दूसरी है। वह"),
+        ("50%<ph/>off:<ph/>„Ja<ph/>“ “<ph/>a”<ph/>b", "50% off: „Ja“ “a” b"),
         ("<ph/>Ein <ph/>Hund<ph/>.", "Ein Hund."),
         ("<bpt>&lt;b&gt;</bpt>H<ept>&lt;/b&gt;</ept>und", "Hund"),
     ],
