@@ -8,19 +8,10 @@ from eal_nmt.alignment.links import symmetrize as joining
 from eal_nmt.alignment.links.aer import Rates, rates
 from eal_nmt.alignment.links.gold import read_gold
 from eal_nmt.alignment.links.phrases import LONGEST, Phrase, phrase_table
-from eal_nmt.api import require
-from eal_nmt.api.heatmap import heatmap
 from eal_nmt.data.formats import corpus as corpora
 from eal_nmt.data.formats.corpus import AnyPath, Corpus, as_files
-from eal_nmt.data.links import (
-    LINES_TO_CHECK,
-    Links,
-    read_linked,
-    read_links,
-)
-from eal_nmt.settings import one_of, whole
-
-heatmap.__module__ = __name__  # until eal_nmt looks for it in its new home
+from eal_nmt.data.links import LINES_TO_CHECK, Links, read_linked, read_links
+from eal_nmt.settings import one_of, require, whole
 
 
 def symmetrize(

@@ -121,9 +121,9 @@ class _Projector:
         if part := self._part_of_word(span, words, free):
             return part
         taken = np.concatenate([[0], np.cumsum(~free)])
-        return self._linked_words(words, taken[self._target.starts] == taken[self._target.ends])
+        return self._best_run(words, taken[self._target.starts] == taken[self._target.ends])
 
-    def _linked_words(self, words: range, allowed: np.ndarray) -> Span | None:
+    def _best_run(self, words: range, allowed: np.ndarray) -> Span | None:
         """Find the run with the most probability from these words, less that from all others."""
         probs = self._pair.probs[words.start : words.stop]
         inside = probs.sum(0) * allowed
@@ -150,7 +150,7 @@ class _Projector:
         start, end = self._source.extent(words)
         if len(words) > 1 or (span[0] <= start and end <= span[1]):
             return None
-        if not (linked := self._linked_words(words, np.ones(len(self._mass), bool))):
+        if not (linked := self._best_run(words, np.ones(len(self._mass), bool))):
             return None
         letters, word = self._pair.source[slice(*span)], self._pair.target[slice(*linked)]
         offset = span[0] - start if word == self._pair.source[start:end] else word.find(letters)
