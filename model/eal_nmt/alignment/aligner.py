@@ -74,13 +74,13 @@ class Aligner:
         pairs: Iterable[tuple[str, str]],
         advance: Advance = None,
         heuristic: str | None = None,
-    ) -> Iterator[tuple[AlignedPair, Links]]:
+    ) -> Iterator[tuple[AlignedPair, Alignment]]:
         """Cut a stream of raw lines into words, and link those."""
         cut, again = tee((*pair, word_spans(pair[0]), word_spans(pair[1])) for pair in pairs)
         words = ((_words(x, x_spans), _words(y, y_spans)) for x, y, x_spans, y_spans in again)
         alignments = self.core.align_words(words, heuristic, advance)
-        for pair, (links, probs) in zip(cut, alignments, strict=True):
-            yield AlignedPair(*pair, probs), links
+        for pair, alignment in zip(cut, alignments, strict=True):
+            yield AlignedPair(*pair, alignment.probs), alignment
 
     def _checked_words(self, sources: Sentences, targets: Sentences) -> list[WordPair]:
         lines = _parallel(sources, targets, (str, list, tuple))
@@ -105,7 +105,7 @@ def raw_words(pairs: Iterable[tuple[str, str]]) -> Iterator[WordPair]:
     return ((_words(x, word_spans(x)), _words(y, word_spans(y))) for x, y in pairs)
 
 
-def as_record(pair: AlignedPair, links: Links) -> Record:
+def as_record(pair: AlignedPair, alignment: Alignment) -> Record:
     words = _words(pair.source, pair.source_words), _words(pair.target, pair.target_words)
     spans = [
         {
@@ -113,9 +113,9 @@ def as_record(pair: AlignedPair, links: Links) -> Record:
             "target": list(pair.target_words[j]),
             "probability": round(float(pair.probs[i, j]), 3),
         }
-        for i, j in sorted(links)
+        for i, j in sorted(alignment.links)
     ]
-    score = round(pair_score(words, Alignment(links, pair.probs)), 4)
+    score = round(pair_score(words, alignment), 4)
     return {"source": pair.source, "target": pair.target, "score": score, "links": spans}
 
 

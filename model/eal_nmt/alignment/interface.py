@@ -16,9 +16,9 @@ class Alignment(NamedTuple):
     links: Links
     probs: np.ndarray  # [source words, target words]
 
-    @property
-    def weights(self) -> np.ndarray:
-        return self.probs
+    def linked_share(self) -> float:
+        """Return the share of the pair's words that are linked, with less for a doubtful link."""
+        return 2 * float((self.probs**2).sum()) / sum(self.probs.shape)
 
 
 class WordAligner(Protocol):

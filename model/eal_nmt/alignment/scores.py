@@ -10,12 +10,11 @@ _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 
 def pair_score(pair: WordPair, alignment: Alignment) -> float:
     """Return the share of a pair's words that are linked, from 0 to 1, and less for a copy."""
-    probs = alignment.probs
-    if probs.size == 0:
+    if alignment.probs.size == 0:
         return 0.0
-    linked = 2 * float((probs**2).sum()) / sum(probs.shape)
+    linked = alignment.linked_share()
     # Names fill up to half of a true pair. From there the score falls, to 0 for a whole copy.
-    return min(1.0, linked) * min(1.0, 2 * (1 - _copied_share(pair)))
+    return min(1.0, max(0.0, linked)) * min(1.0, 2 * (1 - _copied_share(pair)))
 
 
 def _copied_share(pair: WordPair) -> float:

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 FORMATS = ("pharaoh", "jsonl")
 _SMALL_TEXT = 10_000  # pairs
-Aligner.__module__ = __name__  # until eal_nmt looks for it in its new home
 
 
 def train_aligner(corpus: Corpus, *, method: str = "hmm", threads: int | None = None) -> Aligner:
@@ -133,6 +132,8 @@ def open_aligner(options: AlignerOptions, pairs: Callable[[], Iterable[WordPair]
             model.reverse = _open_model(options.reverse_model, swapped, "--from")
         elif options.source_language and not is_hugging_face(options.model):
             raise UserError("--from needs a run for the other direction. Give --reverse-model.")
+        if saved is not None and model.reading.name != "hmm":
+            raise UserError("--aligner goes with a model's hmm reading. Give --reading hmm.")
         model.table = saved
         aligner = Aligner(model)
     aligner.core.require_fit(pairs())

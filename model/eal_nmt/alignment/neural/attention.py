@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from eal_kernels import alignment_weights
-from eal_nmt.alignment.interface import Alignment, WordPair, split_pairs
+from eal_nmt.alignment.interface import Alignment, WordPair
 from eal_nmt.alignment.neural.base import NeuralAligner, Sentence, SentencePair, swap_sides
-from eal_nmt.alignment.neural.extraction import SoftAlignment
+from eal_nmt.alignment.neural.extraction import SoftAlignment, Views, extract_links
 from eal_nmt.alignment.neural.readings import Reading
 from eal_nmt.alignment.neural.spelling import Spelling
 from eal_nmt.batch import PAD, REVERSE, Batch, Example, collate
@@ -23,7 +22,6 @@ from eal_nmt.system.errors import UserError
 _SHARPNESS = 10  # the combined reading's factor on a cosine
 _PAIRS_TO_CHECK = 50
 
-Views = tuple[SoftAlignment, SoftAlignment | None]
 _Words = Sequence[Sequence[int]]  # the subwords of each word
 
 
@@ -81,35 +79,19 @@ class RunAligner(NeuralAligner):
         self.name, self.device, self.reading = name, trained.device, reading
         self.tag, self.longest_trained = self.subwords.tag(language), trained.lengths.longest_source
         self._is_reversed = is_reversed
+        self._evidence = reading._replace(name="combined") if reading.name == "hmm" else reading
 
     @cached_property
     def _spelling(self) -> Spelling:
         return Spelling(self.subwords)
 
     def align_encoded(self, pairs: Sequence[tuple[_Words, _Words]]) -> list[Alignment]:
-        """Link words that are cut as the model read and wrote them, each pair by itself."""
+        """Link words that are cut as the model read and wrote them, each pair by itself.
+
+        The HMM learns from the whole text, so here its evidence is read as `combined`.
+        """
         views = self.read_all([(Sentence.of_words(x), Sentence.of_words(y)) for x, y in pairs])
-        return list(self.link(views, None, None))
-
-    def align(self, sources: Sequence[str], targets: Sequence[str]) -> Iterator[Alignment]:
-        return self.align_words(split_pairs(zip(sources, targets, strict=True)))
-
-    def weigh(self, sources: Sequence[str], targets: Sequence[str]) -> list[Any]:
-        pairs = list(split_pairs(zip(sources, targets, strict=True)))
-        return [(*views, None)[:2] for views in self.read_words(pairs, 0, None)] if pairs else []
-
-    def weigh_encoded(self, pairs: Sequence[tuple[_Words, _Words]]) -> list[Any]:
-        encoded = [(Sentence.of_words(x), Sentence.of_words(y)) for x, y in pairs]
-        return [(*views, None)[:2] for views in self.read_all(encoded)]
-
-    def sentence_links(self, pairs: Sequence[tuple[str, str]]) -> Iterator[Any]:
-        encode = self.subwords.encode_words
-        encoded = [(encode(x), encode(y)) for x, y in split_pairs(pairs)]
-        worth = [
-            p if max(sum(map(len, s)) for s in p) <= MOST_SUBWORDS else ([], []) for p in encoded
-        ]
-        for (source, target), (links, _) in zip(encoded, self.align_encoded(worth), strict=True):
-            yield {(n, n) for n in range(len(source))} if source == target else links
+        return list(map(extract_links, views))
 
     def encode(self, lines: Sequence[Sequence[str]], is_target: bool) -> list[Sentence]:
         return list(map(self._spelling.encode, lines))
@@ -128,8 +110,8 @@ class RunAligner(NeuralAligner):
                 "the target, or the runs."
             )
 
-    def read(self, batch: list[SentencePair]) -> list[list[SoftAlignment]]:
-        name, directions = self.reading.name, [self._attention(batch, self.tag)]
+    def read(self, batch: list[SentencePair]) -> list[Views]:
+        name, directions = self._evidence.name, [self._attention(batch, self.tag)]
         if self.reading.both_ways:
             directions.append(self._attention(swap_sides(batch), [REVERSE]))
         if name == "combined":
@@ -140,7 +122,7 @@ class RunAligner(NeuralAligner):
 
     def _attention(self, pairs: list[SentencePair], tag: list[int]) -> list[np.ndarray]:
         weights = self._weights(self._collate(pairs, tag))[:, len(tag) :].cpu().numpy()
-        return [by_word(w, *p, self.reading.name) for w, p in zip(weights, pairs, strict=True)]
+        return [by_word(w, *p, self._evidence.name) for w, p in zip(weights, pairs, strict=True)]
 
     def _similarities(self, pairs: list[SentencePair]) -> list[np.ndarray]:
         """Compare the encoder's states of the two sides, each encoded as a source.
@@ -148,9 +130,8 @@ class RunAligner(NeuralAligner):
         An encoder that EAL has fed target words gives a word and its translation like states.
         """
         sources = self._word_states(pairs, self.tag)
-        targets = self._word_states(
-            swap_sides(pairs), [REVERSE] if self.reading.both_ways else self.tag
-        )
+        tag = [REVERSE] if self.reading.both_ways else self.tag
+        targets = self._word_states(swap_sides(pairs), tag)
         # Words with the same subwords must tie, however a matrix product rounds their rows.
         return [
             np.exp(_SHARPNESS * source @ target.T)[np.ix_(_first_twins(x), _first_twins(y))]
@@ -170,7 +151,7 @@ class RunAligner(NeuralAligner):
 
     def _weights(self, batch: Batch) -> Tensor:
         """Return [B, M, N], where N counts from the target's first subword."""
-        model, reading = self.model, self.reading
+        model, reading = self.model, self._evidence
         source, target = model.embed(batch.source), model.embed(batch.target[:, :-1])
         masks = batch.source != PAD, batch.labels != PAD
         if not reading.full_context:

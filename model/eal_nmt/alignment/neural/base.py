@@ -20,6 +20,8 @@ from eal_nmt.system.progress import name_lines, say
 
 _CELLS_AT_ONCE = 2**21  # some thousands of pairs
 _GPU_BATCH_TOKENS = 2**14
+# Attention is weaker evidence than an encoder's states, so a link needs more of both directions.
+_ATTENTION_POWER, _ATTENTION_THRESHOLD = 1.5, 0.65
 
 Side = TypeVar("Side")
 
@@ -106,15 +108,14 @@ class NeuralAligner(ABC):
             done += len(block)
 
     def link(
-        self, views: list[Views], pairs: list[WordPair] | None, heuristic: str | None
-    ) -> Iterator[Alignment]:
-        for pair_views in views:
-            if self.reading.name == "hmm" and pair_views[0].weights.size:
-                from eal_nmt.alignment.neural import hmm  # Only here, since it needs numba.
+        self, evidence: list[Views], pairs: list[WordPair], heuristic: str | None
+    ) -> list[Alignment]:
+        if self.reading.name != "hmm":
+            return [extract_links(views, heuristic) for views in evidence]
+        from eal_nmt.alignment.neural import hmm  # Only here, since it needs numba.
 
-                yield hmm.link(pair_views, None, heuristic)
-            else:
-                yield extract_links(pair_views[0], (*pair_views, None)[1], heuristic)
+        scores = [[view.as_scores(_ATTENTION_POWER) for view in views] for views in evidence]
+        return hmm.link_text(scores, pairs, self.table, heuristic, _ATTENTION_THRESHOLD)
 
     def read_words(self, pairs: list[WordPair], done: int, advance: Advance) -> list[Views]:
         """`done` counts the pairs before these, for messages."""

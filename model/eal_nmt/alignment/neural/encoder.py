@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
+from eal_nmt.alignment.interface import Alignment, WordPair
+from eal_nmt.alignment.neural import hmm
 from eal_nmt.alignment.neural.base import NeuralAligner, Sentence, SentencePair
 from eal_nmt.alignment.neural.extraction import SoftAlignment, Views
 from eal_nmt.alignment.neural.hub import WordTokenizer
@@ -20,8 +22,24 @@ from eal_nmt.data.batches import by_length
 from eal_nmt.system.errors import UserError
 
 _LABSE_VOCABULARY = 501_153  # which tells it, under any name, from other BERTs
-_SHARPNESS = 30  # the factor on a cosine
+_SHARPNESS = 26  # the factor on a cosine
+_THRESHOLD = 0.5
 _CPU_PASS_TOKENS = 512  # Larger passes are no faster, and hold more padding.
+
+
+class _Compared(Alignment):
+    """Two unrelated sentences get links too, but between states that are less alike."""
+
+    def by(self, view: SoftAlignment) -> Self:
+        self._scores = view
+        return self
+
+    def linked_share(self) -> float:
+        """Each link counts by its probability and by the best cosine of its words' subwords."""
+        cosines = self._scores.weights / _SHARPNESS
+        for axis, lengths in enumerate(self._scores.subwords or ()):
+            cosines = np.maximum.reduceat(cosines, np.cumsum(lengths) - lengths, axis)
+        return 2 * float((self.probs * cosines).sum()) / sum(self.probs.shape)
 
 
 class EncoderAligner(NeuralAligner):
@@ -41,7 +59,7 @@ class EncoderAligner(NeuralAligner):
         layers, layer = config.num_hidden_layers, options.layer
         if layer is None:
             is_labse = config.vocab_size == _LABSE_VOCABULARY
-            layer = math.ceil(layers / 2 if is_labse else layers * 2 / 3)
+            layer = math.ceil(layers * (6 if is_labse else 7) / 12)
         if not (isinstance(layer, int) and 1 <= layer <= layers):
             raise UserError(f"the layer of {name} must be from 1 to {layers}, not {layer!r}.")
         self.name, self.device, self.reading = name, device, Reading("hmm", layer)
@@ -62,12 +80,22 @@ class EncoderAligner(NeuralAligner):
 
     def read(self, batch: list[SentencePair]) -> list[Views]:
         states = self._states([side.ids for pair in batch for side in pair])
-        # Less its sentence's mean, a state loses what all words of a language have in common.
-        units = [normalize(line - line.mean(0)) for line in states]
+        # Less its sentence's mean, a state loses what all words of a language have in common. The
+        # mean is shrunk, or a sentence of one word would lose everything.
+        units = [normalize(line - line.sum(0) / (len(line) + 2)) for line in states]
         scores = (_SHARPNESS * x @ y.T for x, y in zip(units[::2], units[1::2], strict=True))
         return [
             [SoftAlignment(matrix.cpu().numpy(), "hmm", (source.lengths(), target.lengths()))]
             for matrix, (source, target) in zip(scores, batch, strict=True)
+        ]
+
+    def link(
+        self, evidence: list[Views], pairs: list[WordPair], heuristic: str | None
+    ) -> list[Alignment]:
+        alignments = hmm.link_text(evidence, pairs, self.table, heuristic, _THRESHOLD)
+        return [
+            _Compared(links, probs).by(view)
+            for (links, probs), [view] in zip(alignments, evidence, strict=True)
         ]
 
     def _states(self, lines: list[list[int]]) -> list[Tensor]:

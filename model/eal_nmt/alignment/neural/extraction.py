@@ -13,9 +13,16 @@ from eal_nmt.system.errors import UserError
 class SoftAlignment(NamedTuple):
     """One direction's view of a pair."""
 
-    weights: np.ndarray  # [its source's words, its target's words]
+    weights: np.ndarray  # [its source's words, its target's words]; logarithms for the HMM
     reading: str
-    lengths: tuple[list[int], list[int]] | None = None
+    # If the weights are between subwords: how many each word of the two sides has.
+    subwords: tuple[list[int], list[int]] | None = None
+
+    def transposed(self) -> "SoftAlignment":
+        return SoftAlignment(self.weights.T, self.reading, self.subwords and self.subwords[::-1])
+
+    def as_scores(self, power: float) -> "SoftAlignment":
+        return SoftAlignment(power * np.log(self.weights + 1e-9), "hmm")
 
     def links(self) -> Links:
         by_source = self.reading in ("transposed", "combined")
@@ -23,7 +30,6 @@ class SoftAlignment(NamedTuple):
 
 
 Views = list[SoftAlignment]  # from source to target, and then any in the other direction
-Aligned = Alignment
 
 
 def _argmax(weights: np.ndarray) -> Links:
@@ -32,10 +38,9 @@ def _argmax(weights: np.ndarray) -> Links:
     return links_where(twins[weights.argmax(1), None] == twins)
 
 
-def extract_links(
-    forward: SoftAlignment, reverse: SoftAlignment | None = None, heuristic: str | None = None
-) -> Alignment:
+def extract_links(views: Views, heuristic: str | None = None) -> Alignment:
     """Link a pair by a heuristic, or by the one that suits the reading."""
+    forward, reverse = views[0], views[1] if len(views) > 1 else None
     weights = forward.weights
     if weights.size == 0:
         return Alignment(set(), weights)

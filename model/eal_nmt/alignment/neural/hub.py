@@ -1,5 +1,6 @@
 """What the two kinds of Hugging Face model share: loading, and subwords for given words."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -16,8 +17,11 @@ from eal_nmt.system.errors import UserError
 @contextmanager
 def explain_loading(name: str) -> Iterator[None]:
     """Also silence transformers, which would list each weight that we leave out on purpose."""
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
+    logging: Any = transformers.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        logging.disable_progress_bar()
     try:
         yield
     except (OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
@@ -26,7 +30,9 @@ def explain_loading(name: str) -> Iterator[None]:
             f"loaded: {first_line(error)}."
         ) from error
     finally:
-        transformers.logging.set_verbosity(verbosity)
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
 
 
 def load_tokenizer(name: str, config: Any) -> Any:

@@ -25,7 +25,7 @@ from eal_nmt.alignment.statistical import estimation
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, say
 
-READINGS = ("shift", "plain", "transposed")
+_ATTENTIONS = ("shift", "plain", "transposed")
 _MOST_TOKENS = 1024  # where the model names no limit
 _PAIRS_TO_CHOOSE = 200
 
@@ -57,14 +57,16 @@ class TranslatorAligner(NeuralAligner):
             WordTokenizer(tokenizer, "text", prefix),
             WordTokenizer(tokenizer, "text_target"),
         )
-        if options.reading not in (None, *READINGS):
-            raise UserError(f"a translation model has the readings {', '.join(READINGS)}.")
+        reading = options.reading or "hmm"
+        if reading not in ("hmm", *_ATTENTIONS):
+            raise UserError(f"a translation model has the readings hmm, {', '.join(_ATTENTIONS)}.")
         require_layer(options.layer, len(self._layers))
-        names = [options.reading] if options.reading else READINGS
+        names = _ATTENTIONS if reading == "hmm" else [reading]
         layers: list[int | str] = [*range(1, len(self._layers) + 1), "average"]
         layers = [options.layer] if options.layer else layers
         self._candidates = [Reading(*parts) for parts in product(names, layers)]
-        self.reading, self._chosen_on = self._candidates[0], 0
+        self.reading = Reading(reading, layers[0])
+        self._attention, self._chosen_on = self._candidates[0], 0
 
     def _prefix(self, tokenizer: Any, options: AlignerOptions) -> str:
         """Tell the tokenizer the languages, or return the prefix that tells the model."""
@@ -99,21 +101,21 @@ class TranslatorAligner(NeuralAligner):
         each = self.read_all(self._encode_pairs(sample, 0), read=self._read_candidates)
         shared, both = np.zeros((2, len(self._candidates)))
         for (theirs, _), views in zip(expected, each, strict=True):
-            for index, (ours, _) in enumerate(map(extract_links, views)):
+            for index, (ours, _) in enumerate(extract_links([view]) for view in views):
                 shared[index] += len(ours & theirs)
                 both[index] += len(ours) + len(theirs)
         agreement = 2 * shared / both.clip(1)
-        self.reading, self._chosen_on = self._candidates[int(agreement.argmax())], len(sample)
+        self._attention, self._chosen_on = self._candidates[int(agreement.argmax())], len(sample)
         say(
-            f"{self.name}: chose the {self.reading}, which agrees best with a statistical aligner "
-            f"(F1 {100 * agreement.max():.0f} on {counted(len(sample), 'pair')})"
+            f"{self.name}: chose the {self._attention}, which agrees best with a statistical "
+            f"aligner (F1 {100 * agreement.max():.0f} on {counted(len(sample), 'pair')})"
         )
 
     def _read_candidates(self, batch: list[SentencePair]) -> list[Views]:
         return self._read(batch, self._candidates)
 
     def read(self, batch: list[SentencePair]) -> list[Views]:
-        return self._read(batch, [self.reading])
+        return self._read(batch, [self._attention])
 
     def _read(self, batch: list[SentencePair], readings: list[Reading]) -> list[Views]:
         ids, labels = (

@@ -27,10 +27,6 @@ class Reading(NamedTuple):
     full_context: bool = False
     both_ways: bool = False  # the weights also translate from target to source
 
-    @property
-    def how(self) -> str:
-        return self.name
-
     def __str__(self) -> str:
         text = f"{self.name} reading, layer {self.layer}"
         return f"{text}, both ways" if self.both_ways else text
@@ -52,7 +48,7 @@ def choose_reading(
     if name is not None and name not in READINGS:
         raise UserError(f"the reading must be one of {', '.join(READINGS)}, not {name!r}.")
     require_layer(layer, layers)
-    name = name or ("joint" if record.guided else "combined")
+    name = name or ("joint" if record.guided else "hmm")
     both_ways = settings.train.goes_both_ways(update) and update > 0
     if name == "joint":
         if not record.guided:

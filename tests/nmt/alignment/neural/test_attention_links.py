@@ -7,6 +7,7 @@ import torch
 
 import eal_nmt
 from eal_kernels import reference
+from eal_nmt.alignment.interface import links_where, split_pairs
 from eal_nmt.alignment.links.aer import rates
 from eal_nmt.alignment.links.gold import Gold
 from eal_nmt.alignment.links.symmetrize import symmetrize
@@ -39,7 +40,7 @@ def parsed(out):
 def linked(weights, source, target, reading):
     sides = (Sentence.of_words([[0] * n for n in lengths]) for lengths in (source, target))
     pooled = by_word(np.array(weights), *sides, reading)
-    return extract_links(SoftAlignment(pooled, reading), None, None)
+    return extract_links([SoftAlignment(pooled, reading)])
 
 
 def test_eos_never_takes_a_link():
@@ -55,11 +56,11 @@ def test_a_words_subwords_pool_their_weight():
 
 def test_the_combined_reading_links_words_that_pick_each_other():
     forward = SoftAlignment(np.array([[4.0, 1.0, 2.0], [3.0, 2.0, 1.0]]), "combined")
-    assert extract_links(forward, None, None).links == {(0, 0)}
-    assert extract_links(forward, None, "forward").links == {(0, 0), (1, 1), (0, 2)}
-    assert extract_links(forward, None, "reverse").links == {(0, 0), (1, 0)}
+    assert extract_links([forward]).links == {(0, 0)}
+    assert extract_links([forward], "forward").links == {(0, 0), (1, 1), (0, 2)}
+    assert extract_links([forward], "reverse").links == {(0, 0), (1, 0)}
     reverse = SoftAlignment(np.array([[1.0, 0.1], [1.0, 1.0], [1.0, 1.0]]), "combined")
-    assert extract_links(forward, reverse, None).links == {(0, 0), (1, 1)}
+    assert extract_links([forward, reverse]).links == {(0, 0), (1, 1)}
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,7 @@ def test_the_combined_reading_links_words_that_pick_each_other():
 )
 def test_the_default_reading_suits_the_best_weights(model, values, update, expected):
     reading = choose_reading(replace(model.record, settings=Settings.from_values(values)), update)
-    assert (reading.name, reading.layer, reading.both_ways) == ("combined", *expected)
+    assert (reading.name, reading.layer, reading.both_ways) == ("hmm", *expected)
 
 
 @pytest.mark.parametrize("layer", [1, 2, "average"])
@@ -131,7 +132,9 @@ def test_words_are_counted_by_spaces_whatever_they_hold(model, odd):
 def test_an_empty_side_gives_one_empty_line_and_a_long_one_keeps_its_links(eal, trained, tmp_path):
     def align(pairs):
         files = [write(tmp_path / str(n), side) for n, side in enumerate(zip(*pairs, strict=True))]
-        outcome = eal("align", *files, "--model", trained, "--symmetrize", "reverse")
+        outcome = eal(
+            "align", *files, "--model", trained, "--reading", "combined", "--symmetrize", "reverse"
+        )
         assert outcome.err.endswith("the links are poor: line 3\n") == (len(pairs) > 1)
         return parsed(outcome.out)
 
@@ -144,6 +147,19 @@ def test_an_empty_side_gives_one_empty_line_and_a_long_one_keeps_its_links(eal, 
 def test_a_line_past_the_limit_is_refused_before_any_output(refused, trained, tmp_path):
     text = write(tmp_path / "text", ["a", "狗 " * 3000])
     assert "line 2 has over 8,192" in refused("align", text, text, "--model", trained)
+
+
+def test_the_default_puts_the_combined_weights_through_the_hmm(model, trained, data):
+    sources, targets = texts(data)
+    pairs = list(split_pairs(zip(sources, targets, strict=True)))
+    combined = model.aligned(sources, targets, reading="combined")
+    rows = [weights for weights, _ in combined]
+    aligner = eal_nmt.load_aligner(trained)
+    for weights, [view] in zip(rows, aligner.core.read_words(pairs, 0, None), strict=True):
+        assert view.weights / view.weights.sum(1, keepdims=True) == pytest.approx(weights)
+    for links, probs in aligner.aligned(sources, targets):
+        assert links == links_where(probs > 0.65)
+        assert 0 <= probs.min() < probs.max() <= 1
 
 
 def test_a_second_run_symmetrises(eal, model, trained, data):

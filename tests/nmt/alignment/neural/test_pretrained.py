@@ -31,7 +31,8 @@ def test_the_chosen_reading_is_named_and_no_line_shifts(eal, refused, exported, 
     outcome = eal("align", *files, "--model", exported)
     name, layer = re.search(r"chose the (\w+) reading, layer (\w+)", outcome.err).groups()
     named = eal("align", *files, "--model", exported, "--reading", name, "--layer", layer)
-    assert (named.out, "chose the" in named.err) == (outcome.out, False)
+    assert "chose the" not in named.err
+    assert named.out == eal("align", *files, "--model", exported, "--reading", name).out
     assert [bool(line) for line in outcome.out.splitlines()] == [False] + [True] * 6
     assert "from 1 to 2" in refused("align", *files, "--model", exported, "--layer", 3)
     assert "has the readings" in refused("align", *files, "--model", exported, "--reading", "joint")

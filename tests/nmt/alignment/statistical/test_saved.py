@@ -1,3 +1,4 @@
+import gzip
 import json
 from pathlib import Path
 
@@ -82,3 +83,23 @@ def test_what_cannot_be_right_is_refused_before_any_line(refused, files, saved, 
     assert "same file" in refused("align", *files, "--save", saved, "--scores", saved)
     assert "cannot write" in refused("align", *files, "--save", tmp_path / "no" / "file")
     assert "nothing for --save" in refused("align", *files, "--aligner", saved, "--save", late)
+
+
+def test_the_order_of_a_saved_vocabulary_tells_nothing_of_the_sentences(tmp_path):
+    text = write(tmp_path / "text", ["the secret code is zebra apple"])
+    eal_nmt.train_aligner((text, text)).save(tmp_path / "saved")
+    arrays = load_file(tmp_path / "saved")
+    keys = json.loads(arrays["words"].tobytes())
+    assert keys == sorted(keys)
+    assert arrays["jump_kinds"][1:7, 0].tolist() == [2, 3, 4, 5, 6, 7]
+
+
+def test_outputs_are_compressed_by_their_names(eal, refused, files, saved, tmp_path):
+    compressed, scores = tmp_path / "a.gz", tmp_path / "scores.gz"
+    links = eal("align", *files, "--save", compressed, "--scores", scores).out
+    assert gzip.decompress(compressed.read_bytes()) == saved.read_bytes()
+    assert gzip.decompress(scores.read_bytes()).count(b"\n") == 150
+    assert eal("align", *files, "--aligner", compressed).out == links
+    saved.replace(compressed)  # as 0.8.0 wrote such a name
+    assert eal("align", *files, "--aligner", compressed).out == links
+    assert "need a file" in refused("align", *files, "--scores", "-")

@@ -278,3 +278,21 @@ def test_long_lines_and_odd_spaces_keep_their_indices(eal, refused, tmp_path):
     assert "line 1: 4,097 words" in refused("align", long, long, "--method", "ibm1")
     short = write(tmp_path / "short", ["a"])
     assert "has 101 lines but" in refused("align", text, short, "--method", "ibm1")
+
+
+def test_a_small_text_gets_a_note_on_encoders(eal, data, monkeypatch):
+    command = "align", data / "train.src", data / "train.tgt"
+    assert "--model sentence-transformers/LaBSE" in eal(*command).err
+    monkeypatch.setattr("eal_nmt.api.aligning._SMALL_TEXT", 149)
+    assert "LaBSE" not in eal(*command).err
+
+
+def test_raw_text_gives_the_same_links_as_character_spans(eal, data):
+    command = "align", data / "train.src", data / "train.tgt"
+    records = map(json.loads, eal(*command, "--format", "jsonl").out.splitlines())
+    for record, line in zip(records, eal(*command).out.splitlines(), strict=True):
+        numbered = {
+            tuple(record[side].count(" ", 0, link[side][0]) for side in ("source", "target"))
+            for link in record["links"]
+        }
+        assert numbered == parse(line, "", 0)
