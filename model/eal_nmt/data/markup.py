@@ -19,8 +19,8 @@ MAX_DEPTH = 100
 _VOID = re.compile("area|base|br|col|embed|hr|img|input|meta|track|wbr")
 _BLOCK = re.compile(
     "address|article|aside|blockquote|body|br|caption|d[dlt]|details|div|fieldset|figcaption|figure"
-    "|footer|form|h[1-6r]|head|header|html|legend|li|link|main|nav|[ou]l|option|p|pre|section|seg"
-    "|source|summary|table|target|tbody|tfoot|thead|title|t[dhr]"
+    "|footer|form|h[1-6r]|head|header|html|legend|li|main|nav|[ou]l|option|p|pre|section|seg"
+    "|summary|table|tbody|tfoot|thead|title|t[dhr]"
 )
 _INLINE = re.compile(
     "[abgiqsu]|big|cite|code|del|em|font|ins|kbd|mark|mrk|pc|small|span|strong|su[bp]"
@@ -165,12 +165,12 @@ class _Scanner:
             return
         elif not text.startswith("</"):
             # Unless they are closed, `x<y and y>z` is text, and <Enter> is a placeholder.
-            if "=" not in text and not token.breaks:
-                if len(text.split()) > 1:
-                    token.kind = "text"
-                elif not _INLINE.fullmatch(name):
-                    token.kind = "placeholder"
-            self._push(token, f"<{name}", must_close=token.kind == "lone" and not token.breaks)
+            if "=" not in text and len(text.split()) > 1:
+                token.kind = "text"
+            elif "=" not in text and not (token.breaks or _INLINE.fullmatch(name)):
+                token.kind = "placeholder"
+            may_stand_alone = token.breaks or name in ("link", "source")  # void, but only in HTML
+            self._push(token, f"<{name}", must_close=token.kind == "lone" and not may_stand_alone)
         elif self._open[f"<{name}"]:
             self._close(token, f"<{name}")
         elif not token.breaks:

@@ -22,17 +22,19 @@ _TAG = rf"""
 """
 _CUT_TAG = r"""<\p{L}[\w:-]*+(?=\s++[\w:-]++=["'])|<!--"""
 
+_URL_LETTER = rf"[{LETTER}--\p{{Hangul}}]"  # Korean particles cling to an address.
 _URL_PART = rf"""
-    (?!&(?:lt|gt|quot|nbsp);)[{LETTER}/=&\#%+@$|^\\-]
+    (?!&(?:lt|gt|quot|nbsp);)[{_URL_LETTER}/=&\#%+@$|^\\-]
   | \([^\s()<>"\p{{Cc}}]*+\) | \[[\w:]*+\](?!\() | \{{\w*+\}}
 """
 _ADDRESS = rf"""
     (?: (?i:https?://|www\.|mailto:)
       | (?<![a-z])(?![a-z]{{0,16}}https?:)[a-z][a-z\d+]{{1,15}}://
       | (?<![{LETTER}.-])(?:[a-z\d-]{{1,63}}+\.){{1,4}}
-        (?=(?:com|org|net|edu|gov|info|io|eu|de|fr|uk|jp|cn)\b(?![\w.]{{0,64}}@))
+        (?=(?:com|org|net|edu|gov|info|io|eu|de|fr|uk|jp|cn)(?!{_URL_LETTER}|[\w.]{{0,64}}@))
     ) (?:[.,;:!?*_~']*+(?:{_URL_PART}))++                        # punctuation never ends it
-  | (?:\G|(?<!{LETTER})){LETTER}[{LETTER}._+'-]{{0,63}}+@(?:[{LETTER}-]{{1,63}}+\.){{1,8}}{LETTER}++
+  | (?:\G|(?<!{LETTER})){LETTER}[{LETTER}._+'-]{{0,63}}+@
+    (?:[{LETTER}-]{{1,63}}+\.){{1,8}}{_URL_LETTER}++
 """
 
 _FIELD = r"[^{}<\p{Cc}]|<(?![/\p{L}])"  # in braces, where < may align but starts no tag
@@ -43,33 +45,35 @@ _PRINTF = r"""
 _PLACEHOLDER = rf"""
     [$%\#]?(?!{ICU_HEAD})\{{(?:{_FIELD}|\{{(?:{_FIELD}){{0,100}}+\}}){{0,100}}+\}}
   | %[A-Z_]{{2,40}}% | %%
-  | {_PRINTF}(?!\p{{Ll}}) | %L?[1-9]\d?(?![\d$]|\.\d) | {_PRINTF}    # %1den is Qt's %1 and a word
+  | {_PRINTF}(?!\p{{Ll}}) | %L?[1-9]\d?(?![\d$]|[.,]\d) | {_PRINTF}  # %1den is Qt's %1 and a word
   | \$[A-Za-z_][A-Za-z\d]*+(?:_[A-Za-z\d]++)*+ | \$\([^()\p{{Cc}}]{{1,100}}\)
   | <%[^<>\p{{Cc}}]{{1,200}}%> | __[A-Za-z](?:_?[A-Za-z\d]){{0,60}}+__ | \\[nrt](?!\p{{Ll}})
-  | `[^`\p{{Cc}}]{{1,200}}` | (?<=<code>)[^<\p{{Cc}}]++(?=</code>)
+  | (?<![\p{{Cased}}`])`(?!\s)[^`\p{{Cc}}]{{1,200}}+(?<!\s)`(?![\p{{Ll}}`])
+  | (?<=<code>)[^<\p{{Cc}}]++(?=</code>)
 """
 
 _SPACE = r"[\x20\xa0\u2009\u202f]"
 _DIGITS = r"[\d¼-¾⅐-⅞]++"
-_SIGN = r"(?<![\p{Cased}\d%+-])[-−–+±]"
+_SIGN = rf"(?<![{LETTER}%+-]|\d[\p{{Sc}}\p{{Han}}])[-−–+±]"  # and no hyphen, as in 5€-10€
 _AFFIX = r"\p{Cased}{1,8}+(?!\p{Cased})(?<!\p{Ll}{5})"  # the km of 5km, but not a whole word
-_ENDING = r"(?:st|nd|rd|th|e|ern?|ère|ème|te[mnrs]?|(?<=0)s)"  # of 74th, which is translated
+# Endings and short words that are translated, as in 74th.
+_ENDING = r"(?:st|nd|rd|th|r?e|ern?|ère|ème|s?te[mnrs]?|(?<=0)s|[ºª]|гг?|mal|Euro)"
 _NUMBER = rf"""
     # A telephone number, or else a prefix, digits with their separators, and a unit.
     (?<![\p{{Cased}}\d])\+\d{{1,3}}(?:[\x20/-]?(?:\(\d{{1,5}}\)|\d{{2,12}}+)){{2,6}}(?![.,]?\d)
   | (?: (?:\G|(?<!\p{{Cased}}))(?:\p{{Lu}}{{2,8}}-|\p{{Lu}}{{1,3}}\p{{Sc}}|{_AFFIX})
-      | (?:{_SIGN})?(?:\p{{Sc}}{_SPACE}?-?)?(?:(?<![^\s(\p{{Sc}}+−-])\.)?
+      | (?:{_SIGN})?(?:\p{{Sc}}{_SPACE}?-?|%)?(?:(?<![^\s(\p{{Sc}}+−-])\.)?
     ) {_DIGITS}
     (?: (?:[.,:/×–'’\u066b\u066c-]|[eE][-+]|\p{{Cased}}{{1,8}}+){_DIGITS}
       | (?<=(?<!\d)\d{{1,3}}){_SPACE}\d{{3}}(?!\d)                       # thousands
     )*+ (?:[.,][-–](?={_SPACE}?\p{{Sc}}))?
     (?: {_SPACE}?(?!(?&placeholder)(?!\p{{Ll}}))(?:[%％٪‰]|\p{{Sc}}(?!\d)|°(?:[CF]\b)?)
-      | (?!{_ENDING}\b){_AFFIX}[²³]?
+      | %(?=-\p{{L}}) | (?!{_ENDING}\b){_AFFIX}[²³]?
     )?
 """
 
 _MARKDOWN = r"""
-    \*{1,3}+ | _{1,3}+ | ~~
+    \*{1,3}+ | (?<!_)_{1,3}+(?!_) | ~~
   | !?\[(?=[^\[\]]*+\]\() | \]\((?:[^\s()]|\([^\s()]*+\))*+(?:\x20"[^"]{0,200}")?\)
 """
 

@@ -69,6 +69,11 @@ def test_each_item_is_found_whole_with_its_true_ends(frame):
         ("im Jahr 2019 200 Leute, Formel-1", ["2019", "200", "1"]),
         ('<a href="https://example.com/1">die</a> <g id="2">3</g>', ["3"]),
         ("&lt;https://example.com&gt;", ["&lt;", "https://example.com", "&gt;"]),
+        ("gibt`s nicht, er hat`s; ``a,'' sagt er, ``b''", []),
+        ("ב-1990 5€-10€ 1012年-1016年", ["1990", "5€", "10€", "1012", "1016"]),
+        ("naver.com에서 abc@naver.com으로", ["naver.com", "abc@naver.com"]),
+        ("10%-a, %5,5, 3mal, 1re, 1990г", ["10%", "%5,5", "3", "1", "1990"]),
+        ("von <source> nach <target>", ["<source>", "<target>"]),
         ("um .5 mehr.5 Leute", [".5", "5"]),
         ("{a\x1b[m} {b\rc}", []),
         ("Ruf <code>open(file)</code> auf", ["open(file)"]),
@@ -88,6 +93,7 @@ def test_an_item_takes_no_more_than_is_its_part(line, items):
         ('<bpt id="1">&lt;b></bpt>a<ph id="2">{0}</ph><ept id="1">&lt;/b></ept>', "⟨a·⟩"),
         ('<bx id="1"/>a<g id="2">b<ex id="1"/></g><ex id="7"/>', "·a⟨b·⟩·"),
         ('<sc id="1"/>a<ec startRef="1"/><0>b</0>', "⟨a⟩⟨b⟩"),
+        ('<link rel="a">b <link>c</link>', "·b ⟨c⟩"),
         ("<script>if (a<b) f()</script>a", "·a"),
         ("**a** *b* _c_ __d e__ ~~f~~ ***g*** **h *i***", "⟨a⟩ ⟨b⟩ ⟨c⟩ ⟨d e⟩ ⟨f⟩ ⟨g⟩ ⟨h ⟨i⟩⟩"),
         ("see [the **dog**](https://example.com/a_(b)) [1]", "see ⟨the ⟨dog⟩⟩ [1]"),
@@ -106,7 +112,8 @@ def test_tags_pair_and_break_as_their_kind_does(line, expected):
 @pytest.mark.parametrize(
     "line",
     ["a < b > c", "x<y and y>z", "I <3 you", "2*3*4", "a * b * c", "Lehrer*innen und Schüler*innen",
-     "snake_case_name", "-5 Grad", "*a", "a]](b) }", "R&D", "List<String>"],
+     "snake_case_name", "-5 Grad", "*a", "a]](b) }", "R&D", "List<String>",
+     "a<p und q>d", "Name: ______ Datum: ______"],
 )  # fmt: skip
 def test_what_only_looks_like_a_tag_stays_text(line):
     markup = parse(line)
