@@ -81,10 +81,10 @@ class Placing:
         """Whether it is a second copy of an item, or a number that no other word explains."""
         if word.slot or not self._rows:
             return False
-        if word.text in self._shown:
-            return True
+        if not any(map(str.isdecimal, word.text)):
+            return word.text in self._shown
         others = np.delete(word.probs, list(self._rows.values()))
-        return any(map(str.isdecimal, word.text)) and others.max(initial=0) < _STRONG_LINK
+        return any(word.text in s for s in self._shown) or others.max(initial=0) < _STRONG_LINK
 
     def _replace(self, slot: Slot) -> bool:
         """Put a slot in place of what the model has made of it, if there is any such thing."""
@@ -115,7 +115,7 @@ class Placing:
         marked = self._project(self._pair, [Tag(at, "\0", "lone", False) for at in offsets])
         places = zip(slots, accumulate(map(len, marked.split("\0"))), strict=False)
         for slot, place in reversed(list(places)):
-            neighbours = self._rows[slot] - 1, self._rows[slot] + 1
+            neighbours = (self._rows[slot] + step for step in (-2, -1, 1, 2))
             if slot.kind == "number" and self._linked_rows.isdisjoint(neighbours):
                 self.warnings.add("misplaced")  # The model has left out what it counts.
             words, n = self._words, bisect_left(self._pair.target_words, (place,))
@@ -140,7 +140,7 @@ class Placing:
         return slot.kind == "hidden" and self._pair.source[offset : offset + 1].isalnum()
 
     def _space(self, left: _Word, right: _Word) -> str:
-        """A hidden slot touches a word where it did, and nothing may lengthen an address."""
+        """A hidden slot touches a word where it did, and no other runs into its neighbour."""
         slot = left.slot or right.slot
         if left.slot and right.slot:
             if "hidden" in (left.slot.kind, right.slot.kind):
@@ -150,5 +150,7 @@ class Placing:
         if left.slot and left.slot.kind == "address" and not _CLOSING.match(right.text):
             return " "
         if right.slot and right.slot.kind == "address" and left.text[-1] in "-.+'":
+            return " "
+        if right.slot and left.text[-1].isalnum() and not UNSPACED.match(left.text[-1]):
             return " "
         return right.space

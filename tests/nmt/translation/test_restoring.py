@@ -159,7 +159,7 @@ def test_a_branch_does_not_become_a_sentence(translate):
         ("Ein <b>Hund läuft.", {}, ("A <b>dog runs.", "broken")),
         ("1.500 Hunde", {"1.500 Hunde": "1.500 dogs"}, ("1.500 dogs", "separator")),
         ("1.500 Hunde", {"1.500 Hunde": "1,500 dogs"}, ("1,500 dogs",)),
-        ("Hunde sehen 4 Bälle", {"Hunde sehen 4 Bälle": "dogs"}, ("dogs 4", "misplaced")),
+        ("Hunde sehen gern 4 Bälle", {"Hunde sehen gern 4 Bälle": "dogs"}, ("dogs 4", "misplaced")),
         ("1,250", {}, ("1,250", "separator")),
     ],
 )
