@@ -4,8 +4,10 @@ import re
 from collections import Counter
 
 from eal_nmt.data.markup import Markup, parse
-from eal_nmt.translation.items import MYRIAD, Annotated, Slot, find_copies, masked
+from eal_nmt.data.patterns import ENTITY
+from eal_nmt.translation.items import EMPTY_TAG_ENDS, MYRIAD, Annotated, Slot, find_copies, masked
 
+_MAX_SLOTS = 500  # in a sentence that is checked, since each one is a search
 _SWAP = str.maketrans(".,", ",.")
 _AMBIGUOUS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![.,]?\d)")
 _ENGLISH_QUANTITY = re.compile(r"[^\d.,]*(?:\d{1,3}(?:,\d{3})+|[\d\s]+)(?:\.\d+)?[^\d.,]*")
@@ -22,15 +24,17 @@ def localized(slot: Slot, decimal_marks: str | None) -> Slot:
 
 def check_items(source: Annotated, translation: str, decimal_marks: str | None) -> set[str]:
     """Return the warnings on a sentence's translation."""
-    # After the `x`, nothing is taken for a list's mark.
-    markup, slots, warnings = parse(f"x {translation}"), source.slots, set()
-    copies = find_copies({slot: slot.text for slot in slots}, markup.text)
-    warnings |= {"term" if slot.kind == "term" else "lost" for slot in slots if slot not in copies}
-    if any(amount not in markup.text for amount in MYRIAD.findall(source.text)):
+    if len(source.slots) > _MAX_SLOTS:
+        return set() if translation == source.with_tags() else {"lost"}
+    markup = parse(f"x {translation}")  # After the `x`, nothing is taken for a list's mark.
+    text = Annotated(markup.text, [], [tag._replace(text=" ") for tag in markup.tags]).with_tags()
+    slots = [slot for slot in source.slots if not slot.text.endswith(EMPTY_TAG_ENDS)]
+    copies = find_copies({slot: slot.text for slot in slots}, text)
+    warnings = {"term" if slot.kind == "term" else "lost" for slot in slots if slot not in copies}
+    if any(amount not in text for amount in MYRIAD.findall(source.text)):
         warnings.add("lost")
     others = (item.text for item in markup.items if item.kind in ("address", "placeholder"))
-    entities = ((item.start, item.end) for item in markup.items if item.kind == "entity")
-    rest = masked(markup.text, [*copies.values(), *entities])
+    rest = re.sub(ENTITY, "", masked(text, copies.values()))
     numbers = set(re.findall(r"\d+", rest)) - set(re.findall(r"(\d+)[月월]", source.text))
     if numbers or any(all(other not in slot.text for slot in slots) for other in others):
         warnings.add("added")
@@ -39,7 +43,7 @@ def check_items(source: Annotated, translation: str, decimal_marks: str | None) 
         warnings.add("order")
     for slot in slots if decimal_marks is None else ():
         ambiguous = _AMBIGUOUS.findall(slot.text) if slot.kind == "number" else ()
-        if any(number.translate(_SWAP) not in markup.text for number in ambiguous):
+        if any(number.translate(_SWAP) not in text for number in ambiguous):
             warnings.add("separator")
     return warnings
 

@@ -3,6 +3,7 @@
 import html
 import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -12,14 +13,16 @@ import regex
 from eal_nmt.data.markup import Item, Markup, Span, Tag
 from eal_nmt.data.patterns import LETTER
 
-# A `hidden` placeholder marks a place, as in `{0}red{1}`, and is no word of its sentence.
+# A `hidden` slot is no word of its sentence: the ends of `{0}red{1}`, or a footnote's number.
 # A `letter` is an entity such as `&auml;`, which is only a way to spell a word.
 Kind = Literal["number", "address", "placeholder", "entity", "hidden", "letter", "term"]
 
-_LETTER = regex.compile(rf"(?V1)[{LETTER}--\d]")
-_IN_WORD = regex.compile(LETTER, regex.VERSION1)
+# Korean joins its particles to any word, also to a number or a placeholder.
+_IN_WORD = regex.compile(rf"(?V1)[{LETTER}--\p{{Hangul}}]")
+_LETTER = regex.compile(rf"(?V1)[{LETTER}--\p{{Hangul}}--\d]")
 _MONTH = regex.compile(r"\d\d?[月월]")  # 4月 is the word for April
 MYRIAD = regex.compile(r"\d[百千万萬億亿兆만억]")  # 3万 is 30,000, so its digits are not the number
+EMPTY_TAG_ENDS = "/>", "</ph>"
 _GROUP = r"[.,'’\s](?=\d{3}(?!\d))"
 _GROUPED = re.compile(rf"(?<![\d.,])(?!0)\d{{1,3}}({_GROUP})\d{{3}}(?:\1\d{{3}})*(?!\d)")
 _SPELLINGS = {".": "[.,]", ",": "[.,]", "-": "[-−–]", "−": "[-−]", "–": "[-–]"}
@@ -72,35 +75,47 @@ class Annotated(NamedTuple):
 
 def annotate(markup: Markup) -> Annotated:
     """Give each item a slot. Placeholders that touch, as in `{0}/{1}`, share one."""
-    text, tag_offsets, slots = markup.text, {tag.at for tag in markup.tags}, list[Slot]()
+    text, slots, tags = markup.text, list[Slot](), []
+    tags_at, breaks = Counter(t.at for t in markup.tags), {t.at for t in markup.tags if t.breaks}
     for item in markup.items:
-        if (
-            item.kind == "placeholder"
-            and slots
-            and _joins(slots[-1], item.start, text, tag_offsets)
-        ):
+        if item.kind == "placeholder" and slots and _joins(slots[-1], item.start, text, tags_at):
             start = slots.pop().start
             item = item._replace(start=start, text=text[start : item.end])
+        before = "" if item.start in breaks else text[item.start - 1 : item.start]
+        after = "" if item.end in breaks else text[item.end : item.end + 1]
         if not _MONTH.fullmatch(text, item.start, item.end + 1):
-            slots.append(Slot(item.start, item.end, item.text, _kind(item, text)))
-    return Annotated(text, slots, markup.tags)
+            slots.append(Slot(item.start, item.end, item.text, _kind(item, before, after, tags_at)))
+    for tag in markup.tags:
+        # An empty tag between two words stands for a tab, a picture or a variable.
+        is_empty = tag.text.endswith(EMPTY_TAG_ENDS) and tag.role == "lone" and not tag.breaks
+        before, after = text[tag.at - 1 : tag.at], text[tag.at : tag.at + 1]
+        between = before == after == " " or (before.strip() and _LETTER.match(after))
+        if is_empty and between and tags_at[tag.at] == 1:
+            slots.append(Slot(tag.at, tag.at, tag.text, "hidden"))
+        else:
+            tags.append(tag)
+    return Annotated(text, sorted(slots), tags).replaced(lambda slot: slot.text)
 
 
-def _joins(last: Slot, start: int, text: str, tag_offsets: set[int]) -> bool:
-    touches = text[last.end : start] in ("", *"/:.-") and tag_offsets.isdisjoint((last.end, start))
+def _joins(last: Slot, start: int, text: str, tags_at: Counter[int]) -> bool:
+    touches = text[last.end : start] in ("", *"/:.-") and not tags_at[last.end] + tags_at[start]
     return touches and last.kind in ("placeholder", "hidden")
 
 
-def _kind(item: Item, text: str) -> Kind:
-    if item.kind in ("number", "address"):
-        return item.kind
+def _kind(item: Item, before: str, after: str, tags_at: Counter[int]) -> Kind:
+    if item.kind == "number":  # Without its tags, `10<sup>3</sup>` would be read as 103.
+        follows = tags_at[item.start] and _IN_WORD.match(before)
+        return "hidden" if follows or (tags_at[item.end] and _LETTER.match(after)) else "number"
     character = html.unescape(item.text) if item.kind == "entity" else item.text
     if character.isspace() or character in (r"\n", r"\r", r"\t"):
         return "hidden"
     if item.kind == "entity" and len(character) == 1:
-        return "letter" if regex.match(r"[\p{L}\p{M}\p{Cf}]", character) else "entity"
-    before = text[item.start - 1 : item.start]
-    clings = _LETTER.match(before) or _LETTER.match(text, item.end) or before in (".", "!", "?")
+        is_apostrophe = character in "'’" and before.isalpha() and after.isalpha()
+        is_letter = is_apostrophe or regex.match(r"[\p{L}\p{M}\p{Cf}]", character)
+        return "letter" if is_letter else "entity"
+    if item.kind == "address":
+        return "address"
+    clings = _LETTER.match(before) or _LETTER.match(after) or before in (".", "!", "?")
     return "hidden" if clings else "placeholder"
 
 

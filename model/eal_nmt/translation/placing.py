@@ -137,7 +137,9 @@ class Placing:
                 self.warnings.add("order")
 
     def _clings(self, slot: Slot, offset: int) -> bool:
-        return slot.kind == "hidden" and self._pair.source[offset : offset + 1].isalnum()
+        neighbour = self._pair.source[offset : offset + 1].strip()
+        is_space = slot.text.startswith("&")  # as in `5&nbsp;€`
+        return slot.kind == "hidden" and (neighbour.isalnum() or (is_space and neighbour != ""))
 
     def _space(self, left: _Word, right: _Word) -> str:
         """A hidden slot touches a word where it did, and no other runs into its neighbour."""
@@ -146,6 +148,9 @@ class Placing:
             if "hidden" in (left.slot.kind, right.slot.kind):
                 return "" if left.slot.end == right.slot.start else " "
         elif slot and self._clings(slot, slot.end if left.slot else slot.start - 1):
+            return ""
+        is_sign = not right.text[0].isalnum()
+        if left.slot and is_sign and self._source.text.startswith(right.text, left.slot.end):
             return ""
         if left.slot and left.slot.kind == "address" and not _CLOSING.match(right.text):
             return " "
