@@ -14,7 +14,7 @@ from eal_nmt.data.markup import Span, Tag
 from eal_nmt.data.patterns import UNSPACED
 from eal_nmt.translation.items import Annotated, Slot, masked, occurrences
 
-_WEAK_LINK, _STRONG_LINK = 0.4, 0.5
+_TERM_LINK, _ITEM_LINK, _STRONG_LINK = 0.1, 0.4, 0.5
 _COPIED = "number", "address", "placeholder"
 _OPENING = regex.compile(rf"[\p{{Ps}}\p{{Pi}}]|{UNSPACED.pattern}")
 _CLOSING = regex.compile(rf"[\p{{Pe}}\p{{Pf}}\".,;:!?]|{UNSPACED.pattern}")
@@ -89,7 +89,8 @@ class Placing:
     def _replace(self, slot: Slot) -> bool:
         """Put a slot in place of what the model has made of it, if there is any such thing."""
         row, span = self._rows[slot], project_spans(self._pair, [slot[:2]])[0] or (0, 0)
-        linked = [w for w in self._within(span) if w.probs[row] >= max(_WEAK_LINK, w.probs.max())]
+        least = _TERM_LINK if slot.kind == "term" else _ITEM_LINK  # A term may have several words.
+        linked = [w for w in self._within(span) if w.probs[row] >= max(least, w.probs.max())]
         for edge in (0, -1):
             while linked and slot.kind != "entity" and not linked[edge].text[0].isalnum():
                 del linked[edge]

@@ -29,7 +29,9 @@ class _Draft(Sentence):
 
     def copies(self, text: str) -> dict[Slot, Span]:
         visible = (slot for slot in self.shown.slots if slot.kind not in ("hidden", "term"))
-        return find_copies({slot: self.shown.read(slot).strip() for slot in visible}, text)
+        wanted = {slot: self.shown.read(slot).strip() for slot in visible}
+        escaped = {s: s.text for s in wanted if s.kind == "entity" and s.text in text}
+        return find_copies(wanted | escaped, text)
 
     def rank(self) -> list[int]:
         """Put first the candidates that copied the most, and return the best one's lost slots."""

@@ -49,6 +49,7 @@ def translate(model, monkeypatch):
                     if word.lower() in free:
                         probs[i, j := free.index(word.lower())] = 1
                         free[j] = None
+            probs /= np.maximum(1, probs.sum(1, keepdims=True))  # as the combined reading does
             pair = AlignedPair(source.text, target.text, source.spans, target.spans, probs)
             yield pair, {*map(tuple, np.argwhere(probs).tolist())}
 
@@ -161,6 +162,7 @@ def test_a_branch_does_not_become_a_sentence(translate):
     [
         ("%d sieht %s.", {"B sieht X.": "X sees B."}, ("%d sees %s.", "order")),
         ("%s님이 왔다.", {"B님이 왔다.": "B came."}, ("%s came.",)),
+        ("Hund &amp; Frau", {"Hund & Frau": "dog &amp; woman"}, ("dog &amp; woman",)),
         ("{a} sieht {b}.", {"B sieht X.": "X sees B."}, ("{b} sees {a}.",)),
         ("Ein Hund läuft.", {"Ein Hund läuft.": "3 dogs run."}, ("3 dogs run.", "added")),
         ("有3万人", {"有3万人": "30,000 people"}, ("30,000 people", "lost", "added")),
@@ -196,6 +198,7 @@ def test_decimal_marks_convert_quantities_and_nothing_else(translate):
         ("Männer essen.", {"Essen": "Essen"}, "men eat."),
         ("Männer essen in Essen.", {"Essen": "Essen", "essen": "dine"}, "men dine in Essen."),
         ("Ein Hund sieht eine Bank.", {"bank": "park seat"}, "A dog sees a park seat."),
+        ("In einem roten Hemd.", {"einem roten Hemd": "crimson"}, "In crimson."),
         ("Ein _Hund_ läuft.", {"Hund": "cur"}, "A _cur_ runs."),
         ("Eine STRASSE in Indiana.", {"Straße": "lane"}, "A lane in Indiana."),
         ("Ein Hund, www.hund.de und Hunde.", {"hund": "cur"}, "A cur, www.hund.de and dogs."),
