@@ -5,7 +5,6 @@ from pathlib import Path
 
 from eal_nmt.alignment.links.gold import GoldFiles
 from eal_nmt.data.formats.corpus import Corpus, Files, as_files
-from eal_nmt.settings import require  # noqa: F401
 from eal_nmt.system import files
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import AnyPath
