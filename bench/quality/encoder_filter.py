@@ -51,7 +51,8 @@ def main(argv: list[str] | None = None) -> None:
     kinds = with_noise(random.Random(0).sample(rows, min(options.pairs, len(rows))))
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "noisy.tsv").open("w", newline="") as file:
-            csv.writer(file, "excel-tab").writerows([("source", "target"), *kinds])
+            # The header only has to be one: the encoder is told no language.
+            csv.writer(file, "excel-tab").writerows([("de", "en"), *kinds])
         script = f'eal() {{ {shlex.join(EAL)} "$@"; }}\n{recipe()}'
         subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=folder, check=True)
         records = map(json.loads, read_lines(Path(folder, "clean.jsonl")))

@@ -55,9 +55,9 @@ def heatmap(
             golds = checked_gold(text, reader.links(gold), gold_base, gold_reversed)
             picture = partial(picture, gold=golds[index])
         if text.links is not None:
-            given = next(islice(read_links(text.links), index, None))
-            require_inside(given, (" ".join(source), " ".join(target)), text.links.name, line)
-            picture = partial(picture, given)
+            stored = next(islice(read_links(text.links), index, None))
+            require_inside(stored, (" ".join(source), " ".join(target)), text.links.name, line)
+            picture = partial(picture, stored)
         else:
             aligner = open_aligner(chosen, words).core
             alignment = list(aligner.align_words(context, symmetrize))[index - first]

@@ -65,8 +65,9 @@ class EncoderAligner(NeuralAligner):
         self.name, self.device, self.reading = name, device, Reading("hmm", layer)
         config.num_hidden_layers = layer
         model, report = transformers.AutoModel.from_pretrained(
-            name, config=config, dtype=torch.float32, output_loading_info=True
-        )
+            name, config=config, dtype=torch.float32, output_loading_info=True,
+            trust_remote_code=False,
+        )  # fmt: skip
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
             raise ValueError(f"its weights lack {missing[0]}")
         self._model, self._pad = model.to(device).eval(), tokenizer.pad_token_id or 0
