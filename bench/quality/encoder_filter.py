@@ -4,7 +4,6 @@ python -m bench.quality.encoder_filter SOURCE TARGET [--other-language FILE]
 """
 
 import argparse
-import csv
 import json
 import random
 import re
@@ -13,7 +12,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from bench.common import EAL, ROOT, table
+from bench.common import EAL, ROOT, table, write_lines
 from eal_nmt.data.formats.lines import read_lines
 
 _COPIES = (lambda line: f"{line[:-1]} {line[-1]}", "{} (1)".format, str.lower)
@@ -48,11 +47,10 @@ def main(argv: list[str] | None = None) -> None:
     options = parser.parse_args(argv)
     paths = filter(None, [*options.files, options.other_language])
     rows = [row for row in zip(*map(read_lines, paths), strict=True) if all(row)]
+    rows = [row for row in rows if "\t" not in "".join(row)]
     kinds = with_noise(random.Random(0).sample(rows, min(options.pairs, len(rows))))
     with tempfile.TemporaryDirectory() as folder:
-        with Path(folder, "noisy.tsv").open("w", newline="") as file:
-            # The header only has to be one: the encoder is told no language.
-            csv.writer(file, "excel-tab").writerows([("de", "en"), *kinds])
+        write_lines(Path(folder, "noisy.tsv"), map("\t".join, kinds))
         script = f'eal() {{ {shlex.join(EAL)} "$@"; }}\n{recipe()}'
         subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=folder, check=True)
         records = map(json.loads, read_lines(Path(folder, "clean.jsonl")))
