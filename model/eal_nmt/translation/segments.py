@@ -27,7 +27,8 @@ def split_line(
     """Return the line's sentences, and last an empty one for what follows them."""
     tags, offsets = line.tags, [tag.at for tag in line.tags]
     segments, done, tags_done = [], 0, 0
-    is_xml = any(part.text.startswith(("<", "&")) for part in (*tags, *line.slots))
+    written = [tag.text for tag in tags] + [slot.text for slot in line.slots]
+    is_xml = any(text.startswith(("<", "&")) for text in written)
     new_segment = partial(Segment, in_block=any(tag.breaks for tag in tags), is_xml=is_xml)
 
     def joins(index: int, at: int, role: str) -> bool:

@@ -203,7 +203,10 @@ def test_links_are_those_of_eal_align_and_count_from_the_lines_start(eal, traine
     )
     assert list(texts) == eal("translate", trained, stdin=stdin).out.splitlines()
     files = write(tmp_path / "s", lines), write(tmp_path / "t", texts[:6])
-    assert list(links[:6]) == eal("align", *files, "--model", trained).out.splitlines()
+    assert (
+        list(links[:6])
+        == eal("align", *files, "--model", trained, "--reading", "combined").out.splitlines()
+    )
     m, n = len(lines[0].split()), len(texts[0].split())
     moved = (map(int, link.split("-")) for link in links[1].split())
     assert links[6:] == (
