@@ -155,11 +155,12 @@ def _in_ascii(text: str) -> str:
 
 
 def _number_pattern(number: str) -> str:
+    may_be_a_year = re.fullmatch(r"\d{4}", number)  # and so takes no separator
     number = _GROUPED.sub(lambda match: match[0].replace(match[1], ""), number)
     pattern = ""
     for before, character in pairwise(f" {number}"):
         if (before + character).isdecimal():
-            pattern += f"(?:{_GROUP})?"
+            pattern += "" if may_be_a_year else f"(?:{_GROUP})?"
         elif before.isdecimal() and character not in _SPELLINGS:
             pattern += r"\s?"  # before a unit
         pattern += (

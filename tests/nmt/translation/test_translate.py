@@ -94,6 +94,7 @@ def test_every_line_that_loses_something_or_is_spelt_out_is_named(eal, trained, 
     [
         ("3,5 m", "3.5 m", True),
         ("10.000 Euro", "10,000 euros", True),
+        ("im Jahr 1995", "in 1,995", False),
         ("10 000 Euro", "10000 euros", True),
         ("٤٧", "47", True),
         ("Nummer 47.", "number 147.", False),
