@@ -28,7 +28,7 @@ _LONE_CLITIC = re.compile(rf"(?i)(?:({_CLITIC})|({_ELISION}))[.,;:!?]*")
 
 def split_words(line: str) -> list[str]:
     """Split at the ASCII space alone. Gold links count U+3000 and no-break spaces as text."""
-    return [word for word in normalize("NFC", line).split(" ") if word]
+    return list(filter(None, normalize("NFC", line).split(" ")))
 
 
 def spaced_spans(line: str) -> list[Span]:
