@@ -52,7 +52,7 @@ class StubDriver:
         return GPUTarget("cuda", self.arch, 32)
 
     def launcher_cls(self, source, metadata):
-        def launch(x, y, z, stream, loaded_on, metadata, described, before, after, *args):
+        def launch(x, y, z, stream, loaded_on, launch_info, described, before, after, *args):
             addresses = [a.data_ptr() if isinstance(a, torch.Tensor) else a for a in args]
             self.launches.append(
                 SimpleNamespace(
@@ -69,7 +69,7 @@ class StubDriver:
             yield
 
 
-class OnCard(torch.Tensor):
+class OnGpu(torch.Tensor):
     """A CPU tensor that claims to be on a CUDA device."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
@@ -131,7 +131,7 @@ class Call:
 
     def run(self, watch=None):
         heads = (self.heads, self.head_dim)
-        query = self.empty(self.targets, heads, self.dtype).as_subclass(OnCard)
+        query = self.empty(self.targets, heads, self.dtype).as_subclass(OnGpu)
         query.gpu = self.device
         key = self.empty(self.sources, heads, self.dtype)
         source = self.empty(self.sources, (self.width,), self.emb_dtype)
@@ -167,7 +167,7 @@ class LossCall:
 
     def run(self):
         shape = self.tokens, self.passes, -(-self.entries // 8) * 8
-        logits = torch.empty(shape, dtype=self.dtype).as_subclass(OnCard)
+        logits = torch.empty(shape, dtype=self.dtype).as_subclass(OnGpu)
         labels = torch.empty(self.tokens, dtype=torch.int64)
         terms = torch.empty(self.tokens, 2 * self.passes - 1)
         factors = torch.ones(()).expand_as(terms) if self.gradient else None
