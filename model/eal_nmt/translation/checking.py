@@ -24,8 +24,12 @@ def localized(slot: Slot, decimal_marks: str | None) -> Slot:
 
 def check_items(source: Annotated, translation: str, decimal_marks: str | None) -> set[str]:
     """Return the warnings on a sentence's translation."""
+    is_copy = translation == source.with_tags()
     if len(source.slots) > _MAX_SLOTS:
-        return set() if translation == source.with_tags() else {"lost"}
+        return set() if is_copy else {"lost"}
+    needs_no_change = all(source.read(slot) == slot.text for slot in source.slots)
+    if is_copy and needs_no_change and not _AMBIGUOUS.search(translation):
+        return set()  # Each search compiles a pattern, which a column of numbers would wait for.
     markup = parse(f"x {translation}")  # After the `x`, nothing is taken for a list's mark.
     text = Annotated(markup.text, [], [tag._replace(text=" ") for tag in markup.tags]).with_tags()
     slots = [slot for slot in source.slots if not slot.text.endswith(EMPTY_TAG_ENDS)]
