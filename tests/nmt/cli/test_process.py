@@ -1,5 +1,6 @@
 """The `eal` command owns its process. A library call leaves the caller's as it was."""
 
+import gc
 import resource
 import tracemalloc
 
@@ -94,6 +95,8 @@ def test_the_manual_gives_each_command_its_call():
 def test_four_times_the_input_takes_no_more_memory(data, trained, tmp_path, monkeypatch, command):
     monkeypatch.setattr("eal_nmt.api.translating._CHARACTERS_AT_ONCE", 2**10)
     monkeypatch.setattr("eal_nmt.data.formats.lines._BLOCK_BYTES", 2**10)
+    # Python keeps 2,000 freed tuples of each size, which would outweigh so small a text.
+    monkeypatch.setattr("eal_nmt.api.translating.name_warned_lines", lambda *_: gc.collect())
     for module in ("data.links", "api.links", "alignment.links.symmetrize"):
         monkeypatch.setattr(f"eal_nmt.{module}.LINES_TO_CHECK", 50)
 
@@ -108,12 +111,14 @@ def test_four_times_the_input_takes_no_more_memory(data, trained, tmp_path, monk
             "symmetrize": lambda: sum(map(len, eal_nmt.symmetrize(links, links, how="union"))),
             "translate": lambda: eal_nmt.translate(trained, numbers, tmp_path / "out"),
         }[command]
+        gc.freeze()  # so that a collection is quick
         tracemalloc.start()
         try:
             call()
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
+            gc.unfreeze()
 
     peak(1)  # imports
     assert peak(24) < 1.2 * peak(6)
