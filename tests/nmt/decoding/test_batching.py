@@ -14,7 +14,7 @@ from eal_nmt.decoding.search import beam_search
 from eal_nmt.transformer import Transformer
 from eal_nmt.translation.search import Search
 from tests.nmt.support import FIRST_TEXT_ID, random_batch, small_settings
-from tests.nmt.waits import Waits, put_on_card
+from tests.nmt.waits import Waits, put_on_gpu
 
 MIB, GIB = 2**20, 2**30
 LENGTHS = [2 + number % 40 for number in range(1000)]
@@ -33,7 +33,7 @@ def on_gpu(monkeypatch):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free or total, total))
         for name in ("memory_reserved", "memory_allocated"):
             monkeypatch.setattr(torch.cuda, name, lambda _: 0)
-        put_on_card([model.embedding.weight for model in tree_leaves(models)])
+        put_on_gpu([model.embedding.weight for model in tree_leaves(models)])
         with Waits():
             return list(function(models, *arguments, **options))
 

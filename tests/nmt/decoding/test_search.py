@@ -8,7 +8,7 @@ from eal_nmt.batch import BOS, EOS, PAD
 from eal_nmt.decoding import search
 from eal_nmt.decoding.scorer import ModelScorer
 from tests.nmt.support import FIRST_TEXT_ID, VOCABULARY, random_batch, small_objective
-from tests.nmt.waits import CUDA, Waits, put_on_card
+from tests.nmt.waits import CUDA, Waits, put_on_gpu
 
 MARKS = torch.tensor([index for index in range(FIRST_TEXT_ID) if index != EOS])
 
@@ -132,7 +132,7 @@ def waits_by_step(model, device, beam, count):
 @pytest.mark.parametrize("beam", [1, 4])
 def test_a_step_waits_for_the_device_once(model, beam):
     expected, steps = waits_by_step(model, "cpu", beam, int)
-    put_on_card(list(model.parameters()))
+    put_on_gpu(list(model.parameters()))
     with Waits() as waits:
         found = waits_by_step(model, CUDA, beam, lambda: waits.count)
     assert found == (expected, [1] * len(steps))
