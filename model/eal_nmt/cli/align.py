@@ -1,7 +1,5 @@
 """Link the words of parallel text, and write one line for each pair."""
 
-import json
-import re
 import sys
 from argparse import ArgumentParser, Namespace
 
@@ -13,6 +11,7 @@ from eal_nmt.cli.arguments import add_corpus, add_device, corpus, keywords
 from eal_nmt.data.formats.lines import in_chunks
 from eal_nmt.data.links import to_pharaoh
 from eal_nmt.system.errors import UserError
+from eal_nmt.system.tables import json_line
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -63,12 +62,6 @@ def add_aligner(parser: ArgumentParser) -> None:
     )  # fmt: skip
     add("--threads", type=int, metavar="N", help="of a statistical aligner (default: all cores)")
     add_device(parser)
-
-
-def json_line(record: object) -> str:
-    """Text stays readable, but for what would steer a terminal or break the line."""
-    text = json.dumps(record, ensure_ascii=False)
-    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def run(options: Namespace) -> None:

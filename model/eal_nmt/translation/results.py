@@ -1,12 +1,11 @@
 """A line's translation with all that is known about it, and the ways to write it."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from eal_nmt.data.links import Links, to_pharaoh
 from eal_nmt.system.progress import name_lines, say
-from eal_nmt.system.tables import tsv_row
+from eal_nmt.system.tables import json_line, tsv_row
 from eal_nmt.translation.options import Options
 
 WARNINGS = {
@@ -46,7 +45,7 @@ def format_rows(translations: Sequence[Translation], first: int, options: Option
     for number, translation in enumerate(translations, first):
         if options.format == "jsonl":
             n_best = [_record(alternative) for alternative in translation.n_best]
-            yield json.dumps(_record(translation) | {"n_best": n_best}, ensure_ascii=False)
+            yield json_line(_record(translation) | {"n_best": n_best})
             continue
         for text, score, links, _ in translation.n_best:
             if options.n_best:
