@@ -71,7 +71,7 @@ def test_a_run_of_the_first_release_translates_and_resumes(eal, stored):
     assert rows(run.path)[-1]["loss"] < log[-1]["loss"] + 0.1
 
 
-@pytest.mark.parametrize("release", ["0.4.0", "0.7.0", "0.8.0"])
+@pytest.mark.parametrize("release", ["0.4.0", "0.7.0", "0.8.0", "0.9.0"])
 def test_a_stored_run_translates_as_it_did(eal, stored, release):
     stored(release)
     texts = (
@@ -198,9 +198,12 @@ def test_a_comparison_of_0_7_that_has_only_a_warm_up_goes_on_from_it(eal, stored
     assert_same_losses(Path("comparison/runs/r-drop.seed-1"), "r-drop.jsonl")
 
 
-def test_a_run_of_0_8_aligns_as_it_did_and_resumes_with_the_same_losses(eal, stored):
-    run = stored("0.8.0")
-    links = eal("align", "test.tsv", "--model", "run", "--reading", "combined").out
+@pytest.mark.parametrize(
+    ("release", "flags"), [("0.8.0", ["--reading", "combined"]), ("0.9.0", [])]
+)
+def test_a_run_aligns_as_it_did_and_resumes_with_the_same_losses(eal, stored, release, flags):
+    run = stored(release)
+    links = eal("align", "test.tsv", "--model", "run", *flags).out
     assert links == Path("expected/test.links").read_text()
     before = json.loads(run.record_path.read_text())
     before["settings"]["train.max_updates"] = 100
@@ -212,8 +215,9 @@ def test_a_run_of_0_8_aligns_as_it_did_and_resumes_with_the_same_losses(eal, sto
     assert after == before
 
 
-def test_a_comparison_of_0_8_keeps_its_terms_its_rows_and_its_reading(eal, stored):
-    stored("0.8.0")
+@pytest.mark.parametrize(("release", "reading"), [("0.8.0", "combined"), ("0.9.0", "hmm")])
+def test_a_comparison_keeps_its_terms_its_rows_and_its_reading(eal, stored, release, reading):
+    stored(release)
     row = Path("comparison/results/plain.seed-1.json")
     finished, before = row.read_bytes(), cells(Path("comparison/table.md").read_text())
     eal("report", "comparison")
@@ -225,7 +229,7 @@ def test_a_comparison_of_0_8_keeps_its_terms_its_rows_and_its_reading(eal, store
     table = cells(outcome.out)
     assert table["plain"] == before["plain"]
     assert [cell["Passes"] for cell in table.values()] == ["42", "42", "42"]
-    assert "`eal align --model --reading combined` on" in outcome.out
+    assert f"`eal align --model --reading {reading}` on" in outcome.out
     for arm in ("eal-kl", "r-drop"):
         assert_same_losses(Path(f"comparison/runs/{arm}.seed-1"), f"{arm}.jsonl")
     other = eal("compare", *given, "--weights", 3, status=1).err
