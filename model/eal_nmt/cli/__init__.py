@@ -31,9 +31,11 @@ def _run(arguments: Sequence[str] | None) -> int:
     from eal_nmt.system.stopping import Stopped
 
     try:
-        options = build_parser().parse_args(arguments)
-        process.take_over(translating=options.command is COMMANDS["translate"].run)
-        options.command(options)
+        options = vars(build_parser().parse_args(arguments))
+        command = options.pop("command")
+        process.take_over(translating=command is COMMANDS["translate"])
+        # The call has the defaults of the options that were not given.
+        command.run(**{key: value for key, value in options.items() if value is not None})
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has left, as `head` does
         process.abandon_stdout()

@@ -1,64 +1,47 @@
-"""What the commands' parsers share."""
+"""How a command is declared, and the arguments that several commands take."""
 
-import argparse
-from typing import Any, NoReturn
+from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from eal_nmt.data.formats.corpus import Files
 from eal_nmt.system.errors import UserError
 
-
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def _format_args(self, action: argparse.Action, default_metavar: str) -> str:
-        # argparse has no count for "two or three", so such an option spells out its usage.
-        if action.nargs == "+":
-            return str(action.metavar)
-        return super()._format_args(action, default_metavar)
+Argument = Callable[[ArgumentParser], object]  # adds itself, or several, to a parser
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(formatter_class=_Formatter, allow_abbrev=False, **options)
-
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. See `{self.prog} --help`.")
+class Command(NamedTuple):
+    run: Callable[..., None]  # takes the arguments as keywords, and its docstring is the help
+    arguments: tuple[Argument, ...]
 
 
-def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N"
-    )
+def command(*arguments: Argument) -> Callable[[Callable[..., None]], Command]:
+    return lambda run: Command(run, arguments)
 
 
-def add_corpus(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "corpus", nargs="+", metavar="CORPUS", help="SRC TGT, or one file with both"
-    )
+def argument(name: str, metavar: str | None, help: str, **options: Any) -> Argument:
+    return lambda parser: parser.add_argument(name, metavar=metavar, help=help, **options)
 
 
-def corpus(names: list[str]) -> Files:
-    if len(names) > 2:
-        raise UserError(f"a corpus is one file or two, not {' '.join(names)}.")
-    return Files(names[0], names[1] if names[1:] else None)
+def switch(name: str, help: str, action: Any = "store_true", **options: Any) -> Argument:
+    return lambda parser: parser.add_argument(name, action=action, help=help, **options)
 
 
-def keywords(options: argparse.Namespace, *positional: str) -> dict[str, Any]:
-    """Return the options that were given, but for these. The call has the others' defaults."""
-    given = {key: value for key, value in vars(options).items() if value is not None}
-    return {key: value for key, value in given.items() if key not in ("command", *positional)}
+class _AsCorpus(Action):
+    def __call__(self, _: ArgumentParser, options: Namespace, names: Any, flag: Any = None) -> None:
+        if len(names) > 2:
+            raise UserError(f"a corpus is one file or two, not {' '.join(names)}.")
+        setattr(options, self.dest, Files(*names))
 
 
-def add_gold(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--gold-base", type=int, choices=(0, 1), help="what the gold counts words from")
-    add(
-        "--gold-reversed", action=argparse.BooleanOptionalAction,
-        help="whether the gold is target-source",
-    )  # fmt: skip
+def corpus(name: str, help: str) -> Argument:
+    return argument(name, "CORPUS", help, nargs="+", action=_AsCorpus)
 
 
-def add_gold_set(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--gold", nargs="+", metavar="CORPUS LINKS",
-        help="pairs and their gold links, to show AER beside BLEU",
-    )  # fmt: skip
-    add_gold(parser)
+CORPUS = corpus("corpus", "SRC TGT, or one file with both")
+DEVICE = argument("--device", "D", "auto (the default), cpu, cuda or cuda:N")
+JSON = switch("--json", "print one JSON object", dest="as_json")
+GOLD_FORMAT = (
+    argument("--gold-base", None, "what the gold counts words from", type=int, choices=(0, 1)),
+    switch("--gold-reversed", "whether the gold is target-source", BooleanOptionalAction),
+)

@@ -95,8 +95,10 @@ def test_the_manuals_example_runs(data, tmp_path, monkeypatch):
 
 def test_every_public_name_is_there():
     assert [getattr(eal_nmt, name).__name__ for name in eal_nmt.__all__] == eal_nmt.__all__
+    declared = (ROOT / "model/eal_nmt/__init__.pyi").read_text().partition("__all__")[2]
+    assert re.findall(r'"(\w+)"', declared) == eal_nmt.__all__
 
 
-def test_importing_the_package_does_not_import_torch():
-    code = "import sys, eal_nmt.cli.parser; print('torch' in sys.modules)"
-    assert launch(python=("-c", code)).communicate()[0] == "False\n"
+def test_importing_the_package_and_the_parser_imports_neither_torch_nor_numpy():
+    code = "import sys, eal_nmt.cli.parser; print({'numpy', 'torch'} & set(sys.modules))"
+    assert launch(python=("-c", code)).communicate()[0] == "set()\n"

@@ -1,10 +1,10 @@
 """The corpora and settings that `eal train` and `eal compare` both take."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 from typing import Any
 
 from eal_nmt import recipes, settings
-from eal_nmt.cli import arguments
+from eal_nmt.cli.arguments import Argument, argument
 from eal_nmt.data.formats.corpus import LANGUAGE, Files, holds_pairs
 from eal_nmt.system.errors import UserError
 
@@ -40,15 +40,12 @@ def add_corpora(parser: ArgumentParser) -> None:
     add("--subwords", metavar="FILE", help="a SentencePiece model, in place of learning one")
 
 
-def add_settings(parser: ArgumentParser, *shorthands: str) -> None:
+def add_settings(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--preset", choices=recipes.PRESETS, help="default: auto, from the corpus and the device")
     add("--recipe", metavar="NAME", help=f"one of: {', '.join(recipes.RECIPES)}")
     add("--config", metavar="FILE.toml", help="settings from a file")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="one setting; see below")
-    for flag in shorthands:
-        key = _SHORTHANDS[flag]
-        add(flag, dest=key, type=int, metavar="N", help=f"sets {key}")
     parser.epilog = "settings, with their values in the tiny preset:\n" + "\n".join(
         f"  {key}{'' if entry.default is None else f' = {str(entry.default).lower()}'}\n"
         f"      {entry.metadata['meaning']}\n      ({entry.metadata['rule'].words})"
@@ -56,23 +53,26 @@ def add_settings(parser: ArgumentParser, *shorthands: str) -> None:
     )
 
 
-def keywords(options: Namespace) -> dict[str, Any]:
+def shorthand(flag: str) -> Argument:
+    return argument(flag, "N", f"sets {_SHORTHANDS[flag]}", dest=_SHORTHANDS[flag], type=int)
+
+
+def keywords(given: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments of `eal_nmt.train` or `eal_nmt.compare`."""
-    given = arguments.keywords(options, "train", "back_translated", "links", "weights", "set")
     values: dict[str, Any] = {}
-    for assignment in options.set:
+    for assignment in given.pop("set"):
         values |= recipes.read_assignment(assignment)
     for flag, key in _SHORTHANDS.items():
         if key in given:
             values[key] = given.pop(key)
             settings.check({key: values[key]}, flag)
     train, synthetic, valid, test = (
-        [_files(kind, words) for words in getattr(options, kind.replace("-", "_"))]
+        [_files(kind, words) for words in given.pop(kind.replace("-", "_"))]
         for kind in ("train", "back-translated", "valid", "test")
     )
     train += [files._replace(back_translated=True) for files in synthetic]
     for flag, key in (("links", "links"), ("weights", "weight")):
-        if each := getattr(options, flag):
+        if each := given.pop(flag, None):
             if len(each) != len(train):
                 raise UserError(f"give --{flag} once for each training corpus, in their order.")
             train = [f._replace(**{key: value}) for f, value in zip(train, each, strict=True)]
