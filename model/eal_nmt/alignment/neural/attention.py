@@ -82,7 +82,7 @@ class RunAligner(NeuralAligner):
         self._evidence = reading._replace(name="combined") if reading.name == "hmm" else reading
 
     @cached_property
-    def _spelling(self) -> Spelling:
+    def spelling(self) -> Spelling:
         return Spelling(self.subwords)
 
     def align_encoded(self, pairs: Sequence[tuple[_Words, _Words]]) -> list[Alignment]:
@@ -94,14 +94,14 @@ class RunAligner(NeuralAligner):
         return list(map(extract_links, views))
 
     def encode(self, lines: Sequence[Sequence[str]], is_target: bool) -> list[Sentence]:
-        return list(map(self._spelling.encode, lines))
+        return list(map(self.spelling.encode, lines))
 
     def batches(self, sizes: list[int]) -> Iterator[list[int]]:
         return forward_batches(self.model, sizes)
 
     def require_direction(self, pairs: list[WordPair]) -> None:
         sources, targets = (
-            [" ".join(map("".join, self._spelling.written(words))) for words in side]
+            [" ".join(map("".join, self.spelling.written(words))) for words in side]
             for side in zip(*pairs[:_PAIRS_TO_CHECK], strict=True)
         )
         if self._is_reversed and self._is_reversed(sources, targets):
