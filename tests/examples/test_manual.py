@@ -41,14 +41,17 @@ def test_every_link_of_the_manual_leads_somewhere():
         for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))
         for link in re.findall(r'(?:\]\(|src=")([^)" ]+)', page.read_text())
     ]
-    assert len(links) > 100
+    from_the_readme = {ROOT / name for page, name, _ in links if page.name == "README.md"}
+    assert from_the_readme > set(ROOT.glob("docs/*.md"))
     for page, name, anchor in links:
         target = page.parent / name if name else page
         assert target.exists(), (page.name, name)
         assert not anchor or anchor in anchors(target), (page.name, name, anchor)
 
 
-def test_the_losss_page_runs_as_printed():
-    exec("\n".join(blocks_of("docs/loss.md")), script := {})
+def test_the_page_on_the_kernels_runs_as_printed():
+    exec("\n".join(blocks_of("docs/kernels.md")), script := {})
+    assert (script["mixed"] != script["source_emb"]).any()
+    torch.testing.assert_close(script["weights"].sum(-1), torch.ones(8, 30))
     assert script["losses"].divergence > 0
     assert script["weight"].grad.any()

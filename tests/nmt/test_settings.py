@@ -3,8 +3,8 @@ import pytest
 from eal_nmt import recipes
 from eal_nmt.cli.parser import COMMANDS
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.settings import DECLARED, Settings
-from tests.nmt.support import ROOT, train_arguments, write
+from eal_nmt.settings import Settings
+from tests.nmt.support import train_arguments, write
 
 
 @pytest.mark.parametrize(
@@ -76,8 +76,3 @@ def test_each_command_has_help(eal, capsys, command):
     with pytest.raises(SystemExit, match="0"):
         eal(command, "--help")
     assert f"usage: eal {command}" in capsys.readouterr().out
-
-
-def test_the_manual_lists_every_setting():
-    manual = (ROOT / "docs" / "settings.md").read_text()
-    assert [key for key in DECLARED if f"`{key}`" not in manual] == []

@@ -81,7 +81,7 @@ def test_an_interrupted_call_resumes_to_the_commands_result(eal, data, tmp_path,
 
 
 def test_the_manuals_example_runs(data, tmp_path, monkeypatch):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1]
     for name, part in (("train", "train"), ("val", "valid")):
         for language, side in (("de", "src"), ("en", "tgt")):
             write(

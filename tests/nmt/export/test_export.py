@@ -280,7 +280,7 @@ def test_the_manual_s_commands_and_snippets_run_as_written(
     needs("hf"), needs("ct2")
     shutil.copytree(runs.run("pre"), tmp_path / "runs" / "de-en")
     monkeypatch.chdir(tmp_path)
-    manual = (ROOT / "docs" / "export.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "translating.md").read_text(encoding="utf-8")
     for command in re.findall(r"^eal (export .*)", manual, re.MULTILINE):
         eal(*shlex.split(command))
     for snippet in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
