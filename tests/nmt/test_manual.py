@@ -1,5 +1,7 @@
 """The manual's commands, run as they are printed."""
 
+import gzip
+import hashlib
 import re
 import shlex
 from pathlib import Path
@@ -8,7 +10,6 @@ import pytest
 import torch
 import transformers
 
-import eal_nmt
 from eal_nmt.cli.parser import build_parser
 from eal_nmt.settings import DECLARED
 from tests.nmt.support import ROOT, SMALL
@@ -25,7 +26,7 @@ def readme(eal, tmp_path, monkeypatch):
     """Run a section's commands in this process. Return their output, and the one that is shown."""
     monkeypatch.chdir(tmp_path)
 
-    def run(title, train_options=()):
+    def run(title, **more_options):
         _, section = (ROOT / "README.md").read_text().split(f"## {title}\n")
         block, printed = shell_blocks(section)[0], []
         for line in re.split(r"\n| && ", block):
@@ -38,10 +39,9 @@ def readme(eal, tmp_path, monkeypatch):
                     Path(name).write_text(f"{text}\n")
                 case ["echo", text, "|", "eal", *arguments]:
                     printed += eal(*arguments, stdin=f"{text}\n".encode()).out.splitlines()
-                case ["eal", "train", *arguments]:
-                    printed += eal("train", *arguments, *train_options).out.splitlines()
-                case ["eal", *arguments]:
-                    printed += eal(*arguments).out.splitlines()
+                case ["eal", command, *arguments]:
+                    arguments += more_options.get(command, [])
+                    printed += eal(command, *arguments).out.splitlines()
                 case _:
                     pytest.fail(f"this test cannot run {line!r}")
         return printed, re.findall(r"^# (.*)", block, re.MULTILINE)
@@ -49,18 +49,21 @@ def readme(eal, tmp_path, monkeypatch):
     return run
 
 
-def test_the_readme_trains_scores_and_translates(readme, data, monkeypatch):
-    def download_synthetic_corpus(name, **_):
-        folder = Path("data", name)
-        folder.mkdir(parents=True)
-        for theirs, ours in (("train", "train"), ("val", "valid"), ("test2016", "test")):
-            for language, side in (("de", "src"), ("en", "tgt")):
-                (folder / f"{theirs}.{language}").write_text((data / f"{ours}.{side}").read_text())
-        return folder
-
-    monkeypatch.setattr(eal_nmt, "download", download_synthetic_corpus)
+def test_the_readme_trains_scores_and_translates(readme, data, tmp_path, monkeypatch):
+    # The synthetic corpus is published in a folder, in Multi30k's place.
+    digests = {}
+    for theirs, ours in (("train", "train"), ("val", "valid"), ("test2016", "test")):
+        for language, side in (("de", "src"), ("en", "tgt")):
+            text, name = (data / f"{ours}.{side}").read_bytes(), f"{theirs}.{language}"
+            published = tmp_path / f"{name.replace('test2016', 'test_2016_flickr')}.gz"
+            published.write_bytes(gzip.compress(text))
+            digests[name] = hashlib.sha256(text).hexdigest()
+    monkeypatch.setattr("eal_nmt.data.download.MULTI30K", digests)
     shortened = ["--max-updates", 8, *(f"--set={key}={value}" for key, value in SMALL.items())]
-    (*scores, translated), _ = readme("Train with EAL", shortened)
+
+    (*scores, translated), _ = readme(
+        "Train with EAL", data=["--url", tmp_path.as_uri()], train=shortened
+    )
     assert any("BLEU" in line for line in scores)
     assert '"eal_loss"' in Path("run/metrics.jsonl").read_text()
     text, links = translated.split("\t")
