@@ -12,14 +12,20 @@ from eal_nmt.alignment.statistical.aligner import METHODS
 from eal_nmt.data.formats.corpus import Bitext, Reader
 from eal_nmt.data.formats.text import Text
 from eal_nmt.data.links import Links, require_inside
+from eal_nmt.runs.rows import pairs_key
 from eal_nmt.system.errors import UserError
 
 
 class GoldSet(NamedTuple):
-    sources: list[str]
-    targets: list[str]
+    pairs: list[WordPair]
     language: str | None
     gold: list[Gold]
+
+    @property
+    def key(self) -> str:
+        """That under which a comparison's rows keep their links for these pairs."""
+        sources, targets = ([" ".join(pair[side]) for pair in self.pairs] for side in (0, 1))
+        return pairs_key(sources, targets, self.language)
 
     def rates(self, links: Iterable[Links]) -> Rates:
         return rates(links, self.gold)
@@ -31,9 +37,7 @@ def read_gold_set(files: GoldFiles, reader: Reader) -> GoldSet:
     text = reader.corpus(files.corpus._replace(links=None))
     gold = checked_gold(text, reader.links(files.corpus.links), files.base, files.reverse)
     rates([pair.sure for pair in gold], gold)  # refuses a gold with no sure link
-    pairs = list(counted_words(text.source, text.target))
-    sources, targets = ([" ".join(pair[side]) for pair in pairs] for side in (0, 1))
-    return GoldSet(sources, targets, files.corpus.language, gold)
+    return GoldSet(list(counted_words(text.source, text.target)), files.corpus.language, gold)
 
 
 def checked_gold(text: Bitext, links: Text, base: int | None, reverse: bool | None) -> list[Gold]:

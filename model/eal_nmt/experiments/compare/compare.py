@@ -16,8 +16,7 @@ from eal_nmt.data.subwords import Subwords, adopt
 from eal_nmt.experiments.compare.arms import EQUAL, Arm
 from eal_nmt.experiments.compare.history import History
 from eal_nmt.experiments.compare.languages import Languages
-from eal_nmt.experiments.compare.scores import ScoredSet
-from eal_nmt.experiments.compare.table import make_tables
+from eal_nmt.experiments.compare.table import Rows, ScoredSet, make_tables
 from eal_nmt.experiments.compare.tasks import Task, in_order, with_warm_ups
 from eal_nmt.experiments.compare.workers import run_tasks
 from eal_nmt.experiments.gold_set import read_gold_set
@@ -25,7 +24,7 @@ from eal_nmt.runs.comparison import ComparisonFolder, Table
 from eal_nmt.runs.corpora import describe
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.record import CorpusId, DataId, choose_language
-from eal_nmt.runs.rows import Row, Terms
+from eal_nmt.runs.rows import Terms
 from eal_nmt.settings import Settings, one_of, optional, require
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
@@ -139,7 +138,7 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
         rows, scored = _finished_rows(tasks, sets, kind), []
         for held in sets:
             seen = overlap(keys_of(held.sources, held.references), trained)
-            scored.append(ScoredSet(held, seen, tokenizer, languages))
+            scored.append(ScoredSet(held, rows, seen, tokenizer, languages))
         tables = make_tables(kind, arms, rows, scored, terms, gold)
         folder.write(tables, rows)
     return Outcome(tables, [task.name for task in failed])
@@ -183,10 +182,8 @@ def _distinct(arms: Sequence[Arm], terms: Terms) -> list[Arm]:
     return distinct
 
 
-def _finished_rows(
-    tasks: dict[tuple[str, int], Task], sets: Sequence[HeldOut], kind: str
-) -> dict[str, dict[int, Row]]:
-    rows: dict[str, dict[int, Row]] = {arm: {} for arm, _ in tasks}
+def _finished_rows(tasks: dict[tuple[str, int], Task], sets: Sequence[HeldOut], kind: str) -> Rows:
+    rows: Rows = {arm: {} for arm, _ in tasks}
     for (arm, seed), task in tasks.items():
         if (row := task.stored_row()) is None:
             continue

@@ -54,21 +54,23 @@ class Languages:
     """A tag names only a target's language, so each source's is told from its text."""
 
     def __init__(self, corpora: Sequence[Bitext]) -> None:
-        sides = [(str(corpus.language), _Side(corpus.target)) for corpus in corpora]
+        self._sides = [(str(corpus.language), _Side(corpus.target)) for corpus in corpora]
         self._pairs: Counter[tuple[str, str]] = Counter()  # by source and target language
         for corpus in corpora:
             side = _Side(corpus.source)
-            similarity, source = max((side.similarity(other), name) for name, other in sides)
-            if similarity < 0.5:
-                source = corpus.source.name
-            sides.append((source, side))
+            source = self._language_of(side) or corpus.source.name
+            self._sides.append((source, side))
             self._pairs[source, str(corpus.language)] += corpus.source.lines
         counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2**_BUCKET_BITS))
-        for name, side in sides:
+        for name, side in self._sides:
             counts[name] += side.ngrams
         self._names = list(counts)
         shares = np.stack([row / max(1, row.sum()) for row in counts.values()], axis=1)
         self._log_probs = np.log(shares + _SMOOTHING / 2**_BUCKET_BITS)
+
+    def _language_of(self, side: _Side) -> str | None:
+        similarity, name = max((side.similarity(other), name) for name, other in self._sides)
+        return name if similarity >= 0.5 else None
 
     def identify(self, lines: Sequence[str]) -> list[str | None]:
         """Return each line's likeliest language by naive Bayes, or none if it has no letter."""
@@ -79,9 +81,15 @@ class Languages:
             for line, best in zip(lines, np.argmax(scores, axis=0), strict=True)
         ]
 
+    def percent_in(self, language: str, lines: Sequence[str]) -> float:
+        return 100 * self.identify(lines).count(language) / len(lines)
+
     def direction(self, held: HeldOut) -> Direction:
-        source = self._names[int((_Side(held.sources).ngrams @ self._log_probs).argmax())]
-        target = str(held.language)
+        side, target = _Side(held.sources), str(held.language)
+        # The commonest words of a very small set are not yet its language's.
+        if len(side.words) == _COMMON_WORDS and self._language_of(side) is None:
+            return Direction("unknown", target, True)
+        source = self._names[int((side.ngrams @ self._log_probs).argmax())]
         if source == target or (source, target) in self._pairs:
             return Direction(source, target)
         # The best pivot is the one whose weaker step has the most pairs.

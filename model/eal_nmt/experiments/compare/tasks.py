@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eal_nmt.alignment.interface import split_pairs
 from eal_nmt.alignment.neural.attention import RunAligner
 from eal_nmt.alignment.neural.readings import choose_reading
 from eal_nmt.data.holdout import HeldOut
@@ -18,7 +17,7 @@ from eal_nmt.runs.checkpoints import NO_TENSORS
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.json_files import fingerprint
 from eal_nmt.runs.record import DataId
-from eal_nmt.runs.rows import Row, Terms, pairs_key, pivot_key, read_row, set_key
+from eal_nmt.runs.rows import Row, Terms, pivot_key, read_row, set_key
 from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.settings import Settings, without_eal
 from eal_nmt.system.devices import choose_device, explain_oom
@@ -76,7 +75,7 @@ class Task:
         return any(pivot_key(*route) not in row.translations for route in self.pivots)
 
     def lacks_links(self, row: Row) -> bool:
-        return self.gold is not None and pairs_key(*self.gold[:3]) not in row.links
+        return self.gold is not None and self.gold.key not in row.links
 
     def run(self, device: str) -> None:
         run, row = RunFolder(self.folder), self.stored_row()
@@ -94,12 +93,10 @@ class Task:
         with explain_oom("Use a device with more memory for this step."):
             self._translate(trained, row)
             if self.gold and self.lacks_links(row):
-                sources, targets, language, _ = self.gold
                 reading = choose_reading(run.record(), row.update, self.reading)
-                pairs = split_pairs(zip(sources, targets, strict=True))
-                alignments = RunAligner(trained, language, reading).align_words(pairs)
-                lines = [to_pharaoh(alignment.links) for alignment in alignments]
-                row.links[pairs_key(sources, targets, language)], row.reading = lines, reading.name
+                aligner = RunAligner(trained, self.gold.language, reading)
+                lines = [to_pharaoh(links) for links, _ in aligner.align_words(self.gold.pairs)]
+                row.links[self.gold.key], row.reading = lines, reading.name
         row.write(self.row)
 
     def _train(self, device: str) -> None:

@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from eal_nmt.experiments.pictures.drawing import label
-from eal_nmt.experiments.report.findings import Findings
-from eal_nmt.experiments.report.subjects import Subject
+from eal_nmt.experiments.report.findings import Findings, Subject
 
 _WORD_PAIRS = 12
 
@@ -19,10 +18,7 @@ def curve(subjects: Sequence[Subject], keys: dict[str, str], title: str) -> Figu
     axes, settled = figure.add_subplot(), []
     series = [(subject, key) for subject in subjects for key in keys]
     for number, (subject, key) in enumerate(series):
-        by_update: dict[int, list[float]] = {}
-        for row in (row for log in subject.curves for row in log if row.get(key) is not None):
-            by_update.setdefault(row["update"], []).append(row[key])
-        if not by_update:
+        if not (by_update := subject.series(key)):
             continue
         updates, values = zip(*sorted(by_update.items()), strict=True)
         means, colour = list(map(fmean, values)), f"C{number}"
@@ -32,11 +28,10 @@ def curve(subjects: Sequence[Subject], keys: dict[str, str], title: str) -> Figu
         style = f".{line}" if len(updates) < 40 else line
         # A run is the start of a longer one with the same settings, which would cover it.
         axes.plot(updates, means, style, color=colour, label=name, zorder=2 + 1 / (1 + updates[-1]))
-        axes.fill_between(
-            updates, [*map(min, values)], [*map(max, values)], color=colour, alpha=0.2
-        )
+        lows, highs = list(map(min, values)), list(map(max, values))
+        axes.fill_between(updates, lows, highs, color=colour, alpha=0.2)
         settled += [value for at in updates if 8 * at >= updates[-1] for value in by_update[at]]
-    starts = {s.settings["eal.warmup"] for s in subjects if _reaches_eal(s)}
+    starts = {s.settings["eal.warmup"] for s in subjects if s.series("eal_loss")}
     for number, start in enumerate(sorted(starts)):
         axes.axvline(start, color="grey", linestyle="--", label=None if number else "EAL starts")
     if settled and max(settled) > min(settled):
@@ -49,28 +44,18 @@ def curve(subjects: Sequence[Subject], keys: dict[str, str], title: str) -> Figu
     return figure
 
 
-def _reaches_eal(subject: Subject) -> bool:
-    return any("eal_loss" in row for log in subject.curves for row in log)
-
-
-def word_pairs(examined: Sequence[tuple[int, str, Findings]]) -> Figure:
+def word_pairs(examined: dict[str, Findings], arms: list[str]) -> Figure:
     """Draw the most often linked pairs, and the means of all linked and of random pairs."""
-    pairs = [
-        p for p in examined[0][2].aligned if all(p in findings.aligned for *_, findings in examined)
-    ]
-    pairs = pairs[:_WORD_PAIRS]
+    first, *others = (findings.aligned for findings in examined.values())
+    pairs = [pair for pair in first if all(pair in other for other in others)][:_WORD_PAIRS]
     names = [f"{label(source)} – {label(target)}" for source, target in pairs]
     names += ["all linked pairs", "random pairs"]
     figure = Figure((6.2, 0.3 * len(names) + 0.6))
     axes = figure.add_subplot()
-    for place, (number, name, findings) in enumerate(examined):
-        values = [
-            *map(findings.aligned.get, pairs),
-            fmean(findings.aligned.values()),
-            fmean(findings.random),
-        ]
+    for place, (name, findings) in enumerate(examined.items()):
+        values = [*(findings.aligned[pair] for pair in pairs), *findings.means()]
         rows = np.arange(len(names)) + 0.5 * ((place + 0.5) / len(examined) - 0.5)
-        axes.plot(np.array(values), rows, "o", color=f"C{number}", label=label(name))
+        axes.plot(values, rows, "o", color=f"C{arms.index(name)}", label=label(name))
     axes.axhline(len(pairs) - 0.5, color="grey", linewidth=0.8)
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="(1 + cosine) / 2", ylim=(len(names) - 0.5, -0.5))

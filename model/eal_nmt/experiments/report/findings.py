@@ -2,7 +2,8 @@
 
 from collections import Counter
 from itertools import chain, islice
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +32,26 @@ class Findings(NamedTuple):
     heat_maps: list[tuple[WordPair, Alignment]]
     aligned: dict[tuple[str, str], float]  # similarity, from the most often linked pair down
     random: list[float]  # the same words with other partners
+
+    def means(self) -> tuple[float, float]:
+        return fmean(self.aligned.values()), fmean(self.random)
+
+
+class Subject(NamedTuple):
+    """A run, or an arm of a comparison."""
+
+    name: str
+    settings: dict[str, Any]
+    curves: list[list[dict[str, Any]]]  # the log of each seed
+    findings: Findings | None  # from the first seed, if its weights and some text are at hand
+
+    def series(self, key: str) -> dict[int, list[float]]:
+        """Return by update the seeds' values for a key of the log."""
+        by_update: dict[int, list[float]] = {}
+        for row in chain(*self.curves):
+            if row.get(key) is not None:
+                by_update.setdefault(row["update"], []).append(row[key])
+        return by_update
 
 
 def examine(trained: TrainedModel, reading: Reading, sample: HeldOut) -> Findings:

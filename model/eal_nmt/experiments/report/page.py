@@ -4,7 +4,6 @@ import base64
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from html import escape
-from statistics import fmean
 
 from matplotlib.figure import Figure
 
@@ -12,8 +11,8 @@ from eal_nmt.alignment.neural.readings import READINGS
 from eal_nmt.experiments.pictures import drawing
 from eal_nmt.experiments.pictures.heat_map import heat_map
 from eal_nmt.experiments.report import charts
-from eal_nmt.experiments.report.findings import HEAT_MAPS, Findings
-from eal_nmt.experiments.report.subjects import Report, Subject
+from eal_nmt.experiments.report.findings import HEAT_MAPS, Findings, Subject
+from eal_nmt.runs.comparison import Table
 from eal_nmt.system.progress import printable
 
 _HEAD = """<!doctype html>
@@ -42,14 +41,11 @@ img { max-width: 100%; }
 </style>
 """
 
-_Examined = Sequence[tuple[int, str, Findings]]  # a subject's place and name, and its findings
 
-
-def write_page(report: Report) -> str:
-    subjects = report.subjects
-    examined = [(n, s.name, s.findings) for n, s in enumerate(subjects) if s.findings is not None]
-    parts = [_HEAD, _tag("title", f"{report.title}: EAL report"), _tag("h1", report.title)]
-    for table in report.tables:
+def write_page(title: str, tables: list[Table], subjects: list[Subject]) -> str:
+    examined = {subject.name: subject.findings for subject in subjects if subject.findings}
+    parts = [_HEAD, _tag("title", f"{title}: EAL report"), _tag("h1", title)]
+    for table in tables:
         cells = [[cell.replace(" ± ", "\xa0±\xa0") for cell in row] for row in table.cells]
         parts += [_tag("h2", table.title), _table(cells, "figures")]
         parts += [_tag("p", table.note.replace("`", ""))]
@@ -60,7 +56,8 @@ def write_page(report: Report) -> str:
             "need the run's weights, and its validation files as they were or --text SRC TGT."
         ))]  # fmt: skip
     if examined:
-        parts += [*_embeddings(examined), *_heat_maps(examined), *_translations(examined)]
+        parts += _embeddings(examined, [subject.name for subject in subjects])
+        parts += [*_heat_maps(examined), *_translations(examined)]
     return "\n".join([*parts, *_settings(subjects), "</html>\n"])
 
 
@@ -92,9 +89,6 @@ def _pictures(pictures: Iterable[tuple[str, Callable[[], Figure]]], captions: bo
 
 def _curves(subjects: list[Subject]) -> Iterator[str]:
     passes = {"loss": "first pass"} | ({"eal_loss": "second pass"} if len(subjects) == 1 else {})
-    logged = {
-        k for s in subjects for log in s.curves for row in log for k in row if row[k] is not None
-    }
     kinds = {
         "Training loss, label-smoothed": passes,
         "Validation loss": {"valid_loss": "loss"},
@@ -102,18 +96,22 @@ def _curves(subjects: list[Subject]) -> Iterator[str]:
         "KL term, weighted": {"kl_loss": "KL term"},
         "Loss on links, weighted": {"link_loss": "JointAlign"},
     }
-    charted = {title: keys for title, keys in kinds.items() if logged & set(keys)}
+    charted = [
+        (title, partial(charts.curve, subjects, keys, title))
+        for title, keys in kinds.items()
+        if any(subject.series(key) for subject in subjects for key in keys)
+    ]
     yield _tag("h2", "Training")
     if not charted:
         yield _tag("p", "This folder holds no log.")
     elif any(len(subject.curves) > 1 for subject in subjects):
         yield _tag("p", "A line is the mean over the seeds, and its band is their range.")
-    yield _pictures((t, partial(charts.curve, subjects, keys, t)) for t, keys in charted.items())
+    yield _pictures(charted)
 
 
-def _embeddings(examined: _Examined) -> Iterator[str]:
+def _embeddings(examined: dict[str, Findings], arms: list[str]) -> Iterator[str]:
     yield _tag("h2", "Embeddings of aligned words")
-    examined = [entry for entry in examined if entry[2].aligned and entry[2].random]
+    examined = {name: each for name, each in examined.items() if each.aligned and each.random}
     if not examined:
         yield _tag("p", "The sample has too few repeated word pairs. Give more with --text.")
         return
@@ -122,22 +120,15 @@ def _embeddings(examined: _Examined) -> Iterator[str]:
         "pairs the words, a word's embedding is the mean of its subwords', and pairs that share a "
         "subword are left out. Random pairs are the same words with other partners."
     ))  # fmt: skip
-    yield _pictures(
-        [("Similarity of linked and of random words", partial(charts.word_pairs, examined))]
-    )
-    rows = [
-        [
-            name,
-            len(findings.aligned),
-            f"{fmean(findings.aligned.values()):.3f}",
-            f"{fmean(findings.random):.3f}",
-        ]
-        for _, name, findings in examined
-    ]
-    yield _table([["", "Word pairs", "Linked", "Random"], *rows], "figures")
+    draw = partial(charts.word_pairs, examined, arms)
+    yield _pictures([("Similarity of linked and of random words", draw)])
+    rows = [["", "Word pairs", "Linked", "Random"]]
+    for name, findings in examined.items():
+        rows.append([name, str(len(findings.aligned)), *(f"{m:.3f}" for m in findings.means())])
+    yield _table(rows, "figures")
 
 
-def _heat_maps(examined: _Examined) -> Iterator[str]:
+def _heat_maps(examined: dict[str, Findings]) -> Iterator[str]:
     yield _tag("h2", "Word links of sample pairs")
     yield _tag("p", (
         "Source words run down and the reference's words across. The dots are the links of eal "
@@ -145,7 +136,7 @@ def _heat_maps(examined: _Examined) -> Iterator[str]:
     ))  # fmt: skip
     pictures = []
     for place in range(HEAT_MAPS):
-        for _, name, findings in examined:
+        for name, findings in examined.items():
             for pair, alignment in findings.heat_maps[place : place + 1]:
                 draw = partial(heat_map, *pair, *alignment, READINGS[findings.reading.name])
                 pictures.append((f"{name}: {findings.reading}", draw))
@@ -154,29 +145,27 @@ def _heat_maps(examined: _Examined) -> Iterator[str]:
     yield _pictures(pictures, captions=True)
 
 
-def _translations(examined: _Examined) -> Iterator[str]:
+def _translations(examined: dict[str, Findings]) -> Iterator[str]:
     yield _tag("h2", "Sample translations")
-    for number, (source, reference, _) in enumerate(examined[0][2].translations):
-        outputs = [(name, findings.translations[number][2]) for _, name, findings in examined]
-        yield _table(
-            [("source", source), ("reference", reference), *outputs], "sample", header=False
-        )
+    for lines in zip(*(findings.translations for findings in examined.values()), strict=False):
+        source, reference, _ = lines[0]
+        rows = [("source", source), ("reference", reference)]
+        rows += [(name, output) for name, (*_, output) in zip(examined, lines, strict=True)]
+        yield _table(rows, "sample", header=False)
 
 
 def _settings(subjects: list[Subject]) -> Iterator[str]:
     def shown(subject: Subject, key: str) -> str:
-        unused = (
-            key.startswith("eal.") and key != "eal.enabled" and not subject.settings["eal.enabled"]
-        )
-        return "" if unused else str(subject.settings.get(key, "")).lower()
+        if key.startswith("eal.") and key != "eal.enabled" and not subject.settings["eal.enabled"]:
+            return ""
+        return str(subject.settings.get(key, "")).lower()
 
     rows = [[key, *(shown(subject, key) for subject in subjects)] for key in subjects[0].settings]
     rows = [row for row in rows if any(row[1:]) and (row[0] != "train.seed" or len(row) == 2)]
     differing = [row for row in rows if len(set(row[1:]) - {""}) > 1]
     yield _tag("h2", "Settings")
     if differing:
-        yield _table(
-            [["Where the arms differ", *(s.name for s in subjects)], *differing], "figures"
-        )
+        header = ["Where the arms differ", *(subject.name for subject in subjects)]
+        yield _table([header, *differing], "figures")
     same = [(row[0], max(row[1:])) for row in rows if row not in differing]
     yield _table([("Setting", "Value"), *same], "figures")

@@ -19,8 +19,7 @@ from eal_nmt import bleu
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.data.overlap import Overlap
 from eal_nmt.experiments.compare.arms import EQUAL, SETS, Arm, choose_arms, read_set
-from eal_nmt.experiments.compare.scores import ScoredSet
-from eal_nmt.experiments.compare.table import make_tables
+from eal_nmt.experiments.compare.table import ScoredSet, make_tables
 from eal_nmt.recipes import read_recipe, with_preset
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.rows import Row, Terms, read_row, set_key
@@ -221,6 +220,7 @@ def test_finished_rows_are_not_repeated_even_without_their_runs(eal, data, tmp_p
     assert len(updates) == 10
 
 
+@pytest.mark.usefixtures("no_search")
 def test_a_row_of_another_experiment_is_refused_and_kept(eal, refused, data, tmp_path):
     eal(*compare_arguments(data, tmp_path, *ONE_ARM))
     row = (tmp_path / "results/plain.seed-1.json").read_bytes()
@@ -231,6 +231,7 @@ def test_a_row_of_another_experiment_is_refused_and_kept(eal, refused, data, tmp
     assert (tmp_path / "results/plain.seed-1.json").read_bytes() == row
 
 
+@pytest.mark.usefixtures("no_search")
 def test_a_new_test_set_is_added_to_a_row_and_never_trains_it_again(eal, data, tmp_path, updates):
     def compare(name, status=0):
         test = "--test", data / f"{name}.src", data / f"{name}.tgt"
@@ -244,6 +245,7 @@ def test_a_new_test_set_is_added_to_a_row_and_never_trains_it_again(eal, data, t
     assert (compare("test").out, len(updates)) == (table, 10)
 
 
+@pytest.mark.usefixtures("no_search")
 def test_a_stopped_comparison_resumes_without_its_warm_ups(eal, data, tmp_path, monkeypatch):
     def arguments(name):
         return compare_arguments(
@@ -304,6 +306,7 @@ def test_new_arms_keep_the_defaults_that_the_comparison_began_with(
     assert settings("parts", *every) == expected
 
 
+@pytest.mark.usefixtures("no_search")
 def test_gold_links_put_each_arms_aer_beside_its_bleu(eal, refused, data, tmp_path, updates):
     files = [data / f"train.{kind}" for kind in ("src", "tgt", "links")]
     given = compare_arguments(data, tmp_path / "c", *ONE_ARM, "--arm", "eal-kl")
@@ -331,6 +334,7 @@ def test_gold_links_put_each_arms_aer_beside_its_bleu(eal, refused, data, tmp_pa
     assert "needs the weights" in refused("report", tmp_path / "c", "--gold", *files)
 
 
+@pytest.mark.usefixtures("no_search")
 def test_the_table_says_when_auto_gave_its_runs_other_precisions(eal, data, tmp_path, monkeypatch):
     def compare(has_bf16, *extra):
         monkeypatch.setattr("eal_nmt.system.devices._cpu_has_bf16", lambda: has_bf16)
@@ -343,6 +347,7 @@ def test_the_table_says_when_auto_gave_its_runs_other_precisions(eal, data, tmp_
     )
 
 
+@pytest.mark.usefixtures("no_search")
 def test_a_failing_arm_does_not_stop_the_others(eal, data, tmp_path):
     arms = "--arm", "bad", "data.subwords=10", *ONE_ARM
     outcome = eal(*compare_arguments(data, tmp_path, *arms), status=1)
@@ -351,6 +356,7 @@ def test_a_failing_arm_does_not_stop_the_others(eal, data, tmp_path):
     assert outcome.err.endswith("error: the table lacks what failed: bad, seed 1.\n")
 
 
+@pytest.mark.usefixtures("no_search")
 def test_only_an_arm_that_asks_for_links_trains_on_them(eal, data, tmp_path):
     given = "--arm", "joint-align", *ONE_ARM, "--links", data / "train.links"
     eal(*compare_arguments(data, tmp_path, *given))
@@ -396,7 +402,7 @@ def test_the_table_has_means_spreads_and_sacrebleus_own_p(data, tmp_path):
 
     rows = {"a": {1: row(4, 1.0), 2: row(3, 2.0)}, "b": {2: row(4, 1.0)}, "c": {2: row(4, 1.0)}}
     arms = [Arm("a", {}), Arm("b", {}), Arm("c", {}, control="b")]
-    scored = ScoredSet(held, Overlap(150, 0, 0, 0), "auto")
+    scored = ScoredSet(held, rows, Overlap(150, 0, 0, 0), "auto", None)
     header, a, b, c = make_tables("Test", arms, rows, [scored], Terms("updates", {}))[0].cells
     assert a[2] == "1,000"  # the longest run's, since each may stop early
     third, quarter = (bleu.bleu(system(every), references) for every in (3, 4))
@@ -453,6 +459,7 @@ def test_a_bad_request_is_refused_before_anything_is_written(refused, data, tmp_
     assert not (tmp_path / "c").exists()
 
 
+@pytest.mark.usefixtures("no_search")
 def test_a_control_that_the_user_names_is_trained_too(eal, data, tmp_path):
     given = "--arm", "mine", "eal.gamma=0.5", "control=two-pass", "--seeds", 1
     table = cells(eal(*compare_arguments(data, tmp_path, *given)).out)
@@ -460,6 +467,7 @@ def test_a_control_that_the_user_names_is_trained_too(eal, data, tmp_path):
     assert table["mine"]["Over its control"]
 
 
+@pytest.mark.usefixtures("no_search")
 def test_a_damaged_summary_is_made_again_but_a_newer_one_is_kept(eal, refused, data, tmp_path):
     command, summary = compare_arguments(data, tmp_path, *ONE_ARM), tmp_path / "comparison.json"
     table, whole = eal(*command).out, summary.read_bytes()

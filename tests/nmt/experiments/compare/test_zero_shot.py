@@ -1,4 +1,5 @@
 import codecs
+import random
 from statistics import fmean
 
 import pytest
@@ -48,6 +49,16 @@ def languages_of(directions):
 def test_a_sets_direction_and_its_pivot_follow_from_the_text(trained, source, target, expected):
     held = HeldOut("", target, TEXT[source][TEST], TEXT[target][TEST])
     assert languages_of(trained).direction(held) == expected
+
+
+def test_a_source_in_no_language_of_training_is_not_taken_for_the_nearest():
+    rng = random.Random(0)
+    words = ["".join(rng.choices("aeiouklmnrst", k=7)) for _ in range(600)]
+    held = HeldOut("", "en", words, words)
+    languages = languages_of("xx>en en>yy")
+    assert languages.direction(held) == Direction("unknown", "en", True, None)
+    known = held._replace(sources=TEXT["xx"][100:] + words)
+    assert languages.direction(known) == Direction("0.xx", "en")
 
 
 def test_each_line_gets_its_language_and_a_line_with_no_letter_gets_none():

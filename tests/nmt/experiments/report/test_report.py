@@ -11,8 +11,8 @@ from eal_nmt.alignment.neural.readings import Reading
 from eal_nmt.data import synthetic
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.experiments.report import charts, findings
+from eal_nmt.experiments.report.findings import Subject
 from eal_nmt.experiments.report.page import write_page
-from eal_nmt.experiments.report.subjects import Report, Subject
 from eal_nmt.runs.comparison import Table
 from tests.nmt.support import ROOT, compare_arguments, pairs_of, train_arguments, write
 
@@ -95,8 +95,8 @@ def test_a_table_of_many_seeds_shows_its_last_columns(tmp_path, browse):
     header = "Arm,Seeds,Updates,BLEU,chrF,Valid loss,Minutes,Over plain,p,Over its control,p"
     row = ["plain-equal-passes", "5", "10,500", *["40.83 ± 0.39"] * 3, "46.9"]
     table = Table("", [header.split(","), row + ["-0.30", " ".join(["0.283"] * 5)] * 2], "")
-    report = Report("", [table], [Subject("a", {}, [], None)])
-    page, _ = browse(write(tmp_path / "a.html", [write_page(report)]))
+    report = write_page("", [table], [Subject("a", {}, [], None)])
+    page, _ = browse(write(tmp_path / "a.html", [report]))
     page.set_viewport_size({"width": 1280, "height": 800})
     assert page.locator(".wide").first.evaluate("box => box.scrollWidth - box.clientWidth") == 0
 
