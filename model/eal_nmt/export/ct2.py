@@ -12,6 +12,23 @@ from eal_nmt.positions import ROTARY_BASE
 
 # A model cannot list ids to suppress, so they get this bias. It is finite in fp16 too.
 _BANNED = -1e4
+_USAGE = """\
+import unicodedata
+import ctranslate2
+import sentencepiece
+
+subwords = sentencepiece.SentencePieceProcessor("subwords.model")
+translator = ctranslate2.Translator(".")
+
+
+def translate_sentences(sentences, tag):
+    encoded = subwords.encode([unicodedata.normalize("NFC", s) for s in sentences], out_type=str)
+    results = translator.translate_batch(
+        [[tag, *pieces] if tag else pieces for pieces in encoded],
+        beam_size=4, patience=2, length_penalty=0.6, max_input_length=0, max_decoding_length=512,
+    )
+    return [subwords.decode(result.hypotheses[0]) for result in results]
+"""
 
 
 def write_ct2(run: Exportable, folder: Path, int8: bool) -> None:
@@ -55,6 +72,7 @@ def write_ct2(run: Exportable, folder: Path, int8: bool) -> None:
     spec.optimize(quantization="int8" if int8 else None)
     spec.save(str(folder))
     (folder / "subwords.model").write_bytes(subwords.model)
+    run.write_readme(folder, "ctranslate2 sentencepiece", _USAGE)
 
 
 def _set_layer(spec: Any, layer: nn.Module) -> None:

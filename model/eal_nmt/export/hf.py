@@ -38,6 +38,18 @@ _MODULES = {
     "feed_forward.expand": ["fc1"],
     "feed_forward.output": ["fc2"],
 }
+_USAGE = """\
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained(".", trust_remote_code=True)
+model = AutoModelForSeq2SeqLM.from_pretrained(".", trust_remote_code=True)
+
+
+def translate_sentences(sentences, tag):
+    sources = [f"{tag} {sentence}" if tag else sentence for sentence in sentences]
+    output = model.generate(**tokenizer(sources, padding=True, return_tensors="pt"))
+    return tokenizer.batch_decode(output, skip_special_tokens=True)
+"""
 
 
 def write_hf(run: Exportable, folder: Path) -> None:
@@ -46,6 +58,7 @@ def write_hf(run: Exportable, folder: Path) -> None:
     weights = safetensors.torch.save(_weights(run), metadata={"format": "pt"})
     (folder / "model.safetensors").write_bytes(weights)
     write_tokenizer(run, folder)
+    run.write_readme(folder, "torch transformers", _USAGE)
     if run.is_rotary:
         (folder / _CODE.name).write_bytes(_CODE.read_bytes())
 

@@ -15,6 +15,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from eal_nmt.batch import BOS, EOS, PAD, UNKNOWN
 from eal_nmt.data.subwords import UNSAFE, WORD_START, Subwords
+from eal_nmt.export import tokenization_tagged
 from eal_nmt.export.exportable import Exportable
 from eal_nmt.system.errors import UserError
 
@@ -37,6 +38,11 @@ def write_tokenizer(run: Exportable, folder: Path) -> None:
         "model_input_names": ["input_ids", "attention_mask"],
         "model_max_length": run.most_positions,
     }
+    if run.only_tag or run.tags_to_choose:
+        code = Path(tokenization_tagged.__file__)
+        (folder / code.name).write_bytes(code.read_bytes())
+        config["auto_map"] = {"AutoTokenizer": [None, f"{code.stem}.TokenizersBackend"]}
+        config["tags_to_choose"] = run.tags_to_choose
     tokenizer = build_tokenizer(run.subwords, run.only_tag, run.tags_to_choose)
     (folder / "tokenizer.json").write_text(tokenizer.to_str(pretty=True), encoding="utf-8")
     (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
@@ -48,10 +54,11 @@ def build_tokenizer(subwords: Subwords, only_tag: str | None, tags: Sequence[str
     stored = ModelProto.FromString(subwords.model)
     tokenizer = Tokenizer(_model(subwords, stored, tags))
     tokenizer.add_special_tokens(subwords.pieces[: subwords.first_text_id])
-    steps = [
-        normalizers.NFC(),
-        normalizers.Replace(Regex(_MARGINS), ""),
-        *_user_rules(stored),
+    steps = [normalizers.NFC(), normalizers.Replace(Regex(_MARGINS), "")]
+    if rules := stored.normalizer_spec.precompiled_charsmap:
+        # The rules of a model that the user brought may leave new spaces at the margins.
+        steps += [normalizers.Precompiled(rules), normalizers.Replace(Regex(r"\A +"), "")]
+    steps += [
         *(normalizers.Replace(Regex(rf"\A{re.escape(t)}{_BLANK}*"), f"{t} ") for t in tags),
         normalizers.Replace(Regex(" +"), WORD_START),
         normalizers.Replace(Regex(rf"{WORD_START}+\z"), ""),
@@ -98,30 +105,14 @@ def _model(subwords: Subwords, stored: Any, tags: Sequence[str]) -> models.Model
         scores = [(p, 0.0 if p in tags else -1e6) for p in subwords.pieces[: -len(learned)]]
         scores += [(piece.piece, piece.score) for piece in learned]
         return models.Unigram(scores, UNKNOWN, True)
+    # SentencePiece joins any two neighbours that spell a piece, the lowest id first.
+    known = {piece.piece for piece in learned}
+    cuts = ((p.piece[:n], p.piece[n:]) for p in learned for n in range(1, len(p.piece)))
     return models.BPE(
         {piece: index for index, piece in enumerate(subwords.pieces)},
-        _merges(subwords),
+        list(filter(known.issuperset, cuts)),
         unk_token=subwords.pieces[UNKNOWN],
         byte_fallback=True,
         # No merges lead to a tag, so it must be looked up whole.
         ignore_merges=bool(tags),
     )
-
-
-def _user_rules(stored: Any) -> list[normalizers.Normalizer]:
-    """Those of a model that the user brought. They may leave new spaces at the margins."""
-    if rules := stored.normalizer_spec.precompiled_charsmap:
-        return [normalizers.Precompiled(rules), normalizers.Replace(Regex(r"\A +"), "")]
-    return []
-
-
-def _merges(subwords: Subwords) -> list[tuple[str, str]]:
-    """SentencePiece joins any two neighbours that spell a piece, the lowest id first."""
-    learned = subwords.pieces[subwords.first_text_id + 256 :]
-    known = set(learned)
-    return [
-        (piece[:cut], piece[cut:])
-        for piece in learned
-        for cut in range(1, len(piece))
-        if piece[:cut] in known and piece[cut:] in known
-    ]

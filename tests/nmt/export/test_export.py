@@ -1,5 +1,6 @@
 import errno
 import importlib.util
+import io
 import json
 import os
 import random
@@ -7,6 +8,7 @@ import re
 import shlex
 import shutil
 import signal
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -288,6 +290,45 @@ def test_the_manual_s_commands_and_snippets_run_as_written(
     assert capsys.readouterr().out.splitlines() == TARGETS["en"][:2] * 2
 
 
+@pytest.mark.parametrize("name", ["pre", "post-tags", "one-tag"])
+@every_format
+def test_the_readme_s_script_is_right_for_blank_lines_two_sentences_and_tags(
+    runs, name, format, monkeypatch, capsys
+):
+    monkeypatch.chdir(runs.exported(name, format))
+    readme = Path("README.md").read_text(encoding="utf-8")
+    [script] = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    [command] = re.findall(r"^python (.*) <", readme.replace("SOURCE_LANGUAGE", "de"), re.MULTILINE)
+    monkeypatch.setattr(sys, "argv", shlex.split(command))
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"\n{SOURCES[0]} {SOURCES[1]}\n \n{SOURCES[2]}"))
+    capsys.readouterr()
+    exec(script, names := {})
+    (language, tag), *_ = choices(name)
+    first, second, third = TARGETS[language or "en"]
+    assert capsys.readouterr().out.splitlines() == ["", f"{first} {second}", "", third]
+    with pytest.raises(ValueError, match="tag must be one of"):
+        names["translate"](SOURCES[0], "de", None if tag else "<2fr>")
+
+
+@pytest.mark.parametrize("name", ["pre-tags", "one-tag"])
+def test_each_source_has_a_tag_and_no_label_does_also_once_saved_again(runs, name, tmp_path):
+    load, subwords = needs("hf").AutoTokenizer.from_pretrained, ours(runs.run(name)).subwords
+    load(runs.exported(name, "hf"), trust_remote_code=True).save_pretrained(tmp_path)
+    tag, (source, target) = choices(name)[-1][1], subwords.encode(["Ein Hund", "Un chien"])
+    for folder in (runs.exported(name, "hf"), tmp_path):
+        tokenizer = load(folder, trust_remote_code=True)
+        for _ in range(2):  # The labels leave no trace in the next call.
+            batch = tokenizer([f"{tag or ''} Ein Hund"], text_target=["Un chien"])
+            assert batch.input_ids == [[*subwords.tag("fr"), *source, EOS]]
+            assert batch.labels == [[*target, EOS]]
+        if tag:
+            with pytest.raises(ValueError, match="with a language's tag: <2en>, <2fr>"):
+                tokenizer(["<2fr> Ein Hund", "Ein Hund"])
+        # Whoever runs no code from the folder gets the stock class.
+        stock = load(folder, trust_remote_code=False)
+        assert stock(f"{tag or ''} Ein Hund").input_ids == batch.input_ids[0]
+
+
 @every_format
 def test_the_stored_run_and_an_averaged_run_export(eal, runs, format, tmp_path):
     needs(format)
@@ -302,13 +343,17 @@ def test_the_stored_run_and_an_averaged_run_export(eal, runs, format, tmp_path):
 
 def test_the_command_names_the_tags_and_the_code_only_if_there_are_any(runs, eal, tmp_path):
     needs("hf")
-    several, one = (
-        eal("export", runs.run(name), "--format", "hf", "--out", tmp_path / name)
-        for name in ("pre-tags", "one-tag")
+    several, one, stock = (
+        eal("export", run, "--format", "hf", "--out", tmp_path / run.name)
+        for run in (runs.run("pre-tags"), runs.run("one-tag"), STORED / "run")
     )
     assert "<2en> or <2fr>" in several.err
     assert "<2" not in one.err
-    assert ["trust_remote_code=True" in said.err for said in (several, one)] == [True, False]
+    assert ["trust_remote_code=True" in said.err for said in (several, one, stock)] == [
+        True,
+        True,
+        False,
+    ]
     assert several.out == one.out == ""
 
 
@@ -341,12 +386,12 @@ def test_a_signal_leaves_nothing_and_what_a_kill_left_is_no_obstacle(eal, tmp_pa
     needs("hf")
     command = "export", STORED / "run", "--format", "hf", "--out", tmp_path
     with monkeypatch.context() as patch:
-        patch.setattr("eal_nmt.export.folder.sync", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr("eal_nmt.export.sync", lambda *_: signal.raise_signal(signal.SIGTERM))
         eal(*command, status=143)
     assert list(tmp_path.iterdir()) == []
     (tmp_path / ".export.1").mkdir()
     eal(*command)
-    assert len(list(tmp_path.iterdir())) == 5
+    assert len(list(tmp_path.iterdir())) == 6
 
 
 def test_an_empty_out_is_filled_in_place(eal, tmp_path, monkeypatch):
@@ -354,6 +399,7 @@ def test_an_empty_out_is_filled_in_place(eal, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     eal("export", STORED / "run", "--format", "hf", "--out", ".")
     assert sorted(file.name for file in Path().iterdir()) == [
+        "README.md",
         "config.json",
         "generation_config.json",
         "model.safetensors",
