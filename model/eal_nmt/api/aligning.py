@@ -181,7 +181,7 @@ def _open_run(
     from eal_nmt.alignment.neural.attention import RunAligner
     from eal_nmt.alignment.neural.readings import choose_reading
     from eal_nmt.runs.folder import RunFolder
-    from eal_nmt.translation.rescoring import goes_the_other_way
+    from eal_nmt.runs.rescoring import goes_the_other_way
 
     if options.prefix is not None:
         raise UserError("--prefix goes with a Hugging Face model.")

@@ -9,13 +9,12 @@ from eal_nmt.api import as_lines
 from eal_nmt.api.aligning import run_aligner
 from eal_nmt.data.formats.text import require_parallel
 from eal_nmt.data.links import Links
+from eal_nmt.runs import rescoring
 from eal_nmt.runs.scores import Tested
 from eal_nmt.system.files import AnyPath
 from eal_nmt.system.progress import Progress
-from eal_nmt.translation import rescoring
 from eal_nmt.translation.loading import LoadedRun, open_pipeline
 from eal_nmt.translation.options import Options
-from eal_nmt.translation.rescoring import Rescored
 from eal_nmt.translation.results import Translation, name_warned_lines
 
 
@@ -47,7 +46,7 @@ class Model(LoadedRun):
 
     def rescore(
         self, sources: Sequence[str], targets: Sequence[str], *, to: str | None = None
-    ) -> list[Rescored]:
+    ) -> list[rescoring.Rescored]:
         """Return each pair's log p(target|source), in all and for each token."""
         sources, targets = as_lines(sources), as_lines(targets)
         require_parallel("the source", len(sources), "the target", len(targets))

@@ -9,10 +9,10 @@ from eal_nmt.data.formats.lines import as_bytes, in_chunks
 from eal_nmt.data.formats.output import open_output
 from eal_nmt.data.formats.text import Text
 from eal_nmt.data.links import LINES_TO_CHECK
+from eal_nmt.runs import rescoring
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import AnyPath
 from eal_nmt.system.progress import Progress
-from eal_nmt.translation import rescoring
 from eal_nmt.translation.loading import LoadedRun, open_pipeline
 from eal_nmt.translation.options import Options
 from eal_nmt.translation.results import format_rows, name_warned_lines

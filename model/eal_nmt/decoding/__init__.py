@@ -1,1 +1,1 @@
-"""Scorers, beam search and sampling, on tensors alone."""
+"""Beam search and its scorers, on tensors alone."""

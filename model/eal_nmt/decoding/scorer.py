@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from eal_nmt.batch import PAD
+from eal_nmt.batch import EOS, PAD
+from eal_nmt.system.devices import to_device
 from eal_nmt.transformer import Transformer
 
 _MASK_ALIGNMENT = 16
@@ -67,3 +68,47 @@ class Ensemble:
     def select(self, parents: Tensor, sentences: Tensor | None) -> None:
         for scorer in self._scorers:
             scorer.select(parents, sentences)
+
+
+class Sampling(NamedTuple):
+    temperature: float = 1.0
+    top_k: int = 0  # 0 is all tokens
+    top_p: float = 1.0
+
+
+class Sampler:
+    """Leaves a search with one beam no choice but the token that is drawn from a scorer."""
+
+    def __init__(
+        self, scorer: Scorer, limits: Tensor, banned: Tensor, draws: Tensor, sampling: Sampling
+    ) -> None:
+        """`draws` [B, steps] are uniform. Each sentence has its own, so its batch has no say."""
+        self._scorer, self._banned, self._sampling, self._step = scorer, banned, sampling, 0
+        self._limits, self._draws = (to_device(rows, banned.device) for rows in (limits, draws))
+
+    def log_probabilities(self, tokens: Tensor) -> Tensor:
+        log_probs = self._scorer.log_probabilities(tokens)
+        allowed = log_probs.index_fill(1, self._banned, -torch.inf)
+        if self._step == 0:
+            allowed[:, EOS].fill_(-torch.inf)
+        words = self._draw(allowed).masked_fill(self._limits <= self._step, EOS)[:, None]
+        self._step += 1
+        return allowed.fill_(-torch.inf).scatter_(1, words, log_probs.gather(1, words))
+
+    def select(self, parents: Tensor, sentences: Tensor | None) -> None:
+        self._scorer.select(parents, sentences)
+        self._limits, self._draws = self._limits[parents], self._draws[parents]
+
+    def _draw(self, log_probs: Tensor) -> Tensor:
+        """Apply the temperature, top-k and top-p in that order, and pick a token for each row."""
+        temperature, top_k, top_p = self._sampling
+        probs = ((log_probs - log_probs.amax(1, keepdim=True)) / temperature).exp()
+        if top_k or top_p < 1:
+            best = probs.topk(min(top_k or probs.shape[1], probs.shape[1])).values
+            sums = best.cumsum(1)
+            last = (sums < top_p * sums[:, -1:]).sum(1, keepdim=True)
+            probs = probs.where(probs >= best.gather(1, last), 0.0)
+        # In the vocabulary's order, since a rounding may swap two tokens' ranks.
+        sums = probs.double().cumsum(1)
+        below = sums <= self._draws[:, self._step, None] * sums[:, -1:]
+        return below.sum(1).clamp(max=sums.shape[1] - 1)

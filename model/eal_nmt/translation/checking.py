@@ -5,7 +5,15 @@ from collections import Counter
 
 from eal_nmt.data.markup import Markup, parse
 from eal_nmt.data.patterns import ENTITY
-from eal_nmt.translation.items import EMPTY_TAG_ENDS, MYRIAD, Annotated, Slot, find_copies, masked
+from eal_nmt.translation.items import (
+    EMPTY_TAG_ENDS,
+    MYRIAD,
+    Annotated,
+    Slot,
+    find_copies,
+    masked,
+    without_tags,
+)
 
 _MAX_SLOTS = 500  # in a sentence that is checked, since each one is a search
 _SWAP = str.maketrans(".,", ",.")
@@ -24,22 +32,18 @@ def localized(slot: Slot, decimal_marks: str | None) -> Slot:
 
 def check_items(source: Annotated, translation: str, decimal_marks: str | None) -> set[str]:
     """Return the warnings on a sentence's translation."""
-    is_copy = translation == source.with_tags()
     if len(source.slots) > _MAX_SLOTS:
-        return set() if is_copy else {"lost"}
-    needs_no_change = all(source.read(slot) == slot.text for slot in source.slots)
-    if is_copy and needs_no_change and not _AMBIGUOUS.search(translation):
-        return set()  # Each search compiles a pattern, which a column of numbers would wait for.
-    markup = parse(f"x {translation}")  # After the `x`, nothing is taken for a list's mark.
-    text = Annotated(markup.text, [], [tag._replace(text=" ") for tag in markup.tags]).with_tags()
+        return set() if translation == source.with_tags() else {"lost"}
+    text = without_tags(translation)
     slots = [slot for slot in source.slots if not slot.text.endswith(EMPTY_TAG_ENDS)]
     copies = find_copies({slot: slot.text for slot in slots}, text)
     warnings = {"term" if slot.kind == "term" else "lost" for slot in slots if slot not in copies}
     if any(amount not in text for amount in MYRIAD.findall(source.text)):
         warnings.add("lost")
-    others = (item.text for item in markup.items if item.kind in ("address", "placeholder"))
+    items = parse(translation, layout=False).items
+    others = (item.text for item in items if item.kind in ("address", "placeholder"))
     rest = re.sub(ENTITY, "", masked(text, copies.values()))
-    numbers = set(re.findall(r"\d+", rest)) - set(re.findall(r"(\d+)[月월]", source.text))
+    numbers = set(re.findall(r"\d+", rest)) - source.free_numbers()
     if numbers or any(all(other not in slot.text for slot in slots) for other in others):
         warnings.add("added")
     unnumbered = [copies[slot] for slot in slots if slot in copies and slot.is_unnumbered]

@@ -4,13 +4,14 @@ import html
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 import regex
 
-from eal_nmt.data.markup import Item, Markup, Span, Tag
+from eal_nmt.data.markup import Item, Markup, Span, Tag, parse
 from eal_nmt.data.patterns import LETTER
 
 # A `hidden` slot is no word of its sentence: the ends of `{0}red{1}`, or a footnote's number.
@@ -21,11 +22,15 @@ Kind = Literal["number", "address", "placeholder", "entity", "hidden", "letter",
 _IN_WORD = regex.compile(rf"(?V1)[{LETTER}--\p{{Hangul}}]")
 _LETTER = regex.compile(rf"(?V1)[{LETTER}--\p{{Hangul}}--\d]")
 _MONTH = regex.compile(r"\d\d?[月월]")  # 4月 is the word for April
+_ERA_YEAR = regex.compile(r"\p{Han}{2}(\d\d?)年")
+_UNIT = re.compile(r"\s(?:km/h|mph|[kcmµ]?m[²³]?|[kmµ]?g|[cm]l|[kMG]?Hz|[kMG][BW]|kWh)(?![\w'’/-])")
 MYRIAD = regex.compile(r"\d[百千万萬億亿兆만억]")  # 3万 is 30,000, so its digits are not the number
 EMPTY_TAG_ENDS = "/>", "</ph>"
-_GROUP = r"[.,'’\s](?=\d{3}(?!\d))"
-_GROUPED = re.compile(rf"(?<![\d.,])(?!0)\d{{1,3}}({_GROUP})\d{{3}}(?:\1\d{{3}})*(?!\d)")
-_SPELLINGS = {".": "[.,]", ",": "[.,]", "-": "[-−–]", "−": "[-−]", "–": "[-–]"}
+_GROUPED = re.compile(r"(?<![\d.,])(?!0)\d{1,3}([.,'’\s])\d{3}(?:\1\d{3})*(?!\d)")
+_THOUSANDS = regex.compile(r"(?<=(?<![\d.,])(?!0)\d{1,18})(?=(?:\d{3}){1,6}(?!\d))")
+_BESIDE_UNIT = re.compile(r"(?<=\d)\s?(?=[^\d\s.,'’–-])|(?<=\D)\s(?=\d)")
+_DIGITS_BEFORE, _DIGITS_AFTER = re.compile(r"(?<=\d\.)"), re.compile(r"\.\d")
+_ALIKE = str.maketrans(",’−–\xa0\u2009\u202f", ".'--   ")
 _UNNUMBERED = re.compile(r"%[-+#\d.*]*[hlzjtL]*[a-zAEFGX@]|\{[:!}]")
 
 
@@ -49,6 +54,10 @@ class Annotated(NamedTuple):
 
     def read(self, slot: Slot) -> str:
         return self.text[slot.start : slot.end]
+
+    def free_numbers(self) -> set[str]:
+        """Return the numbers in no slot, such as a month's. A translation may have them or not."""
+        return set(re.findall(r"\d+", _uniform(masked(self.text, self.slots))))
 
     def replaced(self, replacement: Callable[[Slot], str]) -> "Annotated":
         """Write something else in each slot, and move the slots and the tags to match."""
@@ -77,13 +86,17 @@ def annotate(markup: Markup) -> Annotated:
     """Give each item a slot. Placeholders that touch, as in `{0}/{1}`, share one."""
     text, slots, tags = markup.text, list[Slot](), []
     tags_at, breaks = Counter(t.at for t in markup.tags), {t.at for t in markup.tags if t.breaks}
+    restated = _restated_years(markup)
     for item in markup.items:
+        unit = item.kind == "number" and _UNIT.match(text, item.end)
+        if unit and not any(tags_at[n] for n in range(*unit.span())):
+            item = item._replace(end=unit.end(), text=item.text + unit[0])
         if item.kind == "placeholder" and slots and _joins(slots[-1], item.start, text, tags_at):
             start = slots.pop().start
             item = item._replace(start=start, text=text[start : item.end])
         before = "" if item.start in breaks else text[item.start - 1 : item.start]
         after = "" if item.end in breaks else text[item.end : item.end + 1]
-        if not _MONTH.fullmatch(text, item.start, item.end + 1):
+        if item.start not in restated and not _MONTH.fullmatch(text, item.start, item.end + 1):
             slots.append(Slot(item.start, item.end, item.text, _kind(item, before, after, tags_at)))
     for tag in markup.tags:
         # An empty tag between two words stands for a tab, a picture or a variable.
@@ -95,6 +108,18 @@ def annotate(markup: Markup) -> Annotated:
         else:
             tags.append(tag)
     return Annotated(text, sorted(slots), tags).replaced(lambda slot: slot.text)
+
+
+def _restated_years(markup: Markup) -> set[int]:
+    """Find the 37 of `明治37年（1904年）`, which a translation with the 1904 may leave out."""
+    if not (eras := list(_ERA_YEAR.finditer(markup.text))):
+        return set()
+    from icu4py.messageformat import MessageFormat  # Only here, since most text never needs it.
+
+    in_era = MessageFormat("{day,date,Gy}年", "ja@calendar=japanese")
+    years = {int(item.text) for item in markup.items if re.fullmatch(r"(?!0)\d{3,4}", item.text)}
+    names = {in_era.format({"day": date(year, 1, 15)}) for year in years if year}
+    return {era.start(1) for era in eras if _uniform(era[0]) in names}
 
 
 def _joins(last: Slot, start: int, text: str, tags_at: Counter[int]) -> bool:
@@ -126,6 +151,18 @@ def masked(text: str, spans: Iterable[Span | Slot], filler: str = " ") -> str:
     return "".join(characters)
 
 
+def tag_spans(tags: Sequence[Tag]) -> list[Span]:
+    """Return where each tag stands in the text that has the tags."""
+    ends = (t.at + n for t, n in zip(tags, accumulate(len(t.text) for t in tags), strict=True))
+    return [(end - len(tag.text), end) for tag, end in zip(tags, ends, strict=True)]
+
+
+def without_tags(sentence: str) -> str:
+    """Put spaces for the tags, so that the words keep their offsets."""
+    text = f"x {sentence}"  # After the `x`, nothing is taken for a list's mark.
+    return masked(text, tag_spans(parse(text).tags))[2:]
+
+
 def find_copies(wanted: dict[Slot, str], text: str) -> dict[Slot, Span]:
     """Return where a translation has each slot's string. No two share a character."""
     copies = {}
@@ -138,32 +175,39 @@ def find_copies(wanted: dict[Slot, str], text: str) -> dict[Slot, Span]:
 
 def occurrences(kind: Kind, string: str, text: str) -> Iterator[Span]:
     """A number may have other separators, digits of another script, and an ending as in `4th`."""
-    pattern = re.escape(string)
+    forms = {string}
     if kind == "number":
-        pattern, text = _number_pattern(_in_ascii(string)), _in_ascii(text)
-    for match in re.finditer(pattern, text, re.IGNORECASE if kind == "term" else 0):
-        start, end = match.span()
+        forms, text = set(map(_uniform, _number_forms(string))), _uniform(text)
+    elif kind == "term":
+        forms, text = {_caseless(string)}, _caseless(text)
+    for start, end in sorted(span for form in forms for span in _find_all(form, text)):
         edges = text[max(0, start - 1) : start + 1], text[end - 1 : end + 1]
-        joined = [len(edge) == 2 and all(map(_IN_WORD.match, edge)) for edge in edges]
-        has_ending = kind == "number" and text[end - 1].isdecimal() and _LETTER.match(text, end)
-        if kind == "hidden" or not (joined[0] or (joined[1] and not has_ending)):
+        left, right = (len(edge) == 2 and all(map(_IN_WORD.match, edge)) for edge in edges)
+        if kind == "number":
+            has_ending = text[end - 1].isdecimal() and _LETTER.match(text, end)
+            left = left or bool(_DIGITS_BEFORE.match(text, start))
+            right = (right and not has_ending) or bool(_DIGITS_AFTER.match(text, end))
+        if kind == "hidden" or not (left or right):
             yield start, end
 
 
-def _in_ascii(text: str) -> str:
-    return re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
+def _find_all(string: str, text: str) -> Iterator[Span]:
+    start = -1
+    while (start := text.find(string, start + 1)) >= 0:
+        yield start, start + len(string)
 
 
-def _number_pattern(number: str) -> str:
-    may_be_a_year = re.fullmatch(r"\d{4}", number)  # and so takes no separator
-    number = _GROUPED.sub(lambda match: match[0].replace(match[1], ""), number)
-    pattern = ""
-    for before, character in pairwise(f" {number}"):
-        if (before + character).isdecimal():
-            pattern += "" if may_be_a_year else f"(?:{_GROUP})?"
-        elif before.isdecimal() and character not in _SPELLINGS:
-            pattern += r"\s?"  # before a unit
-        pattern += (
-            r"\s?" if character.isspace() else _SPELLINGS.get(character, re.escape(character))
-        )
-    return rf"(?<!\d[.,]){pattern}(?![.,]\d)"
+def _caseless(text: str) -> str:
+    return "".join(character.casefold()[0] for character in text)  # at the same length
+
+
+def _uniform(text: str) -> str:
+    """Write the digits in ASCII, and one separator, dash and space for those that are alike."""
+    return re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text).translate(_ALIKE)
+
+
+def _number_forms(number: str) -> Iterator[str]:
+    plain = _GROUPED.sub(lambda match: match[0].replace(match[1], ""), number)
+    may_be_a_year = len(number) == 4 and number.isdecimal()  # and so takes no separator
+    for form in {number, plain, *(_THOUSANDS.sub(s, plain) for s in ".' " if not may_be_a_year)}:
+        yield from (form, _BESIDE_UNIT.sub("", form), _BESIDE_UNIT.sub(" ", form))

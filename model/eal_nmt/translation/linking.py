@@ -2,8 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +10,11 @@ import regex
 from eal_nmt.alignment.interface import links_where
 from eal_nmt.alignment.links.projection import AlignedPair
 from eal_nmt.alignment.neural.attention import RunAligner
-from eal_nmt.alignment.neural.spelling import Spelling
 from eal_nmt.data.links import Links
-from eal_nmt.data.markup import Span, parse
+from eal_nmt.data.markup import Span
 from eal_nmt.data.patterns import UNSPACED
 from eal_nmt.data.words import is_unsegmented, spaced_spans, word_spans
-from eal_nmt.translation.items import masked
+from eal_nmt.translation.items import masked, without_tags
 
 MAX_CHARACTERS = 2000  # of a source sentence whose links are read
 
@@ -30,7 +27,7 @@ class Words(NamedTuple):
 class LinePair(NamedTuple):
     source: str
     target: str
-    sentences: list[tuple[Span, Span]]
+    sentences: list[tuple[Sequence[int], Span]]  # the offsets in the source, and the target's span
 
 
 def words_of(text: str, whole: Sequence[Span] = ()) -> Words:
@@ -44,10 +41,6 @@ class Linker:
     def __init__(self, aligner: RunAligner) -> None:
         self._aligner, self._subwords = aligner, aligner.subwords
 
-    @cached_property
-    def _spelling(self) -> Spelling:
-        return Spelling(self._subwords)
-
     def recased(self, text: str) -> str:
         """Spell a sentence in capitals as the training text would have, at the same length."""
         if not text.isupper() or UNSPACED.search(text):
@@ -55,9 +48,9 @@ class Linker:
 
         def usual(word: regex.Match[str]) -> str:
             spelling = word[0].lower()
-            if self._spelling.cased:
+            if self._aligner.spelling.cased:
                 is_first = not text[: word.start()].strip()
-                spelling = word[0].title() if is_first else self._spelling.recased(spelling)
+                spelling = word[0].title() if is_first else self._aligner.spelling.recased(spelling)
             return spelling if len(spelling) == len(word[0]) else word[0]
 
         return regex.sub(r"\b\p{Lu}+\b", usual, text)
@@ -92,11 +85,11 @@ class Linker:
             source_starts = [start for start, _ in cut_source(line.source)]
             target_starts = [start for start, _ in cut_target(line.target)]
             links, unlinked = Links(), []
-            for (source_start, _), (target_start, _) in line.sentences:
+            for offsets, (target_start, _) in line.sentences:
                 pair, pair_links = next(aligned)
                 if pair.source.split() == pair.target.split():  # a copy
                     pair_links = {(n, n) for n in range(len(pair.source_words))}
-                rows = [_word_at(source_starts, source_start + n) for n, _ in pair.source_words]
+                rows = [_word_at(source_starts, offsets[n]) for n, _ in pair.source_words]
                 columns = [_word_at(target_starts, target_start + n) for n, _ in pair.target_words]
                 links |= {(rows[i], columns[j]) for i, j in pair_links}
                 for i in sorted({*range(len(rows))} - {i for i, _ in pair_links}):
@@ -109,16 +102,8 @@ def _word_at(starts: list[int], offset: int) -> int:
 
 
 def _sentence_words(line: LinePair) -> Iterator[tuple[Words, Words]]:
-    for source_span, target_span in line.sentences:
-        source, target = line.source[slice(*source_span)], line.target[slice(*target_span)]
+    for offsets, span in line.sentences:
+        source, target = "".join(line.source[n] for n in offsets), line.target[slice(*span)]
         if len(source) > MAX_CHARACTERS:
             source = target = ""
-        yield words_of(_untagged(source)), words_of(_untagged(target))
-
-
-def _untagged(text: str) -> str:
-    """Put spaces for the tags, so that the words keep their offsets."""
-    tags = parse(f"x {text}").tags  # After the `x`, nothing is taken for a list's mark.
-    shifts = accumulate((len(tag.text) for tag in tags), initial=-2)
-    spans = [(t.at + n, t.at + n + len(t.text)) for t, n in zip(tags, shifts, strict=False)]
-    return masked(text, spans)
+        yield words_of(without_tags(source)), words_of(without_tags(target))

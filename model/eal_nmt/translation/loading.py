@@ -12,7 +12,7 @@ from eal_nmt.system.files import AnyPath, as_path
 from eal_nmt.transformer import Transformer
 from eal_nmt.translation.options import Options
 from eal_nmt.translation.pipeline import Pipeline
-from eal_nmt.translation.rescoring import NoisyChannel
+from eal_nmt.translation.search import NoisyChannel
 
 
 class LoadedRun:

@@ -3,6 +3,7 @@
 import html
 from collections.abc import Callable, Sequence
 from itertools import repeat
+from typing import NamedTuple
 
 from eal_nmt.alignment.neural.attention import RunAligner
 from eal_nmt.alignment.neural.readings import Reading
@@ -17,12 +18,17 @@ from eal_nmt.translation.glossary import Glossary
 from eal_nmt.translation.items import Annotated, annotate, masked
 from eal_nmt.translation.linking import LinePair, Linker
 from eal_nmt.translation.options import Options
-from eal_nmt.translation.rescoring import NoisyChannel
 from eal_nmt.translation.restoring import Restorer
 from eal_nmt.translation.results import WARNINGS, Alternative, Translation
-from eal_nmt.translation.search import Candidate, Search, Sentence
-from eal_nmt.translation.segments import Segment, split_line
+from eal_nmt.translation.search import Candidate, NoisyChannel, Search, Sentence
+from eal_nmt.translation.segments import Segment, split_line, spread_choices
 from eal_nmt.translation.sentences import space_between, split_sentences
+
+
+class _Line(NamedTuple):
+    text: str
+    offsets: Sequence[int]  # in the text, of each character of the segments
+    segments: list[Segment]
 
 
 class Pipeline:
@@ -63,26 +69,30 @@ class Pipeline:
                 self._channel.rerank(sentences)
 
         with explain_oom("Lower --batch-tokens or --beam."):
-            segments = [segment for line in split for segment in line]
+            segments = [segment for line in split for segment in line.segments]
             expected = [self._prepare(segment) for segment in segments]
             self._restorer.translate([s for s in segments if not s.candidates], search)
             for segment, source in zip(segments, expected, strict=True):
                 best = segment.candidates[0].text
                 segment.warnings |= check_items(source, best, self._options.decimal_marks)
-            return self._results(lines, split)
+            return self._results(split)
 
-    def _split(self, line: str) -> list[Segment]:
-        options = self._options
+    def _split(self, line: str) -> _Line:
+        options, annotated, in_fragments = self._options, Annotated(line, [], []), False
+        offsets: Sequence[int] = range(len(line))
         if options.restore:
-            annotated = self._annotate(parse(UNSAFE.sub(" ", line) if line.strip() else ""))
-        else:
-            annotated = Annotated(line, [], [])
+            safe = UNSAFE.sub(" ", line) if line.strip() else ""
+            offsets, in_fragments = spread_choices(safe)
+            annotated = self._annotate(parse("".join(safe[n] for n in offsets)))
         slots = self._glossary.add_terms(annotated.text, annotated.slots)
-        return split_line(
+        segments = split_line(
             annotated,
             [slot for slot in slots if slot.kind == "term"],
             lambda text: [text] if options.whole_lines else split_sentences(text, self._pieces),
         )
+        if in_fragments:
+            segments[-1].warnings.add("choice")
+        return _Line(line, offsets, segments)
 
     def _annotate(self, markup: Markup) -> Annotated:
         # A model that was trained on text with Moses's escapes reads and writes them as words.
@@ -109,21 +119,22 @@ class Pipeline:
         slots = [localized(slot, marks) for slot in text.slots if slot.kind != "letter"]
         return text._replace(slots=self._glossary.add_terms(text.text, slots))
 
-    def _results(self, lines: Sequence[str], split: list[list[Segment]]) -> list[Translation]:
-        joined = [self._join(line, segments) for line, segments in zip(lines, split, strict=True)]
+    def _results(self, lines: list[_Line]) -> list[Translation]:
+        joined = list(map(self._join, lines))
         pairs = [pair for ranks in joined for pair, _ in ranks]
         wants_links = self._options.links or self._options.format == "jsonl"
         linked = self._linker.link_lines(pairs) if wants_links else repeat((None, None))
         translations = []
-        for line, segments, ranks in zip(lines, split, joined, strict=True):
+        for (line, _, segments), ranks in zip(lines, joined, strict=True):
             n_best = [Alternative(pair.target, score, *next(linked)) for pair, score in ranks]
             keys = check_tags(parse(line), n_best[0].text).union(*(s.warnings for s in segments))
             warnings = {key: message for key, message in WARNINGS.items() if key in keys}
             translations.append(Translation(*n_best[0], n_best, warnings))
         return translations
 
-    def _join(self, line: str, segments: list[Segment]) -> list[tuple[LinePair, float]]:
+    def _join(self, line: _Line) -> list[tuple[LinePair, float]]:
         """A line's k-th translation is made of the k-th translations of its sentences."""
+        segments = line.segments
         searched = (len(s.candidates) for s in segments if s.candidates[0].length)
         ranks = []
         for rank in range(min(searched, default=1)):
@@ -136,9 +147,9 @@ class Pipeline:
                 else:
                     text += space_between(text, candidate.text)
                 start += len(segment.before)
-                source = start, start + len(segment.source)
+                source = line.offsets[start : start + len(segment.source)]
                 sentences.append((source, (len(text), len(text) + len(candidate.text))))
                 text += candidate.text
-                score, start = score + candidate.score, source[1]
-            ranks.append((LinePair(line, text, sentences), score))
+                score, start = score + candidate.score, start + len(source)
+            ranks.append((LinePair(line.text, text, sentences), score))
         return ranks

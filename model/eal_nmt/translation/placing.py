@@ -37,6 +37,7 @@ class Placing:
         self._pair = pair._replace(source=masked(pair.source, source.slots, "x"))
         self._rows = {slot: pair.source_words.index(slot[:2]) for slot in source.slots}
         self._shown = {source.read(s).strip() for s in source.slots if s.kind in _COPIED}
+        self._free_numbers = source.free_numbers()
         pair.probs[[row for slot, row in self._rows.items() if slot.kind == "hidden"]] = 0
         self._words, done = list[_Word](), 0
         for (start, end), probs in zip(pair.target_words, pair.probs.T, strict=True):
@@ -79,7 +80,7 @@ class Placing:
 
     def _is_stray(self, word: _Word) -> bool:
         """Whether it is a second copy of an item, or a number that no other word explains."""
-        if word.slot or not self._rows:
+        if word.slot or not self._rows or word.text in self._free_numbers:
             return False
         if not any(map(str.isdecimal, word.text)):
             return word.text in self._shown

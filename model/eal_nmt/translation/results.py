@@ -18,6 +18,7 @@ WARNINGS = {
     "separator": "a number such as 1.500 may be misread (--decimal-marks converts it)",
     "order": "placeholders such as %s must keep their order, but the model changed it",
     "misplaced": "the model's links gave no sure place for a tag or an item",
+    "choice": "a plural or select inside a sentence cuts it into fragments",
     "tags": "the translation does not have the source's tags, paired as they were",
     "broken": "the source has a tag that is cut off, is not closed, or crosses another",
 }

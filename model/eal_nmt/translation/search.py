@@ -1,10 +1,11 @@
-"""From sentences to their candidate translations: subwords, batches and the search."""
+"""From sentences to their candidate translations: subwords, batches, the search and reranking."""
 
 import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -15,9 +16,9 @@ from eal_nmt.batch import Example, collate
 from eal_nmt.data.batches import by_length
 from eal_nmt.data.subwords import WORD_START
 from eal_nmt.decoding.batching import halving, search_batches
-from eal_nmt.decoding.sampling import Sampling, sample
-from eal_nmt.decoding.scorer import Ensemble, ModelScorer, Scorer
+from eal_nmt.decoding.scorer import Ensemble, ModelScorer, Sampler, Sampling, Scorer
 from eal_nmt.decoding.search import Hypothesis, beam_search
+from eal_nmt.runs.rescoring import PAIRS_TO_CHECK, goes_the_other_way, rescore
 from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.system.devices import no_cudnn_attention, to_device
 from eal_nmt.system.errors import UserError
@@ -66,11 +67,11 @@ class Search:
         hypotheses: dict[int, list[Hypothesis]] = {}
 
         def search(batch: list[int]) -> list[list[Hypothesis]]:
-            with no_cudnn_attention():
-                return self._search([parts[index] for index in batch])
+            return self._search([parts[index] for index in batch])
 
         for batch in self._batches(parts):
-            results = search(batch) if self._options.batch_tokens else halving(search, batch)
+            with no_cudnn_attention():
+                results = search(batch) if self._options.batch_tokens else halving(search, batch)
             hypotheses.update(zip(batch, results, strict=True))
             report(len(hypotheses) / len(parts))
         in_order = (hypotheses[index] for index in range(len(parts)))
@@ -118,23 +119,19 @@ class Search:
         options, banned, tag = self._options, self._banned, self._subwords.tag(self._options.to)
         source = to_device(collate([Example(tag, p.ids) for p in parts]).source, banned.device)
         limits = torch.tensor([part.limit for part in parts])
+        sampling = Sampling(options.temperature, options.top_k or 0, options.top_p)
+        beam, searches = (1, options.candidates) if options.sample else (options.beam, 1)
 
-        def scorer() -> Scorer:
+        def search(number: int) -> list[list[Hypothesis]]:
             scorers = [ModelScorer(model, source) for model in self._models]
-            return Ensemble(scorers) if len(scorers) > 1 else scorers[0]
+            scorer: Scorer = Ensemble(scorers) if len(scorers) > 1 else scorers[0]
+            if options.sample:
+                generators = (np.random.default_rng([*part.seed, number]) for part in parts)
+                draws = np.stack([rng.random(int(limits.max()) + 1) for rng in generators])
+                scorer = Sampler(scorer, limits, banned, torch.tensor(draws), sampling)
+            return beam_search(scorer, limits, banned, beam, options.length_penalty)
 
-        def draw(number: int) -> list[Hypothesis]:
-            generators = (np.random.default_rng([*part.seed, number]) for part in parts)
-            draws = np.stack([rng.random(int(limits.max()) + 1) for rng in generators])
-            sampling = Sampling(options.temperature, options.top_k or 0, options.top_p)
-            penalty = options.length_penalty
-            return sample(scorer(), limits, banned, torch.tensor(draws), sampling, penalty)
-
-        if options.sample:
-            samples = zip(*map(draw, range(options.candidates)), strict=True)
-            results = [[one for one in row if math.isfinite(one.score)] for row in samples]
-        else:
-            results = beam_search(scorer(), limits, banned, options.beam, options.length_penalty)
+        results = [list(chain(*row)) for row in zip(*map(search, range(searches)), strict=True)]
         if not all(results):
             if options.precision == "fp16":
                 raise UserError("the model's scores overflow in fp16. Use --precision fp32.")
@@ -163,3 +160,32 @@ class Search:
         if sum(map(str.isupper, text)) > sum(map(str.islower, text)):
             return len(ids) > 1.5 * len(self._subwords.encode([text.lower()])[0]) + 1
         return self._subwords.share_in_bytes(ids) > 0.5
+
+
+class NoisyChannel:
+    """Ranks translations by log p(target|source) + weight * log p(source|target)."""
+
+    def __init__(self, reverse: TrainedModel, language: str | None, options: Options) -> None:
+        self._reverse, self._language, self._options = reverse, language, options
+        self._first_texts: list[str] = []  # these show whether the model has the right direction
+        self._first_sources: list[str] = []
+
+    def rerank(self, sentences: Sequence[Sentence]) -> None:
+        # A sentence that was cut into parts is longer than the models can score.
+        ranked = [s for s in sentences if len(s.candidates) > 1 and "long" not in s.warnings]
+        texts = [candidate.text for sentence in ranked for candidate in sentence.candidates]
+        sources = [sentence.source for sentence in ranked for _ in sentence.candidates]
+        if len(self._first_texts) < PAIRS_TO_CHECK:
+            self._first_texts += texts[:PAIRS_TO_CHECK]
+            self._first_sources += sources[:PAIRS_TO_CHECK]
+            first_pairs = self._first_texts, self._first_sources
+            if goes_the_other_way(self._reverse, *first_pairs, self._language):
+                raise UserError("--reverse-model must translate from the target into the source.")
+        totals = (row.total for row in rescore(self._reverse, texts, sources, self._language))
+        weight, penalty = self._options.reverse_weight, self._options.length_penalty
+        for sentence in ranked:
+            rescored = [
+                old._replace(score=old.score + weight * next(totals) / old.length**penalty)
+                for old in sentence.candidates
+            ]
+            sentence.candidates = sorted(rescored, key=lambda candidate: -candidate.score)

@@ -1,14 +1,20 @@
 """Cut a parsed line into the sentences that the model translates, and what stands between them."""
 
+import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 
-from eal_nmt.data.markup import Span, Tag
-from eal_nmt.translation.items import Annotated, Slot, masked
+from eal_nmt.data.markup import Span, Tag, parse
+from eal_nmt.data.patterns import ICU_HEAD
+from eal_nmt.translation.items import Annotated, Slot, masked, tag_spans
 from eal_nmt.translation.search import Sentence
+
+_MOST_SPREAD = 2000  # characters that are copied into each branch of a choice
+# In a line's breaking tags, with H for a head: a choice that has no other in it or beside it.
+_SIMPLE_CHOICE = re.compile(r"(?<!\})H(?:\{\})+\}(?!H)")
 
 
 @dataclass(kw_only=True)
@@ -19,6 +25,41 @@ class Segment(Sentence):
     annotated: Annotated
     in_block: bool  # It may be a heading, a cell or a branch, and so less than a sentence.
     is_xml: bool
+
+
+def spread_choices(line: str) -> tuple[Sequence[int], bool]:
+    """Move the words around an ICU choice into each branch, which makes it a whole sentence.
+
+    Return the offset in the line of each character of that equivalent message, and whether a
+    choice is still left inside a sentence.
+    """
+    if not re.search(ICU_HEAD, line):
+        return range(len(line)), False
+    tags = parse(line).tags
+    breaks = [span for span, tag in zip(tag_spans(tags), tags, strict=True) if tag.breaks]
+    shape = "".join("H" if re.match(ICU_HEAD, line[a:b]) else line[b - 1] for a, b in breaks)
+    pieces = [list(range(*span)) for span in pairwise([0, *chain(*breaks), len(line)])]
+    texts = pieces[::2]  # the n-th stands before the n-th breaking tag
+
+    def read(offsets: list[int]) -> str:
+        return "".join(line[n] for n in offsets)
+
+    for choice in _SIMPLE_CHOICE.finditer(shape):
+        before, after = texts[choice.start()], texts[choice.end()]
+        around = read(before + after)
+        # In a branch, a `#` would stand for the count.
+        is_movable = len(around) <= _MOST_SPREAD and "#" not in around and not parse(around).fault
+        if is_movable and _has_words(around):
+            for branch in texts[choice.start() + 2 : choice.end() : 2]:
+                branch[:] = before + branch + after
+            del before[:], after[:]
+    beside = (texts[gap.start()] for gap in re.finditer(r"(?=H)|(?<=\})", shape))
+    return list(chain(*pieces)), any(_has_words(read(offsets)) for offsets in beside)
+
+
+def _has_words(text: str) -> bool:
+    markup = parse(text)
+    return any(map(str.isalpha, masked(markup.text, (item[:2] for item in markup.items))))
 
 
 def split_line(

@@ -4,7 +4,6 @@ A missed end can lose a sentence, where a false one only costs some context. So 
 an end unless something speaks against it.
 """
 
-import unicodedata
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
@@ -16,6 +15,8 @@ _LANGUAGES = "en de es fr it pt nl pl sk da fi ru bg el ar hi"
 _TERMINATOR = regex.compile(
     r"""(?:[\p{Sentence_Terminal}…།༎]+|(?<=\p{Greek})[;\u037e])(?P<closing>["'\p{Pe}\p{Pf}\p{Pi}]*)\s*"""
 )
+# Chinese and Japanese put no space between sentences.
+_WIDE = regex.compile(r"(?=[\p{L}\p{P}])(?!\p{Hangul})[\p{EA=W}\p{EA=F}\p{EA=H}]")
 _LAST_WORD = regex.compile(r"(?r)[\w.]*\Z")
 _NEXT_WORD = regex.compile(r"[^\w\s]*(?P<word>\w*)(?P<dot>\.?)")
 _SYLLABLE = regex.compile(r"[aeiou]\w")
@@ -27,7 +28,7 @@ def split_sentences(line: str, pieces: Collection[str]) -> list[str]:
     sentences, start = [], 0
     for ending in _TERMINATOR.finditer(line):
         end = ending.end()
-        if _is_wide(ending[0][0]):
+        if _WIDE.match(ending[0]):
             # What opens the next sentence's quotation follows with no space.
             end = ending.start() + len(regex.split(r"\p{Pi}", ending[0])[0])
         if end < len(line) and _is_end(line, ending, pieces):
@@ -44,19 +45,8 @@ def join_sentences(sentences: Iterable[str]) -> str:
 
 
 def space_between(before: str, after: str) -> str:
-    if not (before and after) or _is_wide(before[-3:].rstrip("”’")[-1:] or " "):
-        return ""
-    return "" if _is_wide(after[0]) else " "
-
-
-def _is_wide(character: str) -> bool:
-    """Whether it is of Chinese or Japanese, which put no space between sentences."""
-    wide = unicodedata.east_asian_width(character) in "WFH"
-    return wide and unicodedata.category(character)[0] in "LP" and not _is_hangul(character)
-
-
-def _is_hangul(character: str) -> bool:
-    return "HANGUL" in unicodedata.name(character, "")
+    is_wide = _WIDE.match(before[-3:].rstrip("”’")[-1:]) or _WIDE.match(after)
+    return " " if before and after and not is_wide else ""
 
 
 def _is_end(line: str, ending: regex.Match[str], pieces: Collection[str]) -> bool:
@@ -66,7 +56,7 @@ def _is_end(line: str, ending: regex.Match[str], pieces: Collection[str]) -> boo
     )
     assert last is not None and following is not None  # noqa: PT018 (both match no text too)
     before, word, stop = last[0], following["word"], ending[0].rstrip()
-    if _is_wide(stop[0]):
+    if _WIDE.match(stop):
         return not (stop == "．" and word[:1].isdecimal())
 
     # A capital shows a new sentence only on a word that usually has none. "B." is an initial.

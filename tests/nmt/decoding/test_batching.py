@@ -8,8 +8,7 @@ from torch.utils._pytree import tree_leaves
 import eal_nmt
 from eal_nmt.data.batches import by_length
 from eal_nmt.decoding import batching
-from eal_nmt.decoding.sampling import Sampling, sample
-from eal_nmt.decoding.scorer import Ensemble, ModelScorer
+from eal_nmt.decoding.scorer import Ensemble, ModelScorer, Sampler, Sampling
 from eal_nmt.decoding.search import beam_search
 from eal_nmt.transformer import Transformer
 from eal_nmt.translation.search import Search
@@ -96,9 +95,8 @@ def test_a_search_that_runs_to_its_limit_keeps_to_a_quarter_of_the_memory(
         scorers = [ModelScorer(model, source) for model in models]
         scorer = Ensemble(scorers) if runs > 1 else scorers[0]
         if sampling:
-            sample(scorer, limits, banned, torch.rand(rows, limit + 1).double(), sampling, 0.6)
-        else:
-            beam_search(scorer, limits, banned, 4)
+            scorer = Sampler(scorer, limits, banned, torch.rand(rows, limit + 1).double(), sampling)
+        beam_search(scorer, limits, banned, 1 if sampling else 4)
     assert total / 16 < memory.peak <= total / 4
 
 

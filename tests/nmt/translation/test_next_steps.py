@@ -14,8 +14,8 @@ import eal_nmt
 from eal_nmt.batch import EOS
 from eal_nmt.cli import main
 from eal_nmt.data.subwords import Subwords
-from eal_nmt.decoding.sampling import Sampling, sample
-from eal_nmt.decoding.scorer import Ensemble
+from eal_nmt.decoding.scorer import Ensemble, Sampler, Sampling
+from eal_nmt.decoding.search import beam_search
 from tests.nmt.support import launch, pairs_of, train_arguments, write
 
 
@@ -140,9 +140,9 @@ def test_runs_translate_together_if_they_share_their_subwords(
 def test_samples_have_the_shares_that_were_asked_for(how, expected):
     draws = ((torch.arange(1000.0) + 0.5) / 1000)[:, None].repeat(1, 2)
     probs = 0.05, 0.2, 0.1, 0.15, 0.5  # The last is banned.
-    found = sample(
-        Fixed(*probs), torch.full((1000,), 9), torch.tensor([8]), draws, Sampling(**how), 0
-    )
+    limits, banned = torch.full((1000,), 9), torch.tensor([8])
+    sampler = Sampler(Fixed(*probs), limits, banned, draws, Sampling(**how))
+    found = [one for [one] in beam_search(sampler, limits, banned, 1, 0)]
     counts = Counter(own.ids[0] for own in found)
     assert [counts[token] / 1000 for token in range(4, 8)] == pytest.approx(expected, abs=2e-3)
     assert found[500].score == pytest.approx(math.log(probs[found[500].ids[0] - 4]))

@@ -75,6 +75,7 @@ def translate(model, monkeypatch):
         "-5", "37%", "B5", "45€", "$45", "2.14", "12.03.2024", "+49 30 1234-5678", "100 000",
         "Anna.Klein@example.org", "https://example.com/?t=YWI=", "{item.Color}", "%{count}", "%1",
         "$name", "__name__", "%zu", "{0}/{1}", "&amp;", "&product;",
+        "20 mg", "30 km/h",
     ],
 )  # fmt: skip
 def test_an_item_comes_through_as_it_was_written(translate, item):
@@ -97,6 +98,11 @@ def test_an_item_comes_through_as_it_was_written(translate, item):
         ("Ein Schild zeigt 2.14.", "A sign shows 2.14 5.", "A sign shows 2.14."),
         ("2 Hunde laufen.", "Two dogs run.|2 puppies run.", "2 puppies run."),
         ("4月27日", "April 27", "April 27"),
+        ("4月27日", "4 27", "4 27"),
+        ("Ein Hund läuft 5 km.", "A dog runs 5km.", "A dog runs 5km."),
+        ("Ein Hund läuft 5 km.", "A dog runs 5.", "A dog runs 5 km."),
+        ("明治37年（1904年）", "In 1904", "In 1904"),
+        ("１９０４年（明治３７年）", "In 1904 (Meiji 37)", "In 1904 (Meiji 37)"),
     ],
 )
 def test_a_number_may_change_only_its_separators_and_its_script(translate, line, answers, expected):
@@ -152,6 +158,51 @@ def test_tags_follow_their_words(translate):
     )
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (
+            "- <b>Mann</b> sieht {n, plural, one {ein Hund} other {# Hunde}} laufen.",
+            "- {n, plural, one {<b>man</b> sees a dog run.} other {<b>man</b> sees # dogs run.}}",
+        ),
+        (
+            "{g, select, other {Ein Mann sieht {n, plural, =1 {Hund} other {Hunde}}.}}",
+            "{g, select, other {{n, plural, =1 {A man sees dog.} other {A man sees dogs.}}}}",
+        ),
+        ("{x}: {n, plural, other {# Hunde}}.", "{x}: {n, plural, other {# dogs}}."),
+    ],
+)
+def test_a_choice_inside_a_sentence_becomes_a_choice_of_sentences(translate, line, expected):
+    assert translate(line) == (expected,)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{n, plural, other {# Hunde}} sehen {m, plural, other {# Männer}}",
+        "Hund # {n, plural, other {Hunde}}",
+        "Hund {g, select, other {{n, plural, other {Hunde}}}}",
+    ],
+)
+def test_a_choice_that_cannot_take_in_its_sentence_keeps_its_place_and_is_named(translate, line):
+    literal = re.sub(r"Hunde?|sehen|Männer", lambda word: translated(word[0]), line)
+    assert translate(line) == (literal, "choice")
+
+
+def test_the_links_of_a_choice_count_the_words_of_the_line_as_given(translate, model):
+    line = "Frau {n, plural, one { sieht } other { liest }} Schild"
+    translate(line)
+    [result] = model.translations([line])
+    assert sorted(
+        (line.split()[i], result.text.split()[j].strip("{}")) for i, j in result.links
+    ) == [
+        *[("Frau", "woman")] * 2,
+        *[("Schild", "sign")] * 2,
+        ("liest", "reads"),
+        ("sieht", "sees"),
+    ]
+
+
 def test_a_branch_does_not_become_a_sentence(translate):
     line = "{g, select, other {ein Hund}}"
     assert translate(line, {"ein Hund": "A dog."}) == ("{g, select, other {a dog}}",)
@@ -171,6 +222,7 @@ def test_a_branch_does_not_become_a_sentence(translate):
         ("1.500 Hunde", {"1.500 Hunde": "1,500 dogs"}, ("1,500 dogs",)),
         ("Hunde sehen gern 4 Bälle", {"Hunde sehen gern 4 Bälle": "dogs"}, ("dogs 4", "misplaced")),
         ("1,250", {}, ("1,250", "separator")),
+        ("在位7年（1904年）", {"在位7年（1904年）": "1904"}, ("7 1904", "misplaced")),
     ],
 )
 def test_a_line_that_may_be_wrong_is_named(translate, line, answers, expected):

@@ -1,4 +1,4 @@
-"""The log-probability of given translations, and the noisy channel that ranks by it."""
+"""The log-probability of given translations."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,12 +9,9 @@ from eal_nmt.batch import PAD, Example, collate
 from eal_nmt.decoding.batching import forward_batches
 from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.system.devices import explain_oom
-from eal_nmt.system.errors import UserError
 from eal_nmt.system.primitives import linear
-from eal_nmt.translation.options import Options
-from eal_nmt.translation.search import Sentence
 
-_PAIRS_TO_CHECK = 50
+PAIRS_TO_CHECK = 50
 
 
 class Rescored(NamedTuple):
@@ -58,38 +55,9 @@ def goes_the_other_way(
         rows = rescore(trained, given, scored, language)
         return sum(row.total for row in rows) / sum(len(row.tokens) for row in rows)
 
-    pairs = zip(sources[:_PAIRS_TO_CHECK], targets, strict=False)
+    pairs = zip(sources[:PAIRS_TO_CHECK], targets, strict=False)
     short = [pair for pair in pairs if all(0 < len(side) <= 400 for side in pair)]
     if len(short) < 4:
         return False
     sources, targets = zip(*short, strict=True)
     return mean_score(targets, sources) > 0.7 * mean_score(sources, targets)
-
-
-class NoisyChannel:
-    """Ranks translations by log p(target|source) + weight * log p(source|target)."""
-
-    def __init__(self, reverse: TrainedModel, language: str | None, options: Options) -> None:
-        self._reverse, self._language, self._options = reverse, language, options
-        self._first_texts: list[str] = []  # these show whether the model has the right direction
-        self._first_sources: list[str] = []
-
-    def rerank(self, sentences: Sequence[Sentence]) -> None:
-        # A sentence that was cut into parts is longer than the models can score.
-        ranked = [s for s in sentences if len(s.candidates) > 1 and "long" not in s.warnings]
-        texts = [candidate.text for sentence in ranked for candidate in sentence.candidates]
-        sources = [sentence.source for sentence in ranked for _ in sentence.candidates]
-        if len(self._first_texts) < _PAIRS_TO_CHECK:
-            self._first_texts += texts[:_PAIRS_TO_CHECK]
-            self._first_sources += sources[:_PAIRS_TO_CHECK]
-            first_pairs = self._first_texts, self._first_sources
-            if goes_the_other_way(self._reverse, *first_pairs, self._language):
-                raise UserError("--reverse-model must translate from the target into the source.")
-        totals = (row.total for row in rescore(self._reverse, texts, sources, self._language))
-        weight, penalty = self._options.reverse_weight, self._options.length_penalty
-        for sentence in ranked:
-            rescored = [
-                old._replace(score=old.score + weight * next(totals) / old.length**penalty)
-                for old in sentence.candidates
-            ]
-            sentence.candidates = sorted(rescored, key=lambda candidate: -candidate.score)
