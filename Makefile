@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 ONE_THREAD := OMP_NUM_THREADS=1
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count(), 8))')
 PYTEST := -m pytest -n $(WORKERS) --dist worksteal
-# docs/v100.md and .ci/run put nvcc 12.9 here.
+# docs/gpu.md and .ci/run put nvcc 12.9 here.
 ifneq ($(wildcard .cuda/bin/nvcc),)
 export CUDA_HOME ?= $(CURDIR)/.cuda
 endif

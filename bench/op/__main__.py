@@ -8,17 +8,17 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
 
-from bench.op import loss_baselines, loss_shapes, mixup_shapes, report
-from bench.op.mixup_baselines import BASELINES
+from bench.op import loss, mixup, report
 from eal_kernels import __version__, backends
 
-_SHAPES = {"mixup": list(mixup_shapes.SHAPES), "loss": list(loss_shapes.SHAPES)}
+_SHAPES = {"mixup": list(mixup.SHAPES), "loss": list(loss.SHAPES)}
 _FILES = {"mixup": "op", "loss": "loss"}
 
 
@@ -42,18 +42,18 @@ class _Plan:
         # The headline comes first, so that its static graphs exist before any dynamic one.
         for shape in self.options.plan.get("mixup", []):
             contenders = self._ours()
-            if shape == mixup_shapes.HEADLINE or not self.options.judged:
-                contenders += [(kind, name) for kind in ("eager", "compiled") for name in BASELINES]
-            if shape == mixup_shapes.BANDWIDTH:
+            if shape == mixup.HEADLINE or not self.options.judged:
+                contenders += product(("eager", "compiled"), mixup.BASELINES)
+            if shape == mixup.BANDWIDTH:
                 contenders.append(("copy", "copy"))
             yield from ((shape, kind, name) for kind, name in contenders if self._wanted(kind))
 
     def _loss_cases(self) -> Iterator[tuple[str, str, str, str]]:
         for call in self.options.calls:
-            contenders = self._ours() + [("option", name) for name in loss_shapes.OPTIONS[call]]
+            contenders = self._ours() + [("option", name) for name in loss.OPTIONS[call]]
             contenders += [
                 (baseline.kind, name)
-                for name, baseline in loss_baselines.BASELINES.items()
+                for name, baseline in loss.BASELINES.items()
                 if (baseline.two_passes or call != "two_pass_loss")
                 and (self.device.type == "cuda" or not baseline.package)
             ]
@@ -132,23 +132,18 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--device", choices=sorted({"cpu", default}), default=default)
     add("--ops", nargs="+", choices=_SHAPES, default=list(_SHAPES), help="(default: both)")
-    shapes = [shape for names in _SHAPES.values() for shape in names]
-    add(
-        "--shapes",
-        nargs="+",
-        choices=shapes,
-        metavar="SHAPE",
-        help=f"of {', '.join(shapes)} (default: all of the mixup's, and two of the loss's)",
-    )
-    add("--calls", nargs="+", choices=loss_shapes.CALLS, default=loss_shapes.CALLS, help="losses")
+    shapes = [*mixup.SHAPES, *loss.SHAPES]
+    about = f"of {', '.join(shapes)} (default: all of the mixup's, and two of the loss's)"
+    add("--shapes", nargs="+", choices=shapes, metavar="SHAPE", help=about)
+    add("--calls", nargs="+", choices=loss.CALLS, default=loss.CALLS, help="losses")
     add("--judged", action="store_true", help="only the mixup's headline and its bandwidth")
     add("--seconds", type=float, default=1.0, help="of timing for each case (default: 1)")
     add("--no-compile", action="store_true", help="leave out torch.compile of the baselines")
     add("--compile-only", action="store_true", help="fill the compilers' caches; time nothing")
     add("--out", type=Path, default=Path("build/bench"), help="folder (default: build/bench)")
     options = parser.parse_args(arguments)
-    mixups = mixup_shapes.JUDGED[options.device] if options.judged else _SHAPES["mixup"]
-    wanted = options.shapes or [*mixups, *loss_shapes.JUDGED[options.device]]
+    mixups = mixup.JUDGED[options.device] if options.judged else _SHAPES["mixup"]
+    wanted = options.shapes or [*mixups, *loss.JUDGED[options.device]]
     chosen = {op: [shape for shape in _SHAPES[op] if shape in wanted] for op in options.ops}
     options.plan = {op: names for op, names in chosen.items() if names}
     if not options.plan:
@@ -168,7 +163,7 @@ def _machine(op: backends.Op, device: torch.device, info: dict[str, Any]) -> dic
             versions += f", triton {triton.version}"
         dtype, dtypes = torch.float16, "fp16 queries and keys, fp32 embeddings"
     if op == "loss":
-        dtype = loss_shapes.product_dtype(device)
+        dtype = loss.product_dtype(device)
         dtypes = f"fp32 tensors, products in {str(dtype).removeprefix('torch.')}"
     return {
         "device": device.type,

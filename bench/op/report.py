@@ -119,14 +119,10 @@ def _least(rows: list[Row], kind: str, key: str) -> float | None:
 
 
 def _label(row: Row) -> str:
-    names = {
-        "ours": "ours: {}",
-        "option": "ours with {}",
-        "compiled": "{}, compiled",
-        "compiled chunks": "{}, compiled",
-        "copy": "a plain {}",
-    }
-    return names.get(row["kind"], "{}").format(row["name"])
+    if row["kind"].startswith("compiled"):
+        return f"{row['name']}, compiled"
+    prefixes = {"ours": "ours: ", "option": "ours with ", "copy": "a plain "}
+    return prefixes.get(row["kind"], "") + row["name"]
 
 
 def _title(results: dict[str, Any]) -> str:

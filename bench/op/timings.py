@@ -9,25 +9,25 @@ import pytest
 import torch
 from torch import Tensor
 
-from bench.op import loss_baselines, loss_shapes, mixup_shapes, probes
-from bench.op.mixup_baselines import BASELINES, GAMMA, RATIO, Mixup
-from eal_kernels import align_mixup, backends, linear_cross_entropy, two_pass_loss
+from bench.op import loss, mixup, probes
+from eal_kernels import backends
 from eal_nmt.system.process import keep_freed_memory
 
 _ROUND_SECONDS = 0.02
 _SOFTCAP = 30.0  # Gemma's
 _failures: dict[str, str] = {}
+_compile = functools.cache(torch.compile)
 
 
 def test_mixup(
     benchmark: Any, shape: str, kind: str, name: str, device: torch.device, seconds: float | None
 ) -> None:
     """Time the forward and backward pass of one contender at one shape."""
-    batch = _batch(mixup_shapes.make_batch, mixup_shapes.SHAPES[shape], device)
-    arguments, leaves, grad = batch[:6], batch[:4], batch.grad
+    batch = _batch(mixup.make_batch, mixup.SHAPES[shape], device)
+    leaves = batch[:4]
 
-    def step_of(mixup: Mixup) -> probes.Step:
-        return lambda: torch.autograd.grad(mixup(*arguments), leaves, grad)
+    def step_of(contender: mixup.Mixup) -> probes.Step:
+        return lambda: torch.autograd.grad(contender(batch), leaves, batch.grad)
 
     if kind == "copy":
         # Its read and its write together equal the op's least traffic.
@@ -35,13 +35,13 @@ def test_mixup(
         step: probes.Step = functools.partial(torch.empty_like(source).copy_, source)
     elif kind == "ours":
         _require(name, device, batch.query.dtype)
-        step = step_of(_our_mixup(name))
+        step = step_of(functools.partial(mixup.ours, backend=name))
     elif kind == "eager":
-        step = step_of(BASELINES[name])
+        step = step_of(mixup.BASELINES[name])
     else:
         # The headline gets the compiler at its best. Other shapes share a graph, as in training.
-        dynamic = shape != mixup_shapes.HEADLINE
-        step = step_of(_compile(BASELINES[name], fullgraph=True, dynamic=dynamic))
+        dynamic = shape != mixup.HEADLINE
+        step = step_of(_compile(mixup.BASELINES[name], fullgraph=True, dynamic=dynamic))
         _try(step, f"torch.compile of {name}")
     sentences, length, heads, head_width = batch.query.shape
     size = f"{sentences} × {length} tokens, {heads} heads of {head_width}"
@@ -56,26 +56,26 @@ def test_loss(
 ) -> None:  # fmt: skip
     if device.type == "cpu":
         keep_freed_memory()  # or page faults would take most of the baselines' time
-    sizes, dtype = loss_shapes.SHAPES[shape], loss_shapes.product_dtype(device)
-    batch = _batch(loss_shapes.make_batch, sizes, call, device)
+    sizes, dtype = loss.SHAPES[shape], loss.product_dtype(device)
+    batch = _batch(loss.make_batch, sizes, call, device)
     if kind == "ours":
         _require(name, device, dtype)
-        loss = _our_loss(backend=name)
+        contender: loss.Loss = functools.partial(loss.ours, backend=name)
     elif kind == "option":
         options: dict[str, dict[str, Any]] = {
             "token_weights": {"token_weights": torch.rand(sizes.tokens, device=device)},
             "softcap": {"softcap": _SOFTCAP},
             'reduction="none"': {"reduction": "none"},
         }
-        loss = _our_loss(**options[name])
+        contender = functools.partial(loss.ours, **options[name])
     else:
-        if reason := loss_baselines.BASELINES[name].why_unavailable():
+        if reason := loss.BASELINES[name].why_unavailable():
             pytest.skip(reason)
-        loss = loss_baselines.BASELINES[name].loss
+        contender = loss.BASELINES[name].loss
 
     def step() -> Tensor:
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            total = loss(*batch)
+            total = contender(*batch)
         torch.autograd.grad(total, [*batch.states, batch.weight])
         return total.detach()
 
@@ -100,33 +100,6 @@ def _batch(make: Callable[..., Any], *arguments: object) -> Any:
 def _require(backend: str, device: torch.device, dtype: torch.dtype) -> None:
     if reason := backends.why_unavailable(backend, device, dtype):
         pytest.skip(f"{backend}: {reason}")
-
-
-def _our_mixup(backend: str) -> Mixup:
-    def mixup(q: Tensor, k: Tensor, x: Tensor, y: Tensor, x_mask: Tensor, y_mask: Tensor) -> Tensor:
-        return align_mixup(
-            q, k, x, y,
-            source_mask=x_mask, target_mask=y_mask, ratio=RATIO, gamma=GAMMA, backend=backend,
-        )  # fmt: skip
-
-    return mixup
-
-
-def _our_loss(**options: Any) -> loss_baselines.Loss:
-    def loss(states: list[Tensor], weight: Tensor, labels: Tensor) -> Tensor:
-        if len(states) == 1:
-            losses = linear_cross_entropy(states[0], weight, labels, **options)
-            return losses.sum() if losses.dim() else losses
-        first, second = states
-        kl, smoothing = loss_baselines.KL, loss_baselines.SMOOTHING
-        return two_pass_loss(
-            first, second, weight, labels, kl=kl, label_smoothing=smoothing, **options
-        ).total
-
-    return loss
-
-
-_compile = functools.cache(torch.compile)
 
 
 def _try(step: probes.Step, what: str) -> Any:

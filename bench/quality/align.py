@@ -1,4 +1,4 @@
-"""`eal align` beside eflomal: AER, time, memory and the pair score on a corpus with gold links.
+"""`eal align` beside eflomal: AER, time and memory on a corpus with gold links.
 
 python -m bench.quality.align SOURCE TARGET GOLD_SOURCE GOLD_TARGET GOLD --gold-base 1
 """
@@ -6,7 +6,6 @@ python -m bench.quality.align SOURCE TARGET GOLD_SOURCE GOLD_TARGET GOLD --gold-
 import argparse
 import hashlib
 import os
-import random
 import shutil
 import sys
 import tempfile
@@ -15,22 +14,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import eal_nmt
 from bench.common import EAL, Cost, measure, table, write_lines
 from eal_nmt.data.formats.lines import read_lines
 from eal_nmt.data.links import Links, to_pharaoh
 
-PARTS = ("sizes", "methods", "cores", "ten-times", "noise")
+PARTS = ("sizes", "methods", "cores", "ten-times")
 OURS = (*EAL, "align", "source", "target")
 EFLOMAL_FILES = ("--overwrite", "-s", "source", "-t", "target", "-f", "forward", "-r", "reverse")
-
-
-def auc(sound: np.ndarray, mismatched: np.ndarray) -> float:
-    """The probability that a sound pair scores higher than a mismatched one. A tie counts half."""
-    below = [np.sort(mismatched).searchsorted(sound, side) for side in ("left", "right")]
-    return float(np.mean(below) / len(mismatched))
 
 
 def symmetrized(folder: Path, heuristic: str) -> Iterator[Links]:
@@ -41,9 +32,9 @@ def symmetrized(folder: Path, heuristic: str) -> Iterator[Links]:
 class Gold:
     """Gold links, of which the first `held_back` lines are for making choices."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.lines, self.base = list(read_lines(options.gold)), options.gold_base
-        self.scored = range(options.held_back, len(self.lines))
+    def __init__(self, lines: Iterable[str], base: int | None, held_back: int = 0) -> None:
+        self.lines, self.base = list(lines), base
+        self.scored = range(held_back, len(self.lines))
 
     def rates(self, links: Iterable[str], numbers: Sequence[int]) -> Any:
         """Return the AER, the precision and the recall over the lines with these numbers."""
@@ -58,7 +49,8 @@ class Work:
     """A folder with a corpus that starts with the gold pairs, and the table's rows so far."""
 
     def __init__(self, folder: Path, options: argparse.Namespace) -> None:
-        self.folder, self.options, self.gold = folder, options, Gold(options)
+        self.folder, self.options = folder, options
+        self.gold = Gold(read_lines(options.gold), options.gold_base, options.held_back)
         self.rows: list[list[str]] = []
 
     def write(self, pairs: int | None = None, copies: int = 1) -> None:
@@ -93,22 +85,6 @@ class Work:
         for heuristic in ("intersection", "grow-diag"):
             links = map(to_pharaoh, symmetrized(self.folder, heuristic))
             self.add_row(f"eflomal, `{heuristic}`{label}", cost, links)
-
-    def noise(self) -> str:
-        """Pass the targets of a tenth of the pairs round, then train on that and score it."""
-        targets = list(read_lines(self.folder / "target"))
-        moved = random.Random(0).sample(range(len(targets)), len(targets) // 10)
-        for place, line in zip(moved, [targets[n] for n in moved[1:] + moved[:1]], strict=True):
-            targets[place] = line
-        write_lines(self.folder / "target", targets)
-        self.run(*OURS, "--scores", "scores", cores=2)
-        scores = np.loadtxt(self.folder / "scores")
-        sound, mismatched = np.delete(scores, moved), scores[moved]
-        cut = float(np.quantile(sound, 0.02))
-        return (
-            f"With a tenth mismatched, the score's AUC is {auc(sound, mismatched):.3f}. A cut at "
-            f"{cut:.2f} drops 2% of the other pairs and {(mismatched < cut).mean():.1%} of those."
-        )
 
 
 def build_parser(description: str | None) -> argparse.ArgumentParser:
@@ -149,9 +125,6 @@ def main(argv: list[str] | None = None) -> None:
         if "ten-times" in parts:
             work.write(copies=10)
             work.ours("`hmm`, two cores, ten copies", cores=2)
-        if "noise" in parts:
-            work.write()
-            notes.append(work.noise())
     header = "Aligner", "Precision", "Recall", "AER", "CPU time", "Wall time", "Memory"
     print(table(header, work.rows), "", *notes, sep="\n")
 

@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 import eal_nmt
-from bench.common import table, write_lines
+from bench.common import table
+from bench.quality.align import Gold
 from eal_nmt.data.formats.lines import read_lines
 from eal_nmt.data.links import to_pharaoh
 
@@ -33,12 +34,9 @@ def gold_set(data: Path, name: str) -> Columns:
 
 
 def rates(aligner: eal_nmt.Aligner, text: Columns, base: int, skip: int = 0) -> list[str]:
-    sources, targets, gold = text
-    links = aligner.align(sources, targets)
-    with tempfile.TemporaryDirectory() as folder:
-        ours = write_lines(Path(folder, "links"), map(to_pharaoh, links[skip:]))
-        right = write_lines(Path(folder, "gold"), gold[skip:])
-        return [f"{rate:.1f}" for rate in eal_nmt.aer(ours, right, gold_base=base)]
+    sources, targets, lines = text
+    gold, links = Gold(lines, base, skip), map(to_pharaoh, aligner.align(sources, targets))
+    return [f"{rate:.1f}" for rate in gold.rates(links, gold.scored)]
 
 
 def with_table(data: Path, model: str) -> list[list[str]]:

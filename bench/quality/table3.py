@@ -74,7 +74,8 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("the layers are chosen on the first gold pairs, so give --held-back")
     corpus = [list(read_lines(path)) for path in (options.source, options.target)]
     text = [list(read_lines(path)) for path in (options.gold_source, options.gold_target)]
-    folder, gold, rows = options.out, Gold(options), []
+    folder, rows = options.out, []
+    gold = Gold(read_lines(options.gold), options.gold_base, options.held_back)
     short = [number for number in short_pairs(text, corpus) if number in gold.scored]
     folder.mkdir(parents=True, exist_ok=True)
     write_split(folder, corpus)

@@ -8,7 +8,7 @@ import re
 import sys
 import time
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,18 +38,12 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--parts", nargs="+", choices=plan.PARTS, default=plan.PARTS)
-    add(
-        "--presets",
-        nargs="+",
-        choices=[name for name in PRESETS if name != AUTO],
-        help="default: tiny and small on a CPU, base and tiny on a GPU; the first also decodes",
-    )
+    presets = [name for name in PRESETS if name != AUTO]
+    add("--presets", nargs="+", choices=presets, help="default: two. The first also decodes")
     add("--quick", action="store_true", help="a toy model, to see that everything runs")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="as for `eal train`")
     add("--threads", type=_count, default=torch.get_num_threads(), help="for every contender")
-    add("--batches", type=_count, help="training batches in a round")
     add("--rounds", type=_count, help="timed rounds")
-    add("--limit", type=_count, metavar="SECONDS", help="for one contender in one race")
     add("--deadline", type=_count, metavar="SECONDS", help=f"for the run; {_GPU_SECONDS} on a GPU")
     add("--json", type=Path, metavar="FILE", default=ROOT / "build/bench/train.json")
     add("--install-eole", action="store_true", help="make .venv-eole from the network, and stop")
@@ -65,46 +59,33 @@ def _hardware(device: torch.device) -> str:
     return named[1] if named else platform.machine()
 
 
-def _request(options: argparse.Namespace) -> plan.Request:
-    device = choose_device(options.device)
+def _run(options: argparse.Namespace) -> int:
+    device, start = choose_device(options.device), time.monotonic()
     gpu = device.type == "cuda"
     presets = options.presets or (["base", "tiny"] if gpu else ["tiny", "small"])
     changes = {key: value for text in options.set for key, value in read_assignment(text).items()}
-    return plan.Request(
-        device,
-        choose_precision(changes.get("train.precision", "auto"), device),
-        options.parts,
-        ["toy"] if options.quick else presets,
-        changes,
-        options.batches or (2 if options.quick else None),
-        options.rounds or (2 if options.quick else None),
-        options.limit,
-    )
-
-
-def _run(options: argparse.Namespace) -> int:
-    request, start = _request(options), time.monotonic()
-    gpu = request.device.type == "cuda"
+    precision = choose_precision(changes.get("train.precision", "auto"), device)
+    changes["train.precision"] = precision
+    races = plan.races(device, options.parts, ["toy"] if options.quick else presets, changes)
     path = options.json
     path.parent.mkdir(parents=True, exist_ok=True)
     record: dict[str, Any] = {
-        "hardware": _hardware(request.device),
+        "hardware": _hardware(device),
         "threads": options.threads,
-        "training_precision": request.precision,
+        "training_precision": precision,
         "torch": torch.__version__,
         "python": platform.python_version(),
         "allocator": {k: v for k, v in os.environ.items() if "ALLOC" in k},
     }
     sections: dict[tuple[str, str], report.Section] = {}
     seconds = options.deadline or (_GPU_SECONDS if gpu else _CPU_SECONDS)
-    with closing(Track(str(request.device), options.threads, seconds)) as track:
-        for preset, job, work, contenders, rules in plan.races(request):
+    with closing(Track(str(device), options.threads, seconds)) as track:
+        for preset, job, contenders, work, rules in races:
             print(f"{preset}: {job}", file=sys.stderr)
-            new = report.Section(
-                preset, job, work.tokens, len(work.batches), work.settings.values()
-            )
-            section = sections.setdefault((preset, job), new)
-            section.results += track.race(contenders, work, rules)
+            rules = replace(rules, rounds=options.rounds or rules.rounds)
+            sizes = work.tokens, len(work.batches)
+            new = report.Section(preset, job, *sizes, work.settings.values())
+            sections.setdefault((preset, job), new).results += track.race(contenders, work, rules)
             # Written after each race, so that a run that is cut short keeps what it has.
             record["seconds"] = round(time.monotonic() - start)
             record["comparisons"] = list(report.comparisons(list(sections.values())))
@@ -118,7 +99,7 @@ def _run(options: argparse.Namespace) -> int:
             path.write_text(json.dumps(record, indent=1) + "\n")
     print(
         f"{record['hardware']}, threads: {options.threads}, torch {torch.__version__}, "
-        f"training in {request.precision}, decoding in fp32\n"
+        f"training in {precision}, decoding in fp32\n"
     )
     print(report.tables(list(sections.values())))
     print(f"wrote {path} after {record['seconds']} s", file=sys.stderr)

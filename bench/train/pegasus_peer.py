@@ -37,11 +37,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", choices=("cpu", "cuda"), default="cpu", help="trains here")
     add("--seed", type=int, default=1, help="of the weights, the batches and dropout")
     add("--save-every", type=int, default=250, help="updates between saved weights")
-    add("--max-updates", type=int, default=8000, help="where training, and a linear decay, ends")
+    add("--max-updates", type=int, default=8000, help="where training ends")
     add("--rate", type=float, default=3e-3, help="the peak learning rate")
     add("--warmup", type=int, default=200, help="updates until the peak")
-    add("--decay", choices=("sqrt", "linear"), default="sqrt", help="of the rate after its peak")
-    add("--weight-decay", type=float, default=0.0, help="of the matrices")
     add("--average", type=float, default=0.1, help="as `train.average`; 0 keeps the last weights")
     add("--dropout", type=float, default=0.05, help="on embeddings and on each block's output")
     add("--label-smoothing", type=float, default=0.1, help="mass spread over the vocabulary")
@@ -88,15 +86,6 @@ def epoch(examples: list[Example], batch_tokens: int, rng: random.Random) -> Ite
         yield collate([pairs[index] for index in group])
 
 
-def rate(options: argparse.Namespace, update: int) -> float:
-    if update <= options.warmup:
-        return options.rate * update / options.warmup
-    if options.decay == "sqrt":
-        return options.rate * (options.warmup / update) ** 0.5
-    left = options.max_updates + 1 - update
-    return options.rate * left / (options.max_updates + 1 - options.warmup)
-
-
 def train(options: argparse.Namespace) -> None:
     device, out = torch.device(options.device), Path(options.out)
     sides = [list(read_lines(Path(path))) for path in (options.source, options.target)]
@@ -115,11 +104,7 @@ def train(options: argparse.Namespace) -> None:
     model = build_model(options, subwords, device).train()
     weights = _trained(model)
     ema = {name: weight.detach().clone() for name, weight in weights.items()}
-    groups = [
-        {"params": [w for w in weights.values() if w.dim() == rank], "weight_decay": decay}
-        for rank, decay in ((1, 0.0), (2, options.weight_decay))
-    ]
-    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-8, fused=True)
+    optimizer = torch.optim.AdamW(weights.values(), betas=(0.9, 0.98), weight_decay=0.0, fused=True)
     dtype = DTYPES[choose_precision("auto", device)]
     scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
     rng = random.Random(options.seed)
@@ -132,17 +117,16 @@ def train(options: argparse.Namespace) -> None:
                 model, source, target[:, :-1], target[:, 1:], options.label_smoothing
             )
         scaler.scale(loss / real_labels(batch)).backward()
-        for group in optimizer.param_groups:
-            group["lr"] = rate(options, update)
+        factor = min(update / options.warmup, (options.warmup / update) ** 0.5)
+        optimizer.param_groups[0]["lr"] = options.rate * factor
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
-        if options.average:
-            share = 1 / max(1.0, options.average * (update + 1))
-            with torch.no_grad():
-                torch._foreach_lerp_(list(ema.values()), list(weights.values()), share)
+        share = 1 / max(1.0, options.average * (update + 1))
+        with torch.no_grad():
+            torch._foreach_lerp_(list(ema.values()), list(weights.values()), share)
         if update % options.save_every == 0 or update == options.max_updates:
-            torch.save(ema if options.average else weights, out / "partial")
+            torch.save(ema, out / "partial")
             (out / "partial").rename(out / f"{update}.pt")
 
 

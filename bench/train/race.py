@@ -16,8 +16,6 @@ from typing import Any
 
 from bench.common import ROOT, environment
 
-# A configuration that is this much slower than another of its family runs no further rounds.
-_HOPELESS = 1.25
 _SERVE = (
     "import sys, bench.train.worker as worker; worker.serve(worker.Connection(int(sys.argv[1])))"
 )
@@ -57,7 +55,6 @@ class Result:
 class _Worker:
     def __init__(self, python: str, variables: dict[str, str]) -> None:
         self.python = python
-        self.modules: set[str] = set()
         self._ready = False
         self._connection, workers_end = Pipe()
         with workers_end:
@@ -149,13 +146,11 @@ class Track:
             list(pool.map(warm_up, entries))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # an interrupt must not wait for them
-        running = entries
         for number in range(rules.rounds):
             # Every other round runs backwards, so that a steady drift favours no one.
-            for entry in running[:: -1 if number % 2 else 1]:
+            for entry in entries[:: -1 if number % 2 else 1]:
                 if (seconds := self._call(entry, "run", 1)) is not None:
                     entry.result.seconds.append(seconds)
-            running = _hopeful(running)
         for entry in entries:
             if (facts := self._call(entry, "finish")) is not None:
                 entry.result.facts = facts
@@ -163,15 +158,12 @@ class Track:
         return [entry.result for entry in entries]
 
     def _worker(self, contender: Contender) -> _Worker:
-        module = contender.maker.partition(":")[0]
-        if fitting := [worker for worker in self._idle if worker.python == contender.python]:
-            worker = max(fitting, key=lambda worker: module in worker.modules)
-            self._idle.remove(worker)
-        else:
-            worker = _Worker(contender.python, self._environment)
-            self._started.append(worker)
-        worker.modules.add(module)
-        return worker
+        # In their order, so that a contender of an earlier race gets the imports that it left.
+        if idle := next((each for each in self._idle if each.python == contender.python), None):
+            self._idle.remove(idle)
+            return idle
+        self._started.append(_Worker(contender.python, self._environment))
+        return self._started[-1]
 
     def _call(self, entry: _Entry, method: str, *arguments: object) -> Any:
         """Return the worker's answer, or None once the contender is out of the race."""
@@ -196,16 +188,3 @@ class Track:
         print(f"  {result.name} {status}: {answer}", file=sys.stderr)
         entry.worker.stop()
         return None
-
-
-def _hopeful(entries: list[_Entry]) -> list[_Entry]:
-    sound = [entry for entry in entries if entry.result.status == "ok"]
-    hopeful = []
-    for entry in sound:
-        result = entry.result
-        best = min(other.result.median for other in sound if other.result.family == result.family)
-        if result.median <= _HOPELESS * best:
-            hopeful.append(entry)
-        else:
-            result.note = f"stopped after round {len(result.seconds)}: too far behind"
-    return hopeful

@@ -110,10 +110,8 @@ def multi30k_sentences(settings: Settings, folder: Path) -> list[Sentence]:
     return list(zip(sources, map(len, references), strict=True))
 
 
-def decoding(
-    settings: Settings, sentences: list[Sentence], device: torch.device, *, even: bool
-) -> Decoding:
-    """Batch like `eal translate`. With `even`, each translation has its batch's mean length."""
+def decoding(settings: Settings, sentences: list[Sentence], device: torch.device) -> Decoding:
+    """Batch like `eal translate`."""
     batches = []
     model = Transformer(settings.model, settings.data.subwords).to(device)
     sizes = [len(ids) + 1 for ids, _ in sentences]
@@ -121,8 +119,6 @@ def decoding(
     for group in search_batches([model], sizes, limits, BEAM):
         taken = [sentences[index] for index in group]
         lengths = torch.tensor([length for _, length in taken])
-        if even:
-            lengths.fill_(round(float(lengths.double().mean())))
         batches.append((collate([Example((), ids) for ids, _ in taken]).source, lengths))
     return Decoding(settings, batches)
 

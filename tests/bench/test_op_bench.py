@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from bench.common import ROOT
-from bench.op import loss_baselines, loss_shapes, probes, report
+from bench.op import loss as losses
+from bench.op import probes, report
 from bench.op.lengths import length_pairs
-from bench.op.mixup_baselines import BASELINES
-from bench.op.mixup_shapes import BANDWIDTH, HEADLINE, SHAPES, make_batch
+from bench.op.mixup import BANDWIDTH, BASELINES, HEADLINE, SHAPES, Batch, make_batch
 from eal_kernels import accuracy, reference
 from tests.kernels.cases import Shape, make_case
 
@@ -26,7 +26,7 @@ CPU = torch.device("cpu")
 def test_each_baseline_computes_the_op(name, dtypes, tolerance):
     def baseline(*tensors, source_mask, target_mask, generator):
         torch.manual_seed(generator.initial_seed())
-        return BASELINES[name](*tensors, source_mask, target_mask)
+        return BASELINES[name](Batch(*tensors, source_mask, target_mask, case.grad))
 
     case = make_case(dtypes, shape=Shape(sources=30))
     masks = {name: case.options[name] for name in ("source_mask", "target_mask")}
@@ -41,20 +41,20 @@ def test_each_baseline_computes_the_op(name, dtypes, tolerance):
     ("call", "name"),
     [
         (call, name)
-        for name, baseline in loss_baselines.BASELINES.items()
-        for call in (loss_shapes.CALLS if baseline.two_passes else ["linear_cross_entropy"])
+        for name, baseline in losses.BASELINES.items()
+        for call in (losses.CALLS if baseline.two_passes else ["linear_cross_entropy"])
         if not baseline.package
     ],
 )
 def test_each_pytorch_baseline_computes_the_loss_and_its_gradients(call, name, monkeypatch):
-    baseline = loss_baselines.BASELINES[name]
+    baseline = losses.BASELINES[name]
     if reason := baseline.why_unavailable():
         pytest.skip(reason)
-    monkeypatch.setattr(loss_baselines, "_compile_eager", lambda: loss_baselines.eager)
-    batch = loss_shapes.make_batch(loss_shapes.Shape(25, 50, 16), call, CPU)
+    monkeypatch.setattr(losses, "_compile_eager", lambda: losses.eager)
+    batch = losses.make_batch(losses.Shape(25, 50, 16), call, CPU)
     expected = getattr(reference, call)
     if call == "two_pass_loss":
-        options = {"kl": loss_baselines.KL, "label_smoothing": loss_baselines.SMOOTHING}
+        options = {"kl": losses.KL, "label_smoothing": losses.SMOOTHING}
         expected = functools.partial(expected, **options)
     expected = expected(*batch.states, *batch[1:])
     with warnings.catch_warnings(action="error"):  # torch warns when it leaves its chunked path
@@ -68,7 +68,7 @@ def test_each_pytorch_baseline_computes_the_loss_and_its_gradients(call, name, m
 
 def test_a_torch_with_no_chunked_loss_is_named(monkeypatch):
     monkeypatch.delattr(torch.nn, "LinearCrossEntropyOptions", raising=False)
-    reason = loss_baselines.BASELINES["torch's chunked loss"].why_unavailable()
+    reason = losses.BASELINES["torch's chunked loss"].why_unavailable()
     assert reason == f"torch {torch.__version__} has no chunked `F.linear_cross_entropy`"
 
 

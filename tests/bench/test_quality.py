@@ -1,11 +1,8 @@
-import argparse
-
-import numpy as np
 import pytest
 
 import eal_nmt
 from bench.common import write_lines
-from bench.quality import align, ensemble, fine_tune, label, table3
+from bench.quality import align, fine_tune, label, table3
 from eal_nmt.data import synthetic
 from tests.nmt.support import SMALL
 
@@ -47,22 +44,8 @@ def test_table_3_has_each_reading_of_both_runs_and_resumes(corpus, tmp_path, cap
     assert (again.out, again.err.count("resuming at update 4")) == (table, 2)
 
 
-def test_each_combination_of_runs_is_set_beside_the_first_run(tmp_path, monkeypatch, capsys):
-    right, wrong = ["a dog runs in the park"] * 8, ["x"] * 8
-
-    def translate(runs, _source, out, reverse_model=None, reverse_weight=0):
-        write_lines(out, right if isinstance(runs, list) or reverse_weight == 1 else wrong)
-
-    monkeypatch.setattr(eal_nmt, "translate", translate)
-    text = str(write_lines(tmp_path / "text", right))
-    ensemble.main(["run", text, text, "--second=b", "--reverse=c", "--weights", "0.5", "1"])
-    gains = [row[2].split()[0] for row in cells_of(capsys.readouterr().out)[1:]]
-    assert gains == ["+0.00", "+100.00", "+0.00", "+100.00"]
-
-
-def test_held_back_gold_is_not_scored(tmp_path):
-    path = write_lines(tmp_path / "gold", ["1-1 2-2"] * 3)
-    gold = align.Gold(argparse.Namespace(gold=path, gold_base=1, held_back=1))
+def test_held_back_gold_is_not_scored():
+    gold = align.Gold(["1-1 2-2"] * 3, base=1, held_back=1)
     links = ["0-1 1-0", "0-0 1-1", "0-0", "1-0"]
     assert tuple(gold.rates(links, gold.scored)) == pytest.approx((100 / 7, 100, 75))
 
@@ -74,10 +57,6 @@ def test_an_aligner_that_knows_the_gold_has_no_error(corpus, tmp_path, capsys):
     ours, *theirs = cells_of(capsys.readouterr().out)
     assert [row[1:4] for row in theirs] == [["100.0", "100.0", "0.0"]] * 2
     assert 0 <= float(ours[3]) < 50
-
-
-def test_a_tie_counts_half_in_the_auc():
-    assert align.auc(np.array([1, 2, 3]), np.array([2, 0])) == 0.75
 
 
 def test_a_label_is_sure_where_both_directions_agree(tmp_path, capsys):

@@ -102,14 +102,14 @@ def test_hugging_face_learns_in_fp16_with_loss_scaling_as_we_do(hugging_face):
     assert loss_curve(peer, 4) == pytest.approx(loss_curve(runner, 4), rel=3e-3)
 
 
-@pytest.mark.parametrize("even", [False, True])
-def test_generate_with_our_weights_finds_our_translations(hugging_face, even):
+@pytest.mark.parametrize("pieces", [1, 2])
+def test_generate_with_our_weights_finds_our_translations(hugging_face, pieces):
     torch.manual_seed(0)
     settings = workloads.preset_settings("toy", EXACT)
-    work = workloads.decoding(settings, workloads.generated_sentences(settings, 6), CPU, even=even)
+    work = workloads.decoding(settings, workloads.generated_sentences(settings, 6), CPU)
     runner, peer = (
         ours.Decoder(work, CPU),
-        hugging_face.Decoder(work, CPU, attention="sdpa", pieces=1 + even),
+        hugging_face.Decoder(work, CPU, attention="sdpa", pieces=pieces),
     )
     # A tied embedding at its full size makes an untrained model repeat one token for ever.
     runner.model.embedding.weight.data *= 0.1
@@ -118,7 +118,7 @@ def test_generate_with_our_weights_finds_our_translations(hugging_face, even):
     peer.run()
     assert runner.translations == peer.translations
     assert [len(ids) for ids in runner.translations] == work.batches[0][1].tolist()
-    assert (len({len(ids) for ids in runner.translations}) == 1) == even
+    assert len({len(ids) for ids in runner.translations}) > 1
     with pytest.raises(RuntimeError, match="lengths"):
         work.require_lengths([ids[:-1] for ids in runner.translations])
 
@@ -188,29 +188,30 @@ class Scripted:
             raise ValueError("out of luck")
         if self.name == "dies":
             os._exit(3)
-        time.sleep({"hangs": 600, "slow": 0.5}.get(self.name, 0))
+        if self.name == "hangs":
+            time.sleep(600)
 
     def facts(self):
         return {}
 
 
-def scripted(name, family=None):
-    return Contender(name, family or name, "tests.bench.test_train_bench:Scripted", {"name": name})
+def scripted(name):
+    return Contender(name, name, "tests.bench.test_train_bench:Scripted", {"name": name})
 
 
 def test_contenders_take_turns_and_none_that_fails_costs_another_its_result(tmp_path):
     turns, other = tmp_path / "turns", tmp_path / "other"
     with closing(Track("cpu", 1, 600)) as track:
-        contenders = [scripted("a"), scripted("b", "one"), scripted("slow", "one")]
+        contenders = [scripted(name) for name in "abc"]
         results = track.race(contenders, turns, Rules(1, 3, 300, 3))
         results += track.race([scripted("hangs")], other, Rules(1, 3, 1, 1))
         contenders = [scripted(name) for name in ("raises", "dies", "absent", "last")]
         results += track.race(contenders, other, Rules(1, 3, 300, 2))
-    assert turns.read_text() == "a b slow a b slow b a a b "
+    assert turns.read_text() == "a b c a b c c b a a b c "
     assert [(result.status, len(result.seconds), result.note) for result in results] == [
         ("ok", 3, ""),
         ("ok", 3, ""),
-        ("ok", 1, "stopped after round 1: too far behind"),
+        ("ok", 3, ""),
         ("overran", 0, "it passed its time limit"),
         ("failed", 0, "ValueError: out of luck"),
         ("failed", 0, "its process ended with status 3"),
@@ -247,12 +248,10 @@ def test_a_v100_runs_one_contender_at_a_time(monkeypatch):
     gpu = SimpleNamespace(total_memory=16 * 2**30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
     monkeypatch.setattr(workloads.Transformer, "to", lambda model, device: model)
-    parts = list(plan.PARTS)
-    request = plan.Request(torch.device("cuda"), "fp16", parts, ["toy"], {}, None, None, None)
-    races = list(plan.races(request))
-    assert {race.rules.at_once for race in races} == {1}
-    assert all(race.rules.warm_ups >= 3 for race in races if race.job == "training")
-    families = [contender.family for race in races for contender in race.contenders]
+    races = list(plan.races(torch.device("cuda"), plan.PARTS, ["toy"], {}))
+    assert {rules.at_once for *_, rules in races} == {1}
+    assert all(rules.warm_ups >= 3 for _, job, *_, rules in races if job == "training")
+    families = [contender.family for _, _, contenders, *_ in races for contender in contenders]
     assert {"ours, default, no graphs", "op, triton", "op, cuda", "op, torch"} <= set(families)
 
 
@@ -283,16 +282,12 @@ def test_ours_stands_beside_each_baselines_fastest_median_and_its_leanest_peak()
 
 
 def test_the_default_contender_runs_both_passes_muon_and_the_average_at_any_size():
-    request = plan.Request(CPU, "fp32", ["train"], ["toy"], {}, 1, None, None)
-    (race,) = plan.races(request)
-    (options,) = (each.options for each in race.contenders if each.name == plan.DEFAULT)
-    trainer = ours.Trainer(race.workload, CPU, **options)
+    [(_, _, contenders, work, _)] = plan.races(CPU, ["train"], ["toy"], {"train.precision": "fp32"})
+    (options,) = (each.options for each in contenders if each.name == plan.DEFAULT)
+    trainer = ours.Trainer(work, CPU, **options)
     trainer.run()
     assert trainer.facts().keys() >= {"loss", "eal_loss", "kl_loss"}
-    assert (trainer.updater.settings.optimizer, race.workload.settings.train.optimizer) == (
-        "muon",
-        "adam",
-    )
+    assert (trainer.updater.settings.optimizer, work.settings.train.optimizer) == ("muon", "adam")
     assert trainer.updater.settings.average > 0
 
 
@@ -308,9 +303,9 @@ def test_a_quick_run_works_in_a_bare_checkout_and_names_the_missing_baselines(tm
     record = json.loads((tmp_path / "build/bench/train.json").read_text())
     sections = record["sections"]
     results = [result for section in sections for result in section["results"]]
-    assert [len(section["results"]) for section in sections] == [8, 3, 3]
+    assert [len(section["results"]) for section in sections] == [8, 3]
     assert [r["name"] for r in results if r["status"] != "ok"] == ["eole", "C++ Marian"]
-    assert [min(figures) > 0 for _, *figures in record["comparisons"]] == [True] * 4
+    assert [min(figures) > 0 for _, *figures in record["comparisons"]] == [True] * 3
     assert "skipped: eole is missing" in done.stdout
     assert "skipped: C++ Marian is missing" in done.stdout
     assert "of our EAL update" in done.stdout

@@ -1,18 +1,23 @@
-"""The batches on which the benchmark times the mixup."""
+"""The mixup's batches, and the best ways that we know to write it in plain PyTorch.
+
+Mean pooling is one dot product over all heads, so no baseline has a per-head tensor. They assume
+what `align_mixup` does not: that each sentence has a target, and that padding is finite.
+"""
 
 import statistics
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 from bench.op.lengths import length_pairs
-from bench.op.mixup_baselines import RATIO
+from eal_kernels import align_mixup
+from eal_kernels.method import GAMMA, RATIO
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     tokens: int  # on each side, padding included
     stretch: float  # of IWSLT's sentence lengths
     heads: int
@@ -79,3 +84,54 @@ def make_batch(shape: Shape, device: torch.device) -> Batch:
         target_mask=positions < lengths[:, 1:],
         grad=randn(torch.float32, shape.width),
     )
+
+
+def ours(batch: Batch, backend: str) -> Tensor:
+    return align_mixup(
+        *batch[:4], source_mask=batch.source_mask, target_mask=batch.target_mask, backend=backend
+    )
+
+
+def bmm_lerp(batch: Batch) -> Tensor:
+    aligned = _weights(batch).bmm(batch.target.to(batch.query.dtype))
+    return batch.source.lerp(aligned.to(batch.source.dtype), _shares(batch))
+
+
+def bmm_folded(batch: Batch) -> Tensor:
+    """Scale the small weights by gamma, which saves passes over the wide embeddings."""
+    shares, dtype = _shares(batch), batch.query.dtype
+    weights = _weights(batch) * shares.to(dtype)
+    if dtype == batch.source.dtype:
+        return (batch.source * (1 - shares)).baddbmm_(weights, batch.target)
+    return torch.addcmul(weights.bmm(batch.target.to(dtype)), batch.source, 1 - shares)
+
+
+def sdpa(batch: Batch) -> Tensor:
+    """Attention with one wide head, in which the keys ask and the queries answer."""
+    aligned = scaled_dot_product_attention(
+        batch.key.flatten(2).unsqueeze(1),
+        batch.query.flatten(2).unsqueeze(1),
+        batch.target.to(batch.query.dtype).unsqueeze(1),
+        attn_mask=batch.target_mask[:, None, None],
+        scale=_scale(batch.query),
+    ).squeeze(1)
+    return batch.source.lerp(aligned.to(batch.source.dtype), _shares(batch))
+
+
+Mixup = Callable[[Batch], Tensor]
+BASELINES: dict[str, Mixup] = {"bmm+lerp": bmm_lerp, "bmm-folded": bmm_folded, "sdpa": sdpa}
+
+
+def _scale(query: Tensor) -> float:
+    return query.shape[3] ** -0.5 / query.shape[2]
+
+
+def _weights(batch: Batch) -> Tensor:
+    logits = batch.key.flatten(2).bmm(batch.query.flatten(2).mT) * _scale(batch.query)
+    return logits.where(batch.target_mask[:, None], -torch.inf).softmax(dim=2)
+
+
+def _shares(batch: Batch) -> Tensor:
+    """Return [B, M, 1]: gamma at the sampled rows, and 0 at the others."""
+    draws = torch.rand(batch.source_mask.shape, device=batch.source_mask.device)
+    return (((draws < RATIO) & batch.source_mask) * GAMMA).to(batch.source.dtype).unsqueeze(2)

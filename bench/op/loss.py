@@ -1,4 +1,4 @@
-"""The losses as people write them in plain PyTorch, and as other libraries offer them.
+"""The losses' batches, and their baselines: in plain PyTorch, and as other libraries offer them.
 
 Each runs under autocast on fp32 tensors. Those that loop over chunks are handed the weight already
 cast, so that none of them casts it again for each chunk.
@@ -13,15 +13,74 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from eal_kernels import linear_cross_entropy, two_pass_loss
 from eal_kernels.method import KL
 
 # For two passes. One pass has none: torch's chunked loss and Cut Cross-Entropy cannot smooth.
 SMOOTHING = 0.1
 # Chunks this large keep the products compute-bound. The libraries' defaults save memory instead.
 CHUNKS = 4
+_PADDING = 0.1  # about what batches that are sorted by length have
 
 # each pass's states, weight, labels
 Loss = Callable[[list[Tensor], Tensor, Tensor], Tensor]
+
+
+class Shape(NamedTuple):
+    tokens: int  # padding included
+    entries: int
+    width: int
+
+
+SHAPES = {
+    "4k": Shape(2048, 4096, 128),
+    "32k": Shape(4096, 32_000, 512),
+    "256k": Shape(4096, 256_206, 1024),
+}
+# Those that each device runs unless others are named.
+JUDGED = {"cpu": ("4k", "32k"), "cuda": ("32k", "256k")}
+CALLS = ("two_pass_loss", "linear_cross_entropy")
+OPTIONS = {
+    "two_pass_loss": ("token_weights", "softcap"),
+    "linear_cross_entropy": ("token_weights", "softcap", 'reduction="none"'),
+}
+
+
+class Batch(NamedTuple):
+    states: list[Tensor]  # [R, E] for each pass
+    weight: Tensor
+    labels: Tensor
+
+
+def make_batch(shape: Shape, call: str, device: torch.device) -> Batch:
+    """Make fp32 tensors, as a model under autocast has. The passes differ as dropout makes them."""
+    generator = torch.Generator(device).manual_seed(0)
+
+    def randn(rows: int) -> Tensor:
+        return torch.randn(rows, shape.width, device=device, generator=generator)
+
+    states = [randn(shape.tokens)]
+    if call == "two_pass_loss":
+        states.append(states[0] + 0.3 * randn(shape.tokens))
+    weight = randn(shape.entries).mul_(shape.width**-0.5)
+    labels = torch.randint(shape.entries, (shape.tokens,), device=device, generator=generator)
+    labels[:: round(1 / _PADDING)] = -100
+    return Batch([side.requires_grad_() for side in states], weight.requires_grad_(), labels)
+
+
+def product_dtype(device: torch.device) -> torch.dtype:
+    """Return fp16, which every GPU has, and on a CPU bf16 if it has the instructions."""
+    if device.type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def ours(states: list[Tensor], weight: Tensor, labels: Tensor, **options: Any) -> Tensor:
+    if len(states) == 1:
+        losses = linear_cross_entropy(states[0], weight, labels, **options)
+        return losses.sum() if losses.dim() else losses
+    first, second = states
+    return two_pass_loss(first, second, weight, labels, label_smoothing=SMOOTHING, **options).total
 
 
 def eager(states: list[Tensor], weight: Tensor, labels: Tensor) -> Tensor:
@@ -95,10 +154,10 @@ def liger(states: list[Tensor], weight: Tensor, labels: Tensor, *, large: bool) 
 
 def cut(states: list[Tensor], weight: Tensor, labels: Tensor, *, exact: bool) -> Tensor:
     """By default it skips the gradient wherever a block of probabilities is small."""
-    from cut_cross_entropy import linear_cross_entropy
+    from cut_cross_entropy import linear_cross_entropy as cut_loss
 
     options = {"filter_eps": None} if exact else {}
-    return linear_cross_entropy(_cast(states[0]), _cast(weight), labels, reduction="sum", **options)
+    return cut_loss(_cast(states[0]), _cast(weight), labels, reduction="sum", **options)
 
 
 def _cast(tensor: Tensor) -> Tensor:
