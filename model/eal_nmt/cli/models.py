@@ -229,8 +229,8 @@ def average(out: str, **options: Any) -> None:
 def export(run: str, out: Path, format: str, int8: bool) -> None:
     """Write a run as a model for Hugging Face's transformers or for CTranslate2."""
     tags = eal_nmt.export_model(run, out, format=format, int8=int8)
-    say(f"{out} holds the model for {PACKAGES[format]}")
+    say(f"{out} holds the model for {PACKAGES[format]}. Its README.md has a script to use it")
     if any(out.glob("*.py")):
-        say("load it with trust_remote_code=True, since its rotary positions need the code in it")
+        say("load it with trust_remote_code=True, since it needs the code in it")
     if tags:
         say(f"start each source with the tag of its target language: {' or '.join(tags)}")
