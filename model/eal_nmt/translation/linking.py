@@ -13,10 +13,12 @@ from eal_nmt.alignment.neural.attention import RunAligner
 from eal_nmt.data.links import Links
 from eal_nmt.data.markup import Span
 from eal_nmt.data.patterns import UNSPACED
+from eal_nmt.data.subwords import WORD_START
 from eal_nmt.data.words import is_unsegmented, spaced_spans, word_spans
 from eal_nmt.translation.items import masked, without_tags
 
 MAX_CHARACTERS = 2000  # of a source sentence whose links are read
+_COMMON_PIECES = 128
 
 
 class Words(NamedTuple):
@@ -40,6 +42,9 @@ def words_of(text: str, whole: Sequence[Span] = ()) -> Words:
 class Linker:
     def __init__(self, aligner: RunAligner) -> None:
         self._aligner, self._subwords = aligner, aligner.subwords
+        learned = self._subwords.pieces[self._subwords.first_text_id + 256 :]  # the commonest first
+        words = (piece[1:] for piece in learned[:_COMMON_PIECES] if piece.startswith(WORD_START))
+        self.common_words = set(words)
 
     def recased(self, text: str) -> str:
         """Spell a sentence in capitals as the training text would have, at the same length."""

@@ -1,7 +1,7 @@
 """Put each slot and tag of a sentence where the model's links say that it belongs."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -14,7 +14,7 @@ from eal_nmt.data.markup import Span, Tag
 from eal_nmt.data.patterns import UNSPACED
 from eal_nmt.translation.items import Annotated, Slot, masked, occurrences
 
-_TERM_LINK, _ITEM_LINK, _STRONG_LINK = 0.1, 0.4, 0.5
+_TERM_LINK, _WEAK_LINK, _ITEM_LINK, _STRONG_LINK = 0.1, 0.25, 0.4, 0.5
 _COPIED = "number", "address", "placeholder"
 _OPENING = regex.compile(rf"[\p{{Ps}}\p{{Pi}}]|{UNSPACED.pattern}")
 _CLOSING = regex.compile(rf"[\p{{Pe}}\p{{Pf}}\".,;:!?]|{UNSPACED.pattern}")
@@ -31,13 +31,16 @@ class _Word:
 class Placing:
     """Mends one translation of the `source`, in which each slot is one word."""
 
-    def __init__(self, source: Annotated, pair: AlignedPair, links: Links) -> None:
+    def __init__(
+        self, source: Annotated, pair: AlignedPair, links: Links, common: Container[str]
+    ) -> None:
+        """`common` are the words of the training text that mostly serve its grammar."""
         self.warnings: set[str] = set()
         self._source, self._linked_rows = source, {i for i, _ in links}
         self._pair = pair._replace(source=masked(pair.source, source.slots, "x"))
         self._rows = {slot: pair.source_words.index(slot[:2]) for slot in source.slots}
         self._shown = {source.read(s).strip() for s in source.slots if s.kind in _COPIED}
-        self._free_numbers = source.free_numbers()
+        self._common, self._free_numbers = common, source.free_numbers()
         pair.probs[[row for slot, row in self._rows.items() if slot.kind == "hidden"]] = 0
         self._words, done = list[_Word](), 0
         for (start, end), probs in zip(pair.target_words, pair.probs.T, strict=True):
@@ -84,14 +87,21 @@ class Placing:
             return False
         if not any(map(str.isdecimal, word.text)):
             return word.text in self._shown
-        others = np.delete(word.probs, list(self._rows.values()))
-        return any(word.text in s for s in self._shown) or others.max(initial=0) < _STRONG_LINK
+        return any(word.text in s for s in self._shown) or self._other_link(word) < _STRONG_LINK
+
+    def _other_link(self, word: _Word) -> float:
+        """Return the probability of its best link to a source word that is no slot."""
+        return np.delete(word.probs, list(self._rows.values())).max(initial=0)
 
     def _replace(self, slot: Slot) -> bool:
         """Put a slot in place of what the model has made of it, if there is any such thing."""
         row, span = self._rows[slot], project_spans(self._pair, [slot[:2]])[0] or (0, 0)
         least = _TERM_LINK if slot.kind == "term" else _ITEM_LINK  # A term may have several words.
         linked = [w for w in self._within(span) if w.probs[row] >= max(least, w.probs.max())]
+        if slot.kind in ("address", "placeholder"):
+            # A stand-in that the model has dropped is linked to a neighbour all the same.
+            linked = [w for w in linked if w.text.lower() not in self._common]
+            linked = [w for w in linked if self._other_link(w) < _WEAK_LINK]
         for edge in (0, -1):
             while linked and slot.kind != "entity" and not linked[edge].text[0].isalnum():
                 del linked[edge]
@@ -102,6 +112,9 @@ class Placing:
             linked = sorted(filter(self._is_stray, self._words), key=lambda w: w.probs[row])[-1:]
         if not linked:
             return False
+        shared = (w.text.isalpha() and self._other_link(w) >= _STRONG_LINK for w in linked)
+        if slot.kind == "number" and any(shared):
+            self.warnings.add("misplaced")  # The word may be the number spelt out, or a neighbour.
         first, text = min(linked, key=self._words.index), slot.text
         starts_sentence = first is self._words[0] and first.text[0].isupper()
         if slot.kind == "term" and text.islower() and starts_sentence:

@@ -57,6 +57,7 @@ class _Draft(Sentence):
 class Restorer:
     def __init__(self, linker: Linker, options: Options) -> None:
         self._linker, self._options = linker, options
+        self._common = linker.common_words - set(_LETTERS.lower())
 
     def translate(
         self, segments: Sequence[Segment], search: Callable[[Sequence[Sentence]], None]
@@ -115,7 +116,8 @@ class Restorer:
                     source_words = words_of(source, [(slot.start, slot.end) for slot in slots])
                     pairs.append((source_words, words_of(text, list(copies.values()))))
         for (draft, rank, copies), aligned in zip(work, self._linker.align(pairs), strict=True):
-            placing, candidates = Placing(draft.shown, *aligned), draft.segment.candidates
+            placing = Placing(draft.shown, *aligned, self._common)
+            candidates = draft.segment.candidates
             candidates[rank] = candidates[rank]._replace(text=placing.mend(copies, draft.spell))
             if rank == 0:
                 draft.segment.warnings |= placing.warnings

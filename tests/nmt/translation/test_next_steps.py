@@ -252,7 +252,7 @@ def test_a_pipe_is_read_as_a_file_is(eal, refused, trained, lines, piped, tmp_pa
         return "translate", trained, "--input", piped(content.encode(errors="surrogateescape"))
 
     expected = eal(*command(lines[0])).out
-    for content in (f"\ufeff{lines[0]}\r\n", f'{{"de": "{lines[0]}", "en": "a"}}\n'):
+    for content in (f"\ufeff{lines[0]}\r\n", f'{{"source": "{lines[0]}", "target": "a"}}\n'):
         assert eal(*command(content)).out == expected
     assert "has tabs in most lines" in refused(*command("a b\tc d\n"))
     assert "is empty" in refused(*command(""))

@@ -151,6 +151,29 @@ def test_markup_keeps_its_structure(translate, line, expected):
     assert translate(line) == (expected,)
 
 
+@pytest.mark.parametrize(
+    ("item", "word", "neighbours_link", "expected"),
+    [
+        ("{x}", "bull", 0.0, ("{x} runs",)),  # what the model has made of the stand-in
+        ("{x}", "quickly", 0.3, ("{x} quickly runs",)),
+        ("{x}", "the", 0.0, ("{x} the runs",)),
+        ("7", "seven", 0.0, ("7 runs",)),
+        ("7", "quickly", 0.6, ("7 runs", "misplaced")),
+    ],
+)
+def test_a_dropped_item_takes_no_neighbours_place_in_silence(
+    translate, monkeypatch, item, word, neighbours_link, expected
+):
+    def align(_, pairs):
+        probs = np.array([[0.9, 0.1], [neighbours_link, 1 - neighbours_link]], np.float32)
+        for source, target in pairs:
+            yield AlignedPair(source.text, target.text, source.spans, target.spans, probs), {(1, 1)}
+
+    monkeypatch.setattr(Linker, "align", align)
+    answers = dict.fromkeys(["B läuft", "7 läuft"], f"{word} runs")
+    assert translate(f"{item} läuft", answers) == expected
+
+
 def test_tags_follow_their_words(translate):
     answers = {"Ein Hund sieht eine Frau.": "The woman & the dog."}
     assert translate("Ein <b>Hund</b> sieht eine <i>Frau</i>.", answers) == (
