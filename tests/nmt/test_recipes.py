@@ -58,9 +58,7 @@ def test_an_update_keeps_its_size_on_any_number_of_ranks():
 
 def test_a_users_file_builds_on_a_recipe(tmp_path):
     config = write(tmp_path / "a.toml", ['recipe = "paper"', "eal.layer = 2"])
-    assert recipes.gather(None, None, config, {}).expanded() == values_of("paper") | {
-        "eal.layer": 2
-    }
+    assert recipes.gather(None, None, config, {}).expanded == values_of("paper") | {"eal.layer": 2}
 
 
 def test_the_multi30k_recipe_has_under_3m_parameters():

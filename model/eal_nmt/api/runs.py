@@ -44,9 +44,9 @@ def demo(out: AnyPath = "runs/demo", *, device: str = "auto") -> Model:
 
 
 def _train(request: Request) -> Model:
-    finished = training.train(request)
-    model = Model(request.out, str(finished.device))
-    model.tests = finished.tests
+    device, tests = training.train(request)
+    model = Model(request.out, str(device))
+    model.tests = tests
     return model
 
 

@@ -12,7 +12,7 @@ from eal_nmt.alignment.statistical.aligner import METHODS
 from eal_nmt.data.formats.corpus import Bitext, Reader
 from eal_nmt.data.formats.text import Text
 from eal_nmt.data.links import Links, require_inside
-from eal_nmt.runs.rows import pairs_key
+from eal_nmt.runs.comparison import pairs_key
 from eal_nmt.system.errors import UserError
 
 

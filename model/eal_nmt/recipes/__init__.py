@@ -15,30 +15,12 @@ RECIPES = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
 
 
 class Asked(NamedTuple):
-    """The settings of a command. Its `values` override the recipes', and those the preset's."""
+    """The settings of a command."""
 
-    values: Mapping[str, Any]
-    recipes: tuple[str, ...] = ()
-    preset: str | None = None
-
-    def names(self) -> list[str]:
-        return [*self.recipes, self.preset] if self.preset else [*self.recipes]
-
-    def expanded(self) -> dict[str, Any]:
-        return with_preset(self._named()) | {**self.values}
-
-    @property
-    def is_auto(self) -> bool:
-        """Whether what is left open follows from the corpus and the device."""
-        return bool(self._named().get("preset", settings.AUTO) == settings.AUTO)
-
-    def _named(self) -> dict[str, Any]:
-        named: dict[str, Any] = {}
-        for name in self.recipes:
-            named |= read_recipe(name)
-        if self.preset is not None:
-            named["preset"] = self.preset
-        return named
+    values: dict[str, Any]  # those that it gives by key
+    names: list[str]  # of its recipes and its preset
+    expanded: dict[str, Any]  # the preset's values, under the recipes', under `values`
+    is_auto: bool  # whether what is left open follows from the corpus and the device
 
 
 def gather(
@@ -46,13 +28,17 @@ def gather(
 ) -> Asked:
     """Check and join what a command and its file of settings give."""
     settings.check(values, "the settings")
-    tables = {} if config is None else read_toml(config)
-    recipes = tuple(name for name in (recipe, tables.pop("recipe", None)) if name is not None)
-    file_preset = tables.pop("preset", None)
-    settings.check(dotted(tables), str(config))
-    asked = Asked(dotted(tables) | {**values}, recipes, preset or file_preset)
-    asked.expanded()  # refuses an unknown name
-    return asked
+    given = {} if config is None else dotted(read_toml(config))
+    names = [name for name in (recipe, given.pop("recipe", None)) if name is not None]
+    file_preset = given.pop("preset", None)
+    settings.check(given, str(config))
+    given |= values
+    named = {key: value for name in names for key, value in read_recipe(name).items()}
+    if (preset := preset or file_preset) is not None:
+        named["preset"] = preset
+        names.append(preset)
+    is_auto = named.get("preset", settings.AUTO) == settings.AUTO
+    return Asked(given, names, with_preset(named) | given, is_auto)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import torch
 
-from eal_nmt.runs.checkpoints import write_tensors
 from eal_nmt.runs.corpora import places, seen_from
 from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.storage import write_tensors
 from eal_nmt.settings import optional, require, whole
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, say

@@ -1,25 +1,76 @@
-"""A run folder: what it holds, and opening the model in it. docs/run-folder.md gives the format."""
+"""A run folder: what it holds, and opening the model in it. docs/formats.md gives the format."""
 
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from eal_nmt.data.subwords import Subwords
 from eal_nmt.runs import migrations
-from eal_nmt.runs.checkpoints import Checkpoints, State, read_note, read_tensors
-from eal_nmt.runs.json_files import read_json, write_json
 from eal_nmt.runs.metrics import read_metrics
-from eal_nmt.runs.record import Record
-from eal_nmt.runs.trained import TrainedModel
+from eal_nmt.runs.record import Lengths, Record
+from eal_nmt.runs.storage import NO_TENSORS, read_json, read_tensors, write_json, write_tensors
 from eal_nmt.settings import Settings
 from eal_nmt.system import files
 from eal_nmt.system.errors import UserError
 from eal_nmt.transformer import Transformer
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A model with all that it needs to read and write text."""
+
+    model: Transformer
+    subwords: Subwords
+    lengths: Lengths
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.embedding.weight.device
+
+
+@dataclass
+class State:
+    """What a checkpoint holds besides tensors."""
+
+    update: int = 0
+    reported: int = 0  # the last update whose row and validation, if it has any, are done
+    epoch: int = 0
+    offset: int = 0
+    best_update: int | None = None
+    best_score: list[float] | None = None  # validation BLEU, then minus the loss for ties
+    seconds: float = 0.0  # spent on updates, without validation and saving
+    precisions: list[str] = field(default_factory=list)  # `auto` may differ at each resumption
+
+
+class Checkpoints:
+    """The checkpoints of one run, each a single file named after its update."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, update: int) -> Path:
+        return self.folder / f"update-{update:07d}.safetensors"
+
+    def updates(self) -> list[int]:
+        numbers = (path.stem.partition("-")[2] for path in self.folder.glob("update-*.safetensors"))
+        return sorted(int(number) for number in numbers if number.isdecimal())
+
+    def save(self, tensors: dict[str, Tensor], state: State) -> None:
+        write_tensors(self.path(state.update), tensors, {"format": migrations.RUN} | asdict(state))
+
+    def weights(self, update: int) -> dict[str, Tensor]:
+        return read_tensors(self.path(update), "model.")[0]
+
+    def prune(self, keep: int, best: int | None) -> None:
+        for update in self.updates()[:-keep]:
+            if update != best:
+                self.path(update).unlink()
 
 
 class RunFolder:
@@ -82,22 +133,22 @@ class RunFolder:
             )
         return Subwords(model)
 
-    def weights(self) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+    def weights(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """Return the weights for use, and what their file says about them."""
         if not self.weights_path.exists():
             raise UserError(f"{self.path} has no weights yet: it has not saved a checkpoint.")
         return read_tensors(self.weights_path)
 
     def weights_update(self) -> int | None:
-        return read_note(self.weights_path)["update"] if self.weights_path.exists() else None
+        path = self.weights_path
+        return read_tensors(path, NO_TENSORS)[1]["update"] if path.exists() else None
 
     def rows(self) -> list[dict[str, Any]]:
         return read_metrics(self.metrics_path)
 
-    def last_checkpoint(self, prefix: str = "") -> tuple[dict[str, torch.Tensor], State]:
-        """Return its state, and those of its tensors whose names start with `prefix`."""
+    def last_checkpoint(self) -> tuple[dict[str, Tensor], State]:
         path = self.checkpoints.path(self.checkpoints.updates()[-1])
-        tensors, note = migrations.checkpoint(*read_tensors(path, prefix), self.rows(), path)
+        tensors, note = migrations.checkpoint(*read_tensors(path), self.rows(), path)
         return tensors, State(**note)
 
     def load(self, device: torch.device) -> TrainedModel:

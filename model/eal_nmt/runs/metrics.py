@@ -27,34 +27,26 @@ class Metrics:
 
     def __init__(self, path: Path, update: int) -> None:
         self._path = path
+        self._events = path.parent / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
         rows = [row for row in read_metrics(path) if row["update"] <= update]
-        write_whole(self._path, as_bytes(map(json.dumps, rows)))
-        self.last: dict[str, Any] = rows[-1] if rows else {}
-        installed = importlib.util.find_spec("tensorboard")
-        self._board = _Board(path.parent / "tensorboard", update + 1) if installed else None
+        write_whole(path, as_bytes(map(json.dumps, rows)))
+        self._write_event(file_version="brain.Event:2")
+        # This tells TensorBoard to forget what an earlier start logged from here on.
+        self._write_event(step=update + 1, session_log={"status": "START"})
 
     def append(self, row: dict[str, float]) -> None:
-        self.last = {k: v if math.isfinite(v) else None for k, v in row.items()}  # JSON has no NaN
+        finite = {k: v if math.isfinite(v) else None for k, v in row.items()}  # JSON has no NaN
         with appending(self._path) as file:
-            file.write(as_bytes([json.dumps(self.last)]))
-        if self._board is not None:
-            values = [{"tag": k, "simple_value": v} for k, v in row.items() if k != "update"]
-            self._board.write(step=row["update"], summary={"value": values})
+            file.write(as_bytes([json.dumps(finite)]))
+        values = [{"tag": k, "simple_value": v} for k, v in row.items() if k != "update"]
+        self._write_event(step=row["update"], summary={"value": values})
 
+    def _write_event(self, **fields: Any) -> None:
+        """Write at once. SummaryWriter's thread would meet a full disk with a traceback."""
+        if importlib.util.find_spec("tensorboard"):
+            from tensorboard.compat.proto.event_pb2 import Event
+            from tensorboard.summary.writer.record_writer import RecordWriter
 
-class _Board:
-    """Writes events at once. SummaryWriter's thread would meet a full disk with a traceback."""
-
-    def __init__(self, folder: Path, first_update: int) -> None:
-        folder.mkdir(exist_ok=True)
-        self._path = folder / f"events.out.tfevents.{time.time():.6f}"
-        self.write(file_version="brain.Event:2")
-        # This tells TensorBoard to forget what an earlier start logged from here on.
-        self.write(step=first_update, session_log={"status": "START"})
-
-    def write(self, **fields: Any) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
-        with appending(self._path) as file:
-            RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+            self._events.parent.mkdir(exist_ok=True)
+            with appending(self._events) as file:
+                RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from eal_nmt.data import holdout
 from eal_nmt.data.overlap import Keys
-from eal_nmt.runs.json_files import fingerprint, read_json
 from eal_nmt.runs.record import DataId
+from eal_nmt.runs.storage import fingerprint, read_json
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.system.errors import UserError
 
@@ -34,7 +34,7 @@ class NewerFormat(UserError):
 
 
 def run(content: Content, path: Path) -> Content:
-    version, data = _pop_format(content, RUN, path), content["data"]
+    version, data = pop_format(content, RUN, path), content["data"]
     corpora = [*data["train"], *data["valid"]]
     if version < 2:
         for corpus in corpora:
@@ -67,7 +67,7 @@ def checkpoint(
 ) -> tuple[dict[str, Tensor], Content]:
     """`rows` are the run's log."""
     note.setdefault("format", 1)
-    if _pop_format(note, RUN, path) > 1:
+    if pop_format(note, RUN, path) > 1:
         return tensors, note
     update = note["update"]
     if (window := tensors.pop("updater.window", None)) is not None:
@@ -88,7 +88,7 @@ def checkpoint(
 
 def row(content: Content, path: Path, data: DataId | None) -> Content:
     """An old hash of the data can be renewed only by the `data` that it was made from."""
-    version = _pop_format(content, ROW, path)
+    version = pop_format(content, ROW, path)
     if version < 7:
         content.pop("held_out_by", None)
         if content.pop("whole_lines", version < 3):
@@ -113,7 +113,7 @@ def _hash_until_format_6(data: DataId) -> str:
 
 def terms(content: Content, path: Path) -> Content | None:
     """A comparison's terms are a part of each row, so their file has the rows' format."""
-    _pop_format(content, ROW, path)
+    pop_format(content, ROW, path)
     return _terms(content, path)
 
 
@@ -144,12 +144,7 @@ def warm_up_values(settings: Settings, record_path: Path) -> Content:
     return values
 
 
-def comparison(content: Content, path: Path) -> Content:
-    _pop_format(content, COMPARISON, path)
-    return content
-
-
-def _pop_format(content: Content, newest: int, path: Path) -> int:
+def pop_format(content: Content, newest: int, path: Path) -> int:
     version = content.pop("format")
     if version > newest:
         raise NewerFormat(

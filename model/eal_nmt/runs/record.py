@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from eal_nmt.runs.trained import Lengths
 from eal_nmt.settings import Settings
 from eal_nmt.system.errors import UserError
 
 Description = dict[str, Any]  # of a corpus, as `corpora.describe` gives it
+
+
+class Lengths(NamedTuple):
+    """What the training data says about the lengths that a model can handle."""
+
+    longest_source: int  # in subwords
+    target_ratio: float  # target subwords for each source subword
 
 
 class CorpusId(NamedTuple):

@@ -7,7 +7,7 @@ import torch
 
 from eal_nmt.batch import PAD, Example, collate
 from eal_nmt.decoding.batching import forward_batches
-from eal_nmt.runs.trained import TrainedModel
+from eal_nmt.runs.folder import TrainedModel
 from eal_nmt.system.devices import explain_oom
 from eal_nmt.system.primitives import linear
 

@@ -9,7 +9,7 @@ from eal_nmt.data.formats.lines import as_bytes
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.data.overlap import Overlap
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.json_files import fingerprint, read_json, write_json
+from eal_nmt.runs.storage import fingerprint, read_json, write_json
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import write_whole
 
@@ -33,7 +33,7 @@ def store(run: RunFolder, held: HeldOut, texts: list[str], scores: Scores, seen:
     key = fingerprint(held.sources, held.references, held.language)
     first = run.path / f"test{held.name}.json"
     paths = (first.with_stem(f"{first.stem}-{n}") if n > 1 else first for n in count(1))
-    path = next(path for path in paths if _is_free(path) or _set_of(path) == key)
+    path = next(path for path in paths if _may_write(path, key))
     content = scores._asdict() | {"update": run.weights_update(), "overlap": seen._asdict()}
     write_json(path, content | {"set": key})
     write_whole(path.with_suffix(".hyp"), as_bytes(texts))
@@ -49,12 +49,8 @@ def stored_scores(run: RunFolder) -> dict[str, dict[str, Any]]:
     return {path.stem: read_json(path, checked) for path in sorted(paths, key=lambda p: p.stem)}
 
 
-def _is_free(path: Path) -> bool:
-    return not (path.exists() or path.with_suffix(".hyp").exists())
-
-
-def _set_of(path: Path) -> str | None:
+def _may_write(path: Path, key: str) -> bool:
     try:
-        return read_json(path, lambda content: content["set"])
+        return read_json(path, lambda content: content["set"] == key)
     except UserError:
-        return None
+        return not (path.exists() or path.with_suffix(".hyp").exists())

@@ -9,12 +9,9 @@ from eal_nmt.batch import PAD
 from eal_nmt.data.batches import Batches
 from eal_nmt.data.encoding import EncodedCorpus
 from eal_nmt.data.holdout import HeldOut
-from eal_nmt.data.overlap import Overlap
-from eal_nmt.runs import scores
-from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.trained import TrainedModel
+from eal_nmt.runs.folder import TrainedModel
 from eal_nmt.settings import TrainSettings
-from eal_nmt.system.progress import Progress, say
+from eal_nmt.system.progress import Progress
 from eal_nmt.training.updater import Updater
 from eal_nmt.translation.options import Options
 from eal_nmt.translation.pipeline import Pipeline
@@ -26,7 +23,7 @@ class Validation:
     def __init__(
         self, sets: list[HeldOut], corpora: list[EncodedCorpus], settings: TrainSettings
     ) -> None:
-        self._sets, self._tokenizer = sets, settings.bleu_tokenizer
+        self.sets, self._tokenizer = sets, settings.bleu_tokenizer
         self._batches = list(Batches(corpora, settings.batch_tokens).each_pair_once())
 
     @torch.no_grad()
@@ -43,7 +40,7 @@ class Validation:
             tokens += int((batch.labels != PAD).sum())
             advance(0)
         bleus = {}
-        for name, language, sources, references in self._sets:
+        for name, language, sources, references in self.sets:
             pipeline = Pipeline(trained, Options(to=language, beam=1, restore=False))
             texts = [translation.text for translation in pipeline.translate(sources, advance)]
             bleus[f"valid_bleu{name}"] = bleu.bleu(texts, references, self._tokenizer)
@@ -54,18 +51,3 @@ def translate_set(trained: TrainedModel, held: HeldOut, label: str) -> list[str]
     pipeline = Pipeline(trained, Options(to=held.language, restore=False))
     with Progress(label, len(held.sources)) as progress:
         return [line.text for line in pipeline.translate(held.sources, progress.advance)]
-
-
-def run_tests(
-    run: RunFolder, sets: list[HeldOut], seen: list[Overlap], device: torch.device
-) -> dict[str, scores.Tested]:
-    """Translate with the run's best weights, and keep the translations and scores in its folder."""
-    trained, results = run.load(device), {}
-    tokenizer = run.record().settings.train.bleu_tokenizer
-    for held, overlap in zip(sets, seen, strict=True):
-        name = f"test{held.name}"
-        texts = translate_set(trained, held, f"translating {name}")
-        scored = bleu.score(texts, [held.references], tokenizer)
-        results[name] = scores.store(run, held, texts, scored, overlap)
-        say(f"the translations are in {results[name].translations}")
-    return results

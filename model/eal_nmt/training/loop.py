@@ -7,39 +7,28 @@ from contextlib import suppress
 
 import numpy as np
 
-from eal_nmt.data.batches import Batches, Stream
-from eal_nmt.data.subwords import Subwords
-from eal_nmt.runs.checkpoints import State, write_tensors
-from eal_nmt.runs.folder import RunFolder
+from eal_nmt.data.batches import Stream
+from eal_nmt.runs.folder import State, TrainedModel
 from eal_nmt.runs.metrics import Metrics
-from eal_nmt.runs.record import Record
-from eal_nmt.runs.trained import TrainedModel
+from eal_nmt.runs.storage import write_tensors
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import Progress, counted, say
 from eal_nmt.system.stopping import Stopped, StopRequest
 from eal_nmt.training import self_check
-from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.forecast import Forecast
+from eal_nmt.training.start import Started
 from eal_nmt.training.updater import MOST_SKIPPED_IN_A_ROW, Updater, learning_rate
 
 REPORT_EVERY = 25
 
 
 class Loop:
-    def __init__(
-        self,
-        run: RunFolder,
-        record: Record,
-        subwords: Subwords,
-        updater: Updater,
-        batches: Batches,
-        validation: Validation,
-    ) -> None:
-        self.run, self.record = run, record
+    def __init__(self, started: Started, updater: Updater) -> None:
+        run, record, batches = started.run, started.record, started.batches
+        self.run, self.record, self.batches = run, record, batches
         self.eal, self.settings = record.settings.eal, record.settings.train
-        self.updater, self.ranks = updater, updater.ranks
-        self.trained = TrainedModel(updater.ema.model, subwords, record.lengths)
-        self.batches, self.validation = batches, validation
+        self.updater, self.ranks, self.validation = updater, updater.ranks, started.validation
+        self.trained = TrainedModel(updater.ema.model, started.subwords, record.lengths)
         # Weights that are taken over are validated first, so that worse ones never replace them.
         self.state = State(reported=0 if record.parent is None else -1)
         self._published: int | None = None
@@ -71,8 +60,7 @@ class Loop:
 
         A run that is `to_be_continued` leaves the last update's report to the runs that do so.
         """
-        if self.run.checkpoints.updates():
-            say(f"resuming at update {self.state.update}")
+        self._say_plan()
         self.ranks.wait()  # all have read the checkpoint before any is replaced
         if self.state.update < self.settings.max_updates:
             batches = self.stream.batches
@@ -96,6 +84,21 @@ class Loop:
                     break
                 self._update()
         self.updater.drop_graphs()  # the test sets' search may need their memory
+
+    def _say_plan(self) -> None:
+        model, plain = self.record.settings.model, self.record.settings.plain_updates
+        updates, batches = self.settings.max_updates, self.settings.accumulate * self.ranks.count
+        say(
+            f"plan: {model.encoder_layers} + {model.decoder_layers} layers of width {model.width}, "
+            f"dropout {model.dropout:g}, {'up to ' if self.settings.patience else ''}"
+            f"{counted(updates, 'update')} of {batches * self.settings.batch_tokens:,} tokens "
+            f"(about {updates * batches / len(self.stream.plan):.1f} epochs), "
+            + (f"EAL after {plain:,} of them" if plain < updates else "no EAL")
+        )
+        if self.eal.enabled and plain == updates:
+            say(f"note: the run ends within eal.warmup ({self.eal.warmup}), before EAL starts")
+        if self.run.checkpoints.updates():
+            say(f"resuming at update {self.state.update}")
 
     def _out_of_patience(self) -> bool:
         state, patience = self.state, self.settings.patience
@@ -168,25 +171,12 @@ class Loop:
         validates, regular = scheduled or last, scheduled or state.update % REPORT_EVERY == 0
         if validates or regular:
             self._report(validates)
-            if score := self._new_best_score():
-                state.best_update, state.best_score = state.update, score
         if regular:  # so a run that is taken further logs the losses of one that never stopped
             self.updater.forget_losses()
         state.reported = state.update
         due = settings.save_every > 0 and state.update % settings.save_every == 0
         if validates or due or time.monotonic() - self._saved_at >= 60 * settings.save_minutes:
             self._save()
-
-    def _new_best_score(self) -> list[float] | None:
-        """Return the last row's validation score, if it has one and that is the best."""
-        row = self.metrics.last
-        if row.get("valid_loss") is None:
-            return None
-        score = [row["valid_bleu"], -row["valid_loss"]]
-        best_is_early = 0 < (self.state.best_update or 0) < self._competes_from
-        if best_is_early and self.state.update > self.eal.warmup:
-            return score
-        return score if score > (self.state.best_score or []) else None
 
     def _report(self, validates: bool) -> None:
         losses = self.updater.mean_losses()
@@ -199,13 +189,18 @@ class Loop:
             row["loss_scale"] = float(self.updater.loss_scale)
         if row["skipped"]:
             self.progress.note += f"  skipped {row['skipped']}"
-        if not validates:
-            self.metrics.append(row)
-            return
-        valid = self.validation(self.updater, self.trained, self.stop.check)
-        self.metrics.append(row | valid)
+        self.metrics.append(row | self._validate() if validates else row)
+
+    def _validate(self) -> dict[str, float]:
+        state, valid = self.state, self.validation(self.updater, self.trained, self.stop.check)
         figures = "  ".join(f"{name} {value:.3f}" for name, value in valid.items())
-        say(f"update {self.state.update}  {self.progress.note}  {figures}")
+        say(f"update {state.update}  {self.progress.note}  {figures}")
+        score = [valid["valid_bleu"], -valid["valid_loss"]]
+        best_is_early = 0 < (state.best_update or 0) < self._competes_from
+        replaces_early = best_is_early and state.update > self.eal.warmup
+        if math.isfinite(score[1]) and (replaces_early or score > (state.best_score or [])):
+            state.best_update, state.best_score = state.update, score
+        return valid
 
     def _save(self) -> None:
         state = self.state

@@ -1,7 +1,6 @@
-"""`--preset auto`: the settings that follow from the corpus and the device.
+"""`--preset auto`: the subwords and settings that follow from the corpus and the device.
 
-docs/settings.md states the same rule. A setting that the user gives is taken as it is, and the
-later steps follow from it.
+A setting that the user gives is taken as it is, and the later steps follow from it.
 """
 
 import math
@@ -13,11 +12,13 @@ import numpy as np
 import torch
 
 from eal_nmt.data import cache
+from eal_nmt.data.encoding import sampling_shares
 from eal_nmt.data.formats.corpus import Bitext
+from eal_nmt.data.formats.text import Text
+from eal_nmt.data.subwords import Subwords, adopt
 from eal_nmt.settings import AUTO, SCHEDULES, DataSettings, TrainSettings, section
 from eal_nmt.system.devices import choose_precision
 from eal_nmt.training.request import Request
-from eal_nmt.training.vocabulary import new_subwords, weighted_sides
 
 
 class Limits(NamedTuple):
@@ -43,23 +44,36 @@ def choose(
     request: Request, train: list[Bitext], device: torch.device, ranks: int = 1
 ) -> dict[str, Any]:
     """Return the values that go underneath those of the request."""
-    if not request.asked.is_auto or request.init_from is not None:
+    if not request.asked.is_auto:
         return {}
-    asked, limits, planned = request.asked.expanded(), limits_of(device), {}
+    asked, limits, planned = request.asked.expanded, limits_of(device), {}
     data = DataSettings(**section(asked, "data"))
     if "data.subwords" not in asked and request.subwords is None:
-        texts, weights = weighted_sides(train, data)
+        texts, weights = _weighted_sides(train, data)
         characters = cache.characters(texts, weights, data.character_coverage)
         size = vocabulary(sum(text.size for text in texts), characters, limits)
         planned["data.subwords"], data = size, replace(data, subwords=size)
     subwords, tokens = new_subwords(request, data, train), 0
     for bitext in train:
-        sides = [
-            np.diff(cache.encoded(t, subwords).offsets) for t in (bitext.source, bitext.target)
-        ]
-        lengths = np.maximum(*sides)  # a batch is as full as its longer side
+        source, target = (cache.encoded(text, subwords) for text in (bitext.source, bitext.target))
+        # A batch is as full as its longer side.
+        lengths = np.maximum(np.diff(source.offsets), np.diff(target.offsets))
         tokens += int((lengths[lengths <= data.max_tokens] + 1).sum())
     return planned | schedule(max(1, tokens), len(request.languages()), limits, ranks, asked)
+
+
+def new_subwords(request: Request, settings: DataSettings, train: list[Bitext]) -> Subwords:
+    if request.subwords is not None:
+        return Subwords(adopt(request.subwords, request.languages()))
+    return cache.learned_subwords(*_weighted_sides(train, settings), settings, request.languages())
+
+
+def _weighted_sides(train: list[Bitext], settings: DataSettings) -> tuple[list[Text], list[float]]:
+    """Return all sources and targets, and how often training draws a line of each."""
+    sizes = [bitext.source.lines for bitext in train]
+    shares = sampling_shares(sizes, [bitext.files.weight for bitext in train], settings.temperature)
+    weights = [share / size for share, size in zip(shares, sizes, strict=True) for _ in range(2)]
+    return [text for bitext in train for text in (bitext.source, bitext.target)], weights
 
 
 def limits_of(device: torch.device) -> Limits:

@@ -47,14 +47,6 @@ class Ranks:
     def wait(self) -> None:
         self.any(False)
 
-    @contextmanager
-    def main_first(self) -> Iterator[None]:
-        if not self.main:
-            self.wait()
-        yield
-        if self.main:
-            self.wait()
-
     def add_up(self, tensor: Tensor) -> None:
         """Sum over the ranks, in place. All must get here within the backend's time limit."""
         if self.cpu_group is not None:

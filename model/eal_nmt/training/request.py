@@ -8,7 +8,7 @@ from typing import NamedTuple
 from eal_nmt.data import synthetic
 from eal_nmt.data.formats.corpus import Bitext, Files, Reader
 from eal_nmt.data.formats.lines import is_pipe
-from eal_nmt.recipes import Asked
+from eal_nmt.recipes import Asked, gather
 from eal_nmt.settings import POSITIVE
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
@@ -75,4 +75,5 @@ def write_demo(out: Path, device: str) -> Request:
     synthetic.write_corpus(data, sizes)
     say(f"a synthetic corpus and its true links are in {data}")
     train, valid, test = ([Files(data / f"{name}.src", data / f"{name}.tgt")] for name in sizes)
-    return Request(train, valid, test, out / "run", Asked({}, ("demo",)), device=device)
+    asked = gather(None, "demo", None, {})
+    return Request(train, valid, test, out / "run", asked, device=device)

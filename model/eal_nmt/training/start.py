@@ -7,58 +7,51 @@ from typing import NamedTuple
 import numpy as np
 
 from eal_nmt.data import cache, holdout
+from eal_nmt.data.batches import Batches
 from eal_nmt.data.encoding import EncodedCorpus, encode
 from eal_nmt.data.formats.corpus import Bitext, Reader
 from eal_nmt.data.formats.lines import as_bytes
-from eal_nmt.data.subwords import Subwords, adopt
+from eal_nmt.data.holdout import HeldOut, as_sets
+from eal_nmt.data.overlap import Overlap, keys_of, overlap
+from eal_nmt.data.subwords import Subwords
 from eal_nmt.runs import corpora, migrations
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.record import Record
-from eal_nmt.runs.trained import Lengths
+from eal_nmt.runs.record import Lengths, Record
 from eal_nmt.system.files import write_whole
 from eal_nmt.system.progress import counted, say
 from eal_nmt.system.tables import tsv_row
-from eal_nmt.training import origins, plan
+from eal_nmt.training import origins
+from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.ranks import Ranks
 from eal_nmt.training.request import Request, Texts
-from eal_nmt.training.vocabulary import new_subwords
 
 
 class Started(NamedTuple):
+    run: RunFolder
     record: Record
     subwords: Subwords
-    texts: Texts  # with the validation sets that were held out
-    train: list[EncodedCorpus]
-    valid: list[EncodedCorpus]
+    batches: Batches
+    validation: Validation
+    test_sets: list[HeldOut]
+    seen: list[Overlap]  # on the first rank: of the validation sets, and then of the test sets
 
 
 def start(request: Request, texts: Texts, reader: Reader, ranks: Ranks) -> Started:
-    run = RunFolder(request.out)
+    run, valid_texts = RunFolder(request.out), texts.valid
     # The other ranks come second, and are held to what the first has written.
     stored = run.record() if run.is_used() or not ranks.main else None
     if stored:
-        settings, parent = origins.stored_settings(request, stored, ranks.count), stored.parent
-        subwords = run.subwords(stored)
-        changes = _changed_texts(texts, stored, run)
-        if request.subwords and adopt(request.subwords, stored.languages) != subwords.model:
-            changes.append(f"its subwords are not those of {request.subwords}")
-        origins.refuse_changes(run, changes)
+        settings, subwords, parent = origins.from_folder(request, stored, texts, ranks.count)
+    elif request.init_from is not None:
+        settings, subwords, parent = origins.from_parent(request, request.init_from, ranks.count)
     else:
-        planned = plan.choose(request, texts.train, ranks.device, ranks.count)
-        settings, parent = origins.new_settings(request, ranks.count, planned)
-        subwords = new_subwords(request, settings.data, texts.train)
-        if len(subwords) < settings.data.subwords and not (request.init_from or request.subwords):
-            say(
-                f"the training text gives only {len(subwords):,} subwords, so the vocabulary "
-                f"shrinks from {settings.data.subwords:,} to that"
-            )
+        settings, subwords, parent = origins.from_scratch(request, texts.train, ranks)
 
     held_out = None
     withheld: Sequence[np.ndarray | None] = [None] * len(texts.train)
-    if not texts.valid:
+    if not valid_texts:
         held_out = _held_out_lines(request, texts.train, reader, stored)
         valid_texts, withheld = hold_out(texts.train, held_out)
-        texts = texts._replace(valid=valid_texts)
         for corpus, lines in zip(texts.train, held_out, strict=True):
             if lines:
                 say(f"no --valid: {counted(len(lines), 'pair')} of {corpus.name} will validate")
@@ -66,22 +59,30 @@ def start(request: Request, texts: Texts, reader: Reader, ranks: Ranks) -> Start
     train = [
         encode(text, subwords, most, out) for text, out in zip(texts.train, withheld, strict=True)
     ]
-    valid = [encode(text, subwords, most) for text in texts.valid]
+    valid = [encode(text, subwords, most) for text in valid_texts]
 
     data = {
         "train": [corpora.describe(bitext, run) for bitext in texts.train],
-        "valid": [corpora.describe(bitext, run) for bitext in texts.valid],
+        "valid": [corpora.describe(bitext, run) for bitext in valid_texts],
     }
     record = Record(
         settings, ranks.count, request.languages(),
         stored.lengths if stored else _measure(train, request.init_from),
-        subwords.digest, data, parent, stored.named if stored else request.asked.names(), held_out,
+        subwords.digest, data, parent, stored.named if stored else request.asked.names, held_out,
     )  # fmt: skip
     # A run that resumes is written by the loop, once it is clear that it can go on.
     if ranks.main and not stored:
         run.write(record, subwords)
-        _list_skipped(run.skipped_path, [*texts.train, *texts.valid], [*train, *valid])
-    return Started(record, subwords, texts, train, valid)
+        _list_skipped(run.skipped_path, [*texts.train, *valid_texts], [*train, *valid])
+
+    batches = Batches(train, settings.train.batch_tokens, settings.data.temperature)
+    for text, pairs, share in zip(texts.train, train, batches.shares, strict=True):
+        sampled = f", {share:.0%} of each epoch" if len(train) > 1 else ""
+        say(f"{text.name}: {counted(len(pairs), 'pair')}{sampled}")
+    validation = Validation(as_sets(valid_texts), valid, settings.train)
+    test_sets = as_sets(texts.test)
+    seen = _seen([*validation.sets, *test_sets], texts.train, train) if ranks.main else []
+    return Started(run, record, subwords, batches, validation, test_sets, seen)
 
 
 def hold_out(train: list[Bitext], chosen: list[list[int]]) -> tuple[list[Bitext], list[np.ndarray]]:
@@ -101,26 +102,6 @@ def _held_out_lines(
     return [holdout.choose_from(corpus, cache.keys(corpus), seen) for corpus in train]
 
 
-def _changed_texts(texts: Texts, stored: Record, run: RunFolder) -> list[str]:
-    changes = []
-    for kind, given in (("train", texts.train), ("valid", texts.valid)):
-        described = [] if kind == "valid" and stored.held_out else stored.data[kind]
-        if [bitext.language for bitext in given] != [old["language"] for old in described]:
-            changes.append(f"the number or the languages of the --{kind} corpora differ")
-            continue
-        for bitext, old in zip(given, described, strict=True):
-            new = corpora.describe(bitext, run)
-            if ("links" in new) != ("links" in old):
-                changes.append("only one of the two has --links")
-            for key in ("weight", "back_translated"):
-                if new[key] != old[key]:
-                    changes.append(f"{bitext.name} had {key} {old[key]} and now has {new[key]}")
-            for side in ("source", "target", "links"):
-                if side in new and side in old and new[side]["sha256"] != old[side]["sha256"]:
-                    changes.append(f"the text of {new[side]['name']} (--{kind}) differs")
-    return changes
-
-
 def _measure(train: list[EncodedCorpus], parent: Path | None) -> Lengths:
     lengths = [corpus.lengths() for corpus in train]
     inherited = 0 if parent is None else RunFolder(parent).record().lengths.longest_source
@@ -128,6 +109,12 @@ def _measure(train: list[EncodedCorpus], parent: Path | None) -> Lengths:
         max(inherited, *(int(source.max()) for source, _ in lengths)),
         max(float(target.sum() / source.sum()) for source, target in lengths),
     )
+
+
+def _seen(sets: list[HeldOut], texts: list[Bitext], train: list[EncodedCorpus]) -> list[Overlap]:
+    """Count what each set shares with the pairs that are trained on."""
+    used = [cache.keys(text).at(pairs.lines) for text, pairs in zip(texts, train, strict=True)]
+    return [overlap(keys_of(held.sources, held.references), used) for held in sets]
 
 
 def _list_skipped(path: Path, texts: list[Bitext], encoded: list[EncodedCorpus]) -> None:

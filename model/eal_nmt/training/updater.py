@@ -127,31 +127,23 @@ class Updater:
         share = 1 / max(1.0, self.settings.average * (number + 1))
         numbers = torch.tensor([1 / tokens, learning_rate(self.settings, max(1, number)), share])
         self._numbers.copy_(pinned(numbers, self.ranks.device), non_blocking=True)
+        add_passes = partial(self._add_passes, number, batches, with_eal)
         if eager or not self.graphs:
-            self._add_passes(self._forward_backward, number, batches, with_eal)
-        elif failure := self._add_graphed(self.graphs, number, batches, with_eal):
-            self._go_on_eagerly(failure, number, batches, with_eal)
-
-    def _add_graphed(
-        self, graphs: GraphedPass, number: int, batches: Sequence[Batch], with_eal: bool
-    ) -> str | None:
-        """Return why it failed, if it did."""
+            add_passes(self._forward_backward)
+            return
         try:
             if self._largest is not None:
-                graphs.begin(self._forward_backward, self._largest, with_eal)
-            self._add_passes(partial(graphs, self._forward_backward), number, batches, with_eal)
-            graphs.capture_step(self._step)
+                self.graphs.begin(self._forward_backward, self._largest, with_eal)
+            add_passes(partial(self.graphs, self._forward_backward))
+            self.graphs.capture_step(self._step)
+            return
         except RuntimeError as error:
-            return first_line(error)
-        return None
-
-    def _go_on_eagerly(
-        self, failure: str, number: int, batches: Sequence[Batch], with_eal: bool
-    ) -> None:
+            failure = first_line(error)
+        # Only now, since the error's traceback held on to the memory of the failed pass.
         self.ranks.note(f"going on without CUDA graphs ({failure})")
         try:
             self.drop_graphs()
-            self._add_passes(self._forward_backward, number, batches, with_eal)
+            add_passes(self._forward_backward)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:  # a broken capture can leave torch unable to go on
@@ -160,7 +152,7 @@ class Updater:
                 f"({first_line(error)}). Run again with --set train.cuda_graphs=false."
             ) from error
 
-    def _add_passes(self, run: Pass, number: int, batches: Sequence[Batch], with_eal: bool) -> None:
+    def _add_passes(self, number: int, batches: Sequence[Batch], with_eal: bool, run: Pass) -> None:
         if not self._flat:
             self.objective.zero_grad()
         self._sums.zero_()

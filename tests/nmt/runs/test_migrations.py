@@ -11,8 +11,8 @@ import torch
 
 from eal_nmt.data import holdout
 from eal_nmt.runs import migrations
+from eal_nmt.runs.comparison import read_row
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.rows import read_row
 from eal_nmt.settings import DECLARED
 from tests.nmt.support import cells, rows, train_arguments
 

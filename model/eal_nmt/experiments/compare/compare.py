@@ -20,11 +20,10 @@ from eal_nmt.experiments.compare.table import Rows, ScoredSet, make_tables
 from eal_nmt.experiments.compare.tasks import Task, in_order, with_warm_ups
 from eal_nmt.experiments.compare.workers import run_tasks
 from eal_nmt.experiments.gold_set import read_gold_set
-from eal_nmt.runs.comparison import ComparisonFolder, Table
+from eal_nmt.runs.comparison import ComparisonFolder, Table, Terms
 from eal_nmt.runs.corpora import describe
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.record import CorpusId, DataId, choose_language
-from eal_nmt.runs.rows import Terms
 from eal_nmt.settings import Settings, one_of, optional, require
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say
@@ -90,7 +89,7 @@ def compare(comparison: Comparison, slots: list[str]) -> Outcome:
         valid_sets, test_sets = as_sets(valid), as_sets(test)
         gold = read_gold_set(comparison.gold, reader) if comparison.gold else None
         languages = Languages(training) if len(shared.languages()) > 1 else None
-        terms = history.terms(comparison.arms, comparison.equal, shared.asked.expanded())
+        terms = history.terms(comparison.arms, comparison.equal, shared.asked.expanded)
         terms = terms or _new_terms(comparison, training, slots)
     if gold:
         gold = gold._replace(language=choose_language(shared.languages(), gold.language))
@@ -148,7 +147,7 @@ def _new_terms(comparison: Comparison, training: list[Bitext], slots: list[str])
     """Plan the run that `eal train` would make on the first device."""
     shared = comparison.shared
     planned = plan.choose(shared, training, torch.device(slots[0])) if slots else {}
-    asked = shared.asked.expanded()
+    asked = shared.asked.expanded
     values = Settings.from_values(planned | asked).given_values() | asked
     return Terms(comparison.equal or "cost", values, list(planned))
 

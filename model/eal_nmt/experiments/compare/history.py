@@ -6,10 +6,9 @@ from typing import Any
 
 from eal_nmt.experiments.compare.arms import Arm
 from eal_nmt.runs import migrations
-from eal_nmt.runs.comparison import ComparisonFolder
+from eal_nmt.runs.comparison import ComparisonFolder, Terms, read_row
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.runs.record import DataId, Record
-from eal_nmt.runs.rows import Terms, read_row
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import say

@@ -13,8 +13,7 @@ from eal_nmt.data.overlap import Overlap
 from eal_nmt.experiments.compare.arms import Arm
 from eal_nmt.experiments.compare.languages import Direction, Languages
 from eal_nmt.experiments.gold_set import GoldSet
-from eal_nmt.runs.comparison import Table
-from eal_nmt.runs.rows import Row, Terms, pivot_key, set_key
+from eal_nmt.runs.comparison import Row, Table, Terms, pivot_key, set_key
 from eal_nmt.runs.scores import UNRESTORED
 
 Rows = dict[str, dict[int, Row]]  # by arm and seed

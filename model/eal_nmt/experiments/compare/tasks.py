@@ -12,18 +12,16 @@ from eal_nmt.data.holdout import HeldOut
 from eal_nmt.data.links import to_pharaoh
 from eal_nmt.experiments.compare.history import History
 from eal_nmt.experiments.gold_set import GoldSet
-from eal_nmt.recipes import Asked
-from eal_nmt.runs.checkpoints import NO_TENSORS
-from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.json_files import fingerprint
+from eal_nmt.recipes import gather
+from eal_nmt.runs.comparison import Row, Terms, pivot_key, read_row, set_key
+from eal_nmt.runs.folder import RunFolder, TrainedModel
 from eal_nmt.runs.record import DataId
-from eal_nmt.runs.rows import Row, Terms, pivot_key, read_row, set_key
-from eal_nmt.runs.trained import TrainedModel
+from eal_nmt.runs.storage import fingerprint
 from eal_nmt.settings import Settings, without_eal
 from eal_nmt.system.devices import choose_device, explain_oom
 from eal_nmt.system.errors import UserError
 from eal_nmt.training.evaluation import translate_set
-from eal_nmt.training.origins import changed_settings, name_changes
+from eal_nmt.training.origins import name_changes
 from eal_nmt.training.request import Request
 from eal_nmt.training.train import train
 
@@ -55,7 +53,7 @@ class Task:
         """Return the finished row, if there is one. Refuse one of another experiment."""
         if self.row is None or (row := read_row(self.row, self.data)) is None:
             return None
-        changes = name_changes(changed_settings(row.settings, self.settings))
+        changes = name_changes(row.settings.decisive_values(), self.settings.decisive_values())
         if changes or row.data != fingerprint(self.data):
             cause = "; ".join(changes) or "the text differs"
             raise UserError(
@@ -102,7 +100,8 @@ class Task:
     def _train(self, device: str) -> None:
         if (parent := self.waits_for()) is not None:
             RunFolder(parent.folder).fork(self.folder, self.settings)
-        request = replace(self.corpora, out=self.folder, asked=Asked(self.settings.values()))
+        asked = gather(None, None, None, self.settings.values())
+        request = replace(self.corpora, out=self.folder, asked=asked)
         train(replace(request, device=device, to_be_continued=self.row is None))
 
     def _translate(self, trained: TrainedModel, row: Row) -> None:
@@ -121,7 +120,7 @@ class Task:
 
     def _new_row(self, run: RunFolder) -> Row:
         metrics, best = run.rows(), run.weights()[1]["update"]
-        _, last = run.last_checkpoint(NO_TENSORS)
+        _, last = run.last_checkpoint()
         return Row(
             self.settings,
             fingerprint(self.data),

@@ -14,7 +14,7 @@ from eal_nmt.alignment.neural.attention import RunAligner
 from eal_nmt.alignment.neural.readings import Reading
 from eal_nmt.data.holdout import HeldOut
 from eal_nmt.experiments.gold_set import rough_links
-from eal_nmt.runs.trained import TrainedModel
+from eal_nmt.runs.folder import TrainedModel
 from eal_nmt.translation.options import Options
 from eal_nmt.translation.pipeline import Pipeline
 

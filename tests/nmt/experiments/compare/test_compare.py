@@ -21,8 +21,8 @@ from eal_nmt.data.overlap import Overlap
 from eal_nmt.experiments.compare.arms import EQUAL, SETS, Arm, choose_arms, read_set
 from eal_nmt.experiments.compare.table import ScoredSet, make_tables
 from eal_nmt.recipes import read_recipe, with_preset
+from eal_nmt.runs.comparison import Row, Terms, read_row, set_key
 from eal_nmt.runs.folder import RunFolder
-from eal_nmt.runs.rows import Row, Terms, read_row, set_key
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.training import plan
 from eal_nmt.training.evaluation import Validation
