@@ -1,6 +1,7 @@
 """A run knows its corpora by their hashes and places, and holds none of their text."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -39,12 +40,12 @@ def reopen(run: RunFolder, description: Description, reader: Reader) -> Bitext |
     names = places(run, description)
     if not names or any(map(is_pipe, paths_of(names))):
         return None
-    try:
-        bitext = reader.corpus(Files(names[0], names[1] if names[1:] else None))
-    except UserError:
-        return None
-    unchanged = (bitext.source.digest, bitext.target.digest) == CorpusId.of(description)[:2]
-    return bitext if unchanged else None
+    for source, *target in migrations.spellings(names, description):
+        with suppress(UserError):
+            bitext = reader.corpus(Files(source, target[0] if target else None))
+            if (bitext.source.digest, bitext.target.digest) == CorpusId.of(description)[:2]:
+                return bitext
+    return None
 
 
 def validation_pairs(run: RunFolder, reader: Reader) -> HeldOut | None:

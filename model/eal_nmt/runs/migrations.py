@@ -4,7 +4,8 @@ No other module knows an old format. When one changes, raise its number and add 
 setting needs no step, since it declares the value that runs had `before` it.
 """
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,13 @@ import torch
 from torch import Tensor
 
 from eal_nmt.data import holdout
+from eal_nmt.data.formats.spec import DELIMITERS, Spec
 from eal_nmt.data.overlap import Keys
 from eal_nmt.runs.record import DataId
 from eal_nmt.runs.storage import fingerprint, read_json
 from eal_nmt.settings import DECLARED, Settings
 from eal_nmt.system.errors import UserError
+from eal_nmt.system.files import AnyPath
 
 RUN, ROW, COMPARISON = 5, 7, 1
 _EARLY_ROW = (
@@ -54,6 +57,17 @@ def held_out_lines(stored: list[int] | None, sides: Collection[np.ndarray]) -> l
     if stored is not None:
         return stored
     return holdout.choose("", Keys(*sides)) if len(sides) == 2 else []
+
+
+def spellings(names: list[Path], description: Content) -> Iterator[Sequence[AnyPath]]:
+    """Yield a corpus's names, and then the same with what releases before 0.10 inferred."""
+    yield names
+    # A text's name ends in the column that was taken.
+    taken = [re.findall(":([^:/]+)$", description[side]["name"]) for side in ("source", "target")]
+    columns = taken if len(names) == 2 else [taken[0] + taken[1]]
+    specs = list(zip(map(Spec.parse, names), columns, strict=True))
+    for format in (None, "lines", "pipes", *DELIMITERS):
+        yield [spec.spelt(*(spec.columns or keys), format=format) for spec, keys in specs]
 
 
 def validation_sample(run_folder: Path) -> holdout.HeldOut | None:
