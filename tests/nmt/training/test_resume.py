@@ -107,12 +107,25 @@ def test_time_alone_brings_checkpoints(eal, data, tmp_path):
     assert RunFolder(tmp_path / "run").checkpoints.updates() == [1, 2, 3]
 
 
-def test_signals_a_second_job_and_a_full_disk_lose_nothing(data, tmp_path):
+@pytest.fixture
+def _one_thread():
+    """As `launch` gives, so that this process rounds alike."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("_one_thread")
+def test_signals_a_second_job_and_a_full_disk_lose_nothing(eal, refused, data, tmp_path):
     run = RunFolder(tmp_path / "run")
 
-    def start(out=run.path, **options):
-        extra = "--max-updates", 120, "--save-every", 1
-        return launch(*train_arguments(data, out, *extra, train__valid_every=50), **options)
+    def command(out=run.path, save_every=0):
+        extra = "--max-updates", 120, "--save-every", save_every
+        return train_arguments(data, out, *extra, train__valid_every=50)
+
+    def start(**options):
+        return launch(*command(save_every=1), **options)
 
     def saved():
         return max(run.checkpoints.updates(), default=0)
@@ -133,7 +146,7 @@ def test_signals_a_second_job_and_a_full_disk_lose_nothing(data, tmp_path):
 
     process = start_and_wait()
     process.send_signal(signal.SIGSTOP)
-    assert "another job is using" in start().communicate()[1]
+    assert "another job is using" in refused(*command())
     process.kill()
     process.communicate()
 
@@ -145,8 +158,8 @@ def test_signals_a_second_job_and_a_full_disk_lose_nothing(data, tmp_path):
 
     with run.metrics_path.open("a") as torn:
         torn.write('\n{"update": 2')
-    assert f"resuming at update {before}\n" in start().communicate()[1]
-    start(tmp_path / "whole").communicate()
+    assert f"resuming at update {before}\n" in eal(*command()).err
+    eal(*command(tmp_path / "whole"))
     assert results(run.path) == results(tmp_path / "whole")
     assert not list(run.path.rglob("*.partial"))
 

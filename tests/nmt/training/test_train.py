@@ -12,6 +12,7 @@ from eal_nmt.batch import REVERSE, Example, collate
 from eal_nmt.objective import Objective
 from eal_nmt.runs.folder import RunFolder
 from eal_nmt.system import progress
+from eal_nmt.training.evaluation import Validation
 from eal_nmt.training.updater import Updater
 from tests.nmt.support import label_count, launch, pairs_of, results, rows, train_arguments, write
 
@@ -90,7 +91,7 @@ def test_tags_must_agree_between_corpora(refused, data, tmp_path):
     assert "is not a language tag" in message("--train", *files, files[0])
 
 
-def test_a_new_run_adds_eal_to_trained_weights(eal, refused, data, tmp_path):
+def test_a_new_run_adds_eal_to_trained_weights(eal, refused, data, tmp_path, monkeypatch):
     plain, run = tmp_path / "plain", tmp_path / "run"
     eal(*train_arguments(data, plain, "--no-eal", "--max-updates", 40))
     files = [data / f"{name}.{side}" for name in ("train", "valid") for side in ("src", "tgt")]
@@ -103,6 +104,7 @@ def test_a_new_run_adds_eal_to_trained_weights(eal, refused, data, tmp_path):
     assert first["valid_loss"] == pytest.approx(before["valid_loss"], abs=0.1)
     assert first["learning_rate"] == before["learning_rate"]
     assert "eal_loss" in first
+    monkeypatch.setattr(Validation, "__call__", lambda *_: {"valid_loss": 9, "valid_bleu": 0})
     assert "resuming at update 8" in eal(*command, "--out", run, "--max-updates", 20).err
     message = refused(*command, "--out", tmp_path / "other", "--set", "model.norm=post")
     assert "model.norm is post, but the weights" in message
