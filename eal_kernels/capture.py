@@ -1,4 +1,4 @@
-"""Take the queries and keys of one cross-attention from a model whose code stays as it is."""
+"""Take the queries and keys of one attention layer from a model whose code stays as it is."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -9,7 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from eal_kernels.known_attention import known_attention
+from eal_kernels.known_attention import (
+    known_attention,
+    rotates_or_normalises,
+    uses_interface,
+    watch_interface,
+)
 
 
 class CaptureError(RuntimeError):
@@ -60,7 +65,7 @@ def capture_attention(
     stepwise: bool = False,
     detach: bool = False,
 ) -> Iterator[Captured]:
-    """Record a cross-attention's queries and keys during the one forward pass in the block.
+    """Record an attention layer's queries and keys during the one forward pass in the block.
 
     ::
 
@@ -72,7 +77,8 @@ def capture_attention(
 
     Args:
         module: An `nn.MultiheadAttention`, an attention layer of transformers, or the module that
-            projects the queries. The extra keys of `add_bias_kv` and `add_zero_attn` belong to no
+            projects the queries. A layer of transformers gives what it attends with, after any
+            rotation and norm. The extra keys of `add_bias_kv` and `add_zero_attn` belong to no
             source position and are left out.
         key_projection: The module that projects the keys, if `module` projects the queries.
         heads: The number of query heads. Required with two projections.
@@ -138,6 +144,7 @@ class _Recorder:
 
     def _find_owner(self, module: nn.Module, _: Any) -> None:
         if self.modules[0] in module.children() and (known := known_attention(module)):
+            _refuse_later_steps(module)
             self.scale = known.scale
 
     def _output_hook(self, keep: Callable[[Tensor], None]) -> Callable[..., None]:
@@ -266,6 +273,36 @@ class _MultiheadRecorder(_Recorder):
             return query, nn.functional.linear(key, weights[1], biases[1])
 
 
+class _InterfaceRecorder(_Recorder):
+    """Keeps what a layer of transformers hands to its attention function."""
+
+    def __init__(self, attention: Any) -> None:
+        super().__init__((attention,), 1, True, None)
+        eager = attention.config._attn_implementation == "eager"
+        if eager and getattr(attention, "reorder_and_upcast_attn", False):
+            raise CaptureError(
+                "with reorder_and_upcast_attn, eager attention hides its queries and keys. Load "
+                'the model with attn_implementation="sdpa".'
+            )
+
+    def attach(self, hooks: ExitStack) -> None:
+        hooks.enter_context(watch_interface(self.modules[0], self._keep))
+
+    def _keep(self, query: Tensor, key: Tensor, scale: float | None) -> None:
+        self.heads, self.scale = query.shape[1], scale
+        self.keep_query(query.transpose(1, 2).flatten(2))
+        self.keep_key(key.transpose(1, 2).flatten(2))
+
+
+def _refuse_later_steps(attention: nn.Module) -> None:
+    if rotates_or_normalises(attention):
+        remedy = "Pass that layer itself." if uses_interface(attention) else "They cannot be read."
+        raise CaptureError(
+            f"{type(attention).__name__} rotates or normalises its queries and keys after their "
+            f"projections, so it attends with others than these. {remedy}"
+        )
+
+
 def _same(first: Tensor, second: Tensor) -> bool:
     # NaN counts as equal, or an fp16 overflow that the loss scaler would skip would stop the run.
     return first.shape == second.shape and torch.allclose(first, second, equal_nan=True)
@@ -280,7 +317,10 @@ def _recorder(
                 "an nn.MultiheadAttention has its own keys, heads and batch_first: pass it alone"
             )
         return _MultiheadRecorder(module)
+    if key_projection is None and uses_interface(module):
+        return _InterfaceRecorder(module)
     if key_projection is None and (known := known_attention(module)):
+        _refuse_later_steps(module)
         return _Recorder((known.query, known.key), known.heads, True, known.scale)
     if not isinstance(module, nn.Module) or not isinstance(key_projection, nn.Module):
         raise TypeError(

@@ -1,8 +1,9 @@
-"""Fine-tune a Hugging Face translation model on two text files, and print BLEU before and after.
+"""Fine-tune a Hugging Face model to translate two text files, and print BLEU before and after.
 
 python examples/fine_tune.py Helsinki-NLP/opus-mt-en-de train.en train.de --out tuned [--lora]
 
-Line i of one file translates line i of the other. The marked lines add EAL.
+The model is an encoder-decoder, or a language model with an instruction in --prefix. Line i of one
+file translates line i of the other. The marked lines add EAL.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import sacrebleu
 import torch
 import transformers
 
-from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer  # EAL
+from eal_kernels.hf import EalTrainer  # EAL
 from eal_kernels.hf.languages import set_languages
 
 MOST_TOKENS = 250  # on a side. Most models have 512 positions
@@ -52,36 +53,72 @@ def short(pairs: Pairs, tokenizer: Any) -> Pairs:
 def load(name: str) -> Any:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     attention = "eager" if device == "cpu" else None  # In bf16, sdpa is slower on a CPU.
-    return transformers.AutoModelForSeq2SeqLM.from_pretrained(
-        name, attn_implementation=attention, dtype=torch.float32
-    ).to(device)
+    kind: Any = transformers.AutoModelForCausalLM
+    if transformers.AutoConfig.from_pretrained(name).is_encoder_decoder:
+        kind = transformers.AutoModelForSeq2SeqLM
+    return kind.from_pretrained(name, attn_implementation=attention, dtype=torch.float32).to(device)
 
 
-def bleu(model: Any, tokenizer: Any, pairs: Pairs) -> Any:
+def prompt_and_ending(tokenizer: Any, source: str) -> tuple[str, str]:
+    """Return the text that a language model has before a translation, and after it."""
+    if not tokenizer.chat_template:
+        return f"{tokenizer.bos_token or ''}{source}\n", tokenizer.eos_token
+    chat = functools.partial(tokenizer.apply_chat_template, tokenize=False, enable_thinking=False)
+    question, answer = {"role": "user", "content": source}, {"role": "assistant", "content": "..."}
+    ending = chat([question, answer]).rpartition("...")[2]
+    return chat([question], add_generation_prompt=True), ending
+
+
+def encode(model: Any, tokenizer: Any, source: str, target: str | None = None) -> dict[str, Any]:
+    """Return an example to train on, or with no target one to translate."""
+    if model.config.is_encoder_decoder:
+        return dict(tokenizer(source, text_target=target))
+    prompt, ending = prompt_and_ending(tokenizer, source)
+    prompt_ids = tokenizer.encode(prompt, add_special_tokens=False)
+    if target is None:
+        return {"input_ids": prompt_ids}
+    answer = tokenizer.encode(target + ending, add_special_tokens=False)
+    return {"input_ids": prompt_ids + answer, "labels": [-100] * len(prompt_ids) + answer}
+
+
+def translate(model: Any, tokenizer: Any, sources: list[str]) -> list[str]:
     """Decode greedily, in batches of sentences of like length."""
-    pairs, translations = sorted(pairs, key=lambda pair: len(pair[0])), []
-    options: dict[str, Any] = {"num_beams": 1}
-    specials = tokenizer(text_target="").input_ids
+    options: dict[str, Any] = {"num_beams": 1, "do_sample": False}
+    is_seq2seq = model.config.is_encoder_decoder
+    specials = tokenizer(text_target="").input_ids if is_seq2seq else []
     if len(specials) == 2 and specials[0] == tokenizer.eos_token_id:  # mBART's tag comes last
         options["decoder_start_token_id"] = specials[1]
     elif len(specials) == 2:  # and NLLB's first
         options["forced_bos_token_id"] = specials[0]
-    for start in range(0, len(pairs), 64):
-        lines = [source for source, _ in pairs[start : start + 64]]
-        batch = tokenizer(lines, padding=True, return_tensors="pt").to(model.device)
-        limit = min(2 * batch.input_ids.shape[1] + 10, 2 * MOST_TOKENS)
-        ids = model.eval().generate(**batch, **options, max_length=limit)
-        translations += tokenizer.batch_decode(ids, skip_special_tokens=True)
+    translations: dict[str, str] = {}
+    by_length = sorted(sources, key=len)
+    for start in range(0, len(sources), 64):
+        lines = by_length[start : start + 64]
+        rows = [encode(model, tokenizer, line) for line in lines]
+        side = "right" if is_seq2seq else "left"
+        batch = tokenizer.pad(rows, padding_side=side, return_tensors="pt").to(model.device)
+        prompt = 0 if is_seq2seq else batch.input_ids.shape[1]
+        longest = max(len(tokenizer(line).input_ids) for line in lines)
+        limit = prompt + min(2 * longest + 10, 2 * MOST_TOKENS)
+        ids = model.eval().generate(**batch, **options, max_length=limit)[:, prompt:]
+        translations |= zip(lines, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True)
+    return [translations[source] for source in sources]
+
+
+def bleu(model: Any, tokenizer: Any, pairs: Pairs) -> Any:
+    translations = translate(model, tokenizer, [source for source, _ in pairs])
     return sacrebleu.corpus_bleu(translations, [[target for _, target in pairs]])
 
 
 def fine_tune(model: Any, tokenizer: Any, pairs: Pairs, options: argparse.Namespace) -> None:
+    rows = [encode(model, tokenizer, source, target) for source, target in pairs]
     if options.lora:
         import peft
 
-        lora = peft.LoraConfig(task_type="SEQ_2_SEQ_LM", r=16, target_modules="all-linear")
+        task = "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM"
+        lora = peft.LoraConfig(task_type=task, r=16, target_modules="all-linear")
         model = peft.get_peft_model(model, lora)
-    arguments = transformers.Seq2SeqTrainingArguments(
+    arguments = transformers.TrainingArguments(
         output_dir=options.out,
         num_train_epochs=options.epochs,
         per_device_train_batch_size=options.batch_size,
@@ -91,13 +128,12 @@ def fine_tune(model: Any, tokenizer: Any, pairs: Pairs, options: argparse.Namesp
         logging_steps=0.1,
         save_strategy="no",
     )
-    make_trainer: Any = transformers.Seq2SeqTrainer
-    eal = EalConfig(prefix_length=len(tokenizer.tokenize(options.prefix)))  # EAL
-    make_trainer = functools.partial(EalSeq2SeqTrainer, eal=False if options.plain else eal)  # EAL
+    make_trainer: Any = transformers.Trainer
+    make_trainer = functools.partial(EalTrainer, eal=False if options.plain else None)  # EAL
     make_trainer(
         model=model,
         args=arguments,
-        train_dataset=[tokenizer(source, text_target=target) for source, target in pairs],
+        train_dataset=rows,
         data_collator=transformers.DataCollatorForSeq2Seq(tokenizer, model),
         processing_class=tokenizer,
     ).train()
@@ -111,7 +147,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("text", type=Path, nargs=2, help="the source and the target")
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the model")
     parser.add_argument("--valid", type=Path, nargs=2, help="for BLEU; or else pairs are held out")
-    parser.add_argument("--prefix", type=str.strip, default="", help="T5's words for the task")
+    parser.add_argument("--prefix", type=str.strip, default="", help="what to put before a source")
     parser.add_argument("--languages", nargs=2, help="in the model's codes: eng_Latn deu_Latn")
     parser.add_argument("--lora", action="store_true", help="train a LoRA, and merge it")
     parser.add_argument("--epochs", type=float, default=3)
@@ -124,6 +160,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.error(f"{options.out} is not empty")
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     try:
         tag = set_languages(tokenizer, *(options.languages or (None, None)))
     except ValueError as error:

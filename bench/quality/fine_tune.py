@@ -59,8 +59,7 @@ def train(arm: str, options: argparse.Namespace) -> dict[str, Any]:
     model, validation = fine_tune.load(MODEL), Validation(tokenizer, valid)
     make: Any = transformers.Seq2SeqTrainer
     if (settings := ARMS[arm]) is not None:
-        eal = EalConfig(prefix_length=len(tokenizer.tokenize(PREFIX)), **settings)
-        make = functools.partial(EalSeq2SeqTrainer, eal=eal)
+        make = functools.partial(EalSeq2SeqTrainer, eal=EalConfig(**settings))
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.Seq2SeqTrainingArguments(
             folder, num_train_epochs=options.epochs, per_device_train_batch_size=32,

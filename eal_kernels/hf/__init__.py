@@ -1,4 +1,4 @@
-"""EAL for Hugging Face's translation models: a loss, and a `Seq2SeqTrainer` that uses it."""
+"""EAL for Hugging Face's encoder-decoders and language models: a loss, and trainers with it."""
 
 import importlib.util
 
@@ -18,6 +18,6 @@ if int((_version := importlib.import_module("transformers").__version__).split("
 
 from eal_kernels.hf.config import EalConfig
 from eal_kernels.hf.loss import eal_loss
-from eal_kernels.hf.trainer import EalSeq2SeqTrainer
+from eal_kernels.hf.trainer import EalSeq2SeqTrainer, EalTrainer
 
-__all__ = ["EalConfig", "EalSeq2SeqTrainer", "eal_loss"]
+__all__ = ["EalConfig", "EalSeq2SeqTrainer", "EalTrainer", "eal_loss"]

@@ -16,8 +16,8 @@ class EalConfig:
         layer: The decoder layer, counted from 1, or "average" for all. The default is two thirds
             of the way up.
         pooling: "mean", "max" or "min" over the heads.
-        prefix_length: How many tokens at the start of each source are never mixed, such as those
-            of T5's "translate English to German:".
+        prefix_length: How many tokens at the start of each source are never mixed, whether or not
+            all examples share them.
         detach: Let no gradient flow through the alignment.
         backend: As for `align_mixup`.
     """

@@ -8,22 +8,23 @@ import torch
 from torch import Tensor, nn
 
 from eal_kernels import reference
-from eal_kernels.hf.words import IGNORED
+from eal_kernels.hf import families
+from eal_kernels.hf.families import IGNORED
 from eal_kernels.hf.wrappers import shadowed
 from eal_kernels.loss import TwoPassLoss, linear_cross_entropy, two_pass_loss
 
 _BANNED = -1e4  # in place of a logit of -inf, which would make the KL term NaN
 
-LossFunction = Callable[[Any], Tensor]  # of the model's outputs
-
 
 @dataclass(frozen=True)
 class Scoring:
-    """What both ways need. Each loss is a sum over the labels, divided by `count`."""
+    """What the caller asks of a loss, which is a sum over the labels divided by `count`."""
 
-    labels: Tensor
-    count: Tensor | int
+    count: Tensor | int | None  # by default, the batch's number of labels
     smoothing: float
+    fused: bool | None
+    function: Callable[[Any], Tensor] | None = None  # of the outputs, in place of the model's loss
+    with_outputs: bool = False
 
 
 class _States(NamedTuple):
@@ -31,17 +32,41 @@ class _States(NamedTuple):
     autocast: torch.dtype | None
 
 
-class FusedHead:
+class _Head:
+    def __init__(self, pretrained: Any, batch: Mapping[str, Any], scoring: Scoring) -> None:
+        self.scoring, self.linear = scoring, pretrained.get_output_embeddings()
+        labels = families.predicted(pretrained, batch)
+        self.length, real = labels.shape[1], labels != IGNORED
+        self.count = real.sum() if scoring.count is None else scoring.count
+        # Most of a language model's positions are the prompt's, which is worth a wait to skip.
+        self.rows = real.flatten().nonzero()[:, 0] if families.is_causal(pretrained) else None
+        self.labels = self.scored(labels)
+
+    def scored(self, tensor: Tensor) -> Tensor:
+        """Map [B, length, ...] to [tokens, ...]. A learned prompt's positions come first."""
+        tokens = tensor[:, tensor.shape[1] - self.length :].flatten(0, 1)
+        return tokens if self.rows is None else tokens.index_select(0, self.rows.to(tensor.device))
+
+    def mean(self, total: Tensor) -> Tensor:
+        if isinstance(self.count, Tensor):
+            return total / self.count.to(total.device).clamp(min=1)
+        return total / self.count
+
+
+class FusedHead(_Head):
     """Stops the model at its output layer, after T5's scale, and goes on with the fused loss."""
 
-    def __init__(self, translator: Any, scoring: Scoring, backend: str) -> None:
-        self.linear, self.scoring = translator.lm_head, scoring
-        biases = self.linear.bias, getattr(translator, "final_logits_bias", None)
+    def __init__(
+        self, pretrained: Any, batch: Mapping[str, Any], scoring: Scoring, backend: str
+    ) -> None:
+        super().__init__(pretrained, batch, scoring)
+        biases = self.linear.bias, getattr(pretrained, "final_logits_bias", None)
         known = [bias.flatten().clamp(min=_BANNED) for bias in biases if bias is not None]
         self.options: dict[str, Any] = {
             "weight": self.linear.weight,
-            "labels": scoring.labels.to(self.linear.weight.device),
+            "labels": self.labels.to(self.linear.weight.device),
             "bias": sum(known[1:], known[0]) if known else None,
+            "softcap": families.softcap(pretrained),
             "label_smoothing": scoring.smoothing,
             "ignore_index": IGNORED,
             "backend": backend,
@@ -54,8 +79,10 @@ class FusedHead:
             # accelerate turns autocast on inside the model's call alone.
             device = states.device.type
             on = torch.is_autocast_enabled(device)
-            reached.append(_States(states, torch.get_autocast_dtype(device) if on else None))
-            return states.new_empty(0, 0, self.linear.out_features)
+            scored = self.scored(states).to(self.linear.weight.device)
+            reached.append(_States(scored, torch.get_autocast_dtype(device) if on else None))
+            # `out_features` is stale once the embeddings have been resized.
+            return states.new_empty(0, 0, len(self.linear.weight))
 
         with shadowed(self.linear, forward=keep):
             model(**inputs)
@@ -63,51 +90,51 @@ class FusedHead:
 
     def one(self, only: _States) -> Tensor:
         with self._precision(only):
-            return linear_cross_entropy(only.states, **self.options) / self.scoring.count
+            return self.mean(linear_cross_entropy(only.states, **self.options))
 
     def two(self, first: _States, second: _States, kl: float) -> TwoPassLoss:
         with self._precision(first):
             sums = two_pass_loss(first.states, second.states, kl=kl, **self.options)
-        return TwoPassLoss(*(term / self.scoring.count for term in sums))
+        return TwoPassLoss(*map(self.mean, sums))
 
     def _precision(self, of: _States) -> torch.autocast:
         return torch.autocast(of.states.device.type, of.autocast, enabled=of.autocast is not None)
 
 
-class PlainHead:
+class PlainHead(_Head):
     """Takes the model's own loss, with any terms that it adds, or else the user's function."""
 
-    def __init__(self, scoring: Scoring, function: LossFunction | None) -> None:
-        self.scoring, self.function = scoring, function
+    def __init__(self, pretrained: Any, batch: Mapping[str, Any], scoring: Scoring) -> None:
+        super().__init__(pretrained, batch, scoring)
+        self.real = self.labels != IGNORED
+        # As in the stock trainer, a function takes the place of the model's loss.
+        self.given_labels = {} if scoring.function else {"labels": batch["labels"]}
 
     def run(self, model: nn.Module, inputs: Mapping[str, Any]) -> Any:
-        # As in the stock trainer, a function takes the place of the model's loss.
-        return model(**inputs) if self.function else model(**inputs, labels=self.scoring.labels)
+        return model(**inputs, **self.given_labels)
 
     def one(self, outputs: Any) -> Tensor:
-        if self.function:
-            return self.function(outputs)
-        labels, real = self.scoring.labels.to(_loss(outputs).device), self._real(outputs)
+        if self.scoring.function:
+            return self.scoring.function(outputs)
+        labels, real = (tensor.to(_loss(outputs).device) for tensor in (self.labels, self.real))
         # The model's loss is its batch's mean, which is NaN if there is no label.
         total = _loss(outputs).float().where(real.any(), 0.0) * real.sum()
         if self.scoring.smoothing:
             # What smoothing adds to a cross-entropy. The normaliser cancels.
-            logits = _wide(_logits(outputs))
-            gap = logits.gather(2, labels.clamp(min=0)[..., None])[..., 0] - logits.mean(2)
+            logits = _wide(self.scored(_logits(outputs))).to(total.device)
+            gap = logits.gather(1, labels.clamp(min=0)[:, None])[:, 0] - logits.mean(1)
             total = total + self.scoring.smoothing * gap.where(real, 0.0).sum()
-        return total / self.scoring.count
+        return self.mean(total)
 
     def two(self, first: Any, second: Any, kl: float) -> TwoPassLoss:
         losses = self.one(first), self.one(second)
         divergence = torch.zeros_like(losses[0])
         if kl:
-            log_p, log_q = (_wide(_logits(outputs)).log_softmax(2) for outputs in (first, second))
+            logits = (_wide(self.scored(_logits(outputs))) for outputs in (first, second))
+            log_p, log_q = (side.log_softmax(1) for side in logits)
             each = reference.symmetric_kl(log_p, log_q)
-            divergence = each.where(self._real(first), 0.0).sum() / self.scoring.count
+            divergence = self.mean(each.where(self.real.to(each.device), 0.0).sum())
         return TwoPassLoss(losses[0] + losses[1] + kl * divergence, *losses, divergence)
-
-    def _real(self, outputs: Any) -> Tensor:
-        return self.scoring.labels.to(_logits(outputs).device) != IGNORED
 
 
 def _loss(outputs: Any) -> Tensor:

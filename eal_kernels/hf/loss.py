@@ -1,6 +1,7 @@
 """The EAL loss of a Hugging Face model."""
 
 import warnings
+import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,9 +10,13 @@ from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase
 
 from eal_kernels import checks
-from eal_kernels.hf import families, passes, words, wrappers
+from eal_kernels.hf import families, fusing, passes, wrappers
 from eal_kernels.hf.config import EalConfig
-from eal_kernels.hf.heads import FusedHead, LossFunction, PlainHead, Scoring
+from eal_kernels.hf.heads import FusedHead, PlainHead, Scoring
+from eal_kernels.hf.sides import choose_sides
+from eal_kernels.hf.template import Template
+
+_templates: weakref.WeakKeyDictionary[nn.Module, Template] = weakref.WeakKeyDictionary()
 
 
 class Step(NamedTuple):
@@ -28,22 +33,29 @@ def eal_loss(
     eal: EalConfig | None = None,
     label_smoothing: float = 0.0,
     num_items_in_batch: Tensor | int | None = None,
+    fused_loss: bool | None = None,
 ) -> Tensor:
     """Translate from the source and from the mixed source, and add both losses and the KL term.
 
-    A stock model makes no logits. One whose code adds terms to its loss has them in both passes.
+    A template that all sources share, such as an instruction, is never mixed. To find it, a batch
+    of fewer than 8 examples is compared with those that this model was given just before.
 
     Args:
-        model: A model of one of `families.FAMILIES`, or PEFT's wrapper. Under DDP, DDP's wrapper.
+        model: An encoder-decoder of `families.FAMILIES` or a causal language model, or PEFT's
+            wrapper. Under DDP, DDP's wrapper.
         batch: The model's keyword arguments, with `input_ids` and with `labels` that are -100 at
-            padding, as `DataCollatorForSeq2Seq` makes them. A `source_mask`, shaped like
-            `input_ids`, is false at tokens that must not be mixed. The batch is not changed.
+            padding, and in a language model on the prompt, which is its source. A `source_mask`,
+            shaped like `input_ids`, takes the template's place: it is false at tokens that must
+            not be mixed. The batch is not changed.
         tokenizer: Tells which ids are special tokens and language tags. Without it, each position
             where a tag can stand is left out, even if a word stands there.
         eal: How to mix.
         label_smoothing: As for `torch.nn.functional.cross_entropy`.
         num_items_in_batch: What each summed term is divided by. The default is the batch's number
             of labels. To accumulate gradients, give the number in all the update's batches.
+        fused_loss: True makes no logits, and skips all that follows the output layer but its bias
+            and its soft cap. False takes the model's own loss in both passes. The default fuses
+            where that gives the same loss. The first call logs which it is.
 
     Raises:
         TypeError: The architecture is not one of those above.
@@ -51,8 +63,9 @@ def eal_loss(
         CaptureError: Reentrant checkpointing detached the queries and keys.
     """
     checks.fraction("label_smoothing", label_smoothing)
-    config = eal or EalConfig()
-    return eal_step(model, batch, tokenizer, config, label_smoothing, num_items_in_batch).loss
+    fusing.check_forced(fused_loss)
+    scoring = Scoring(num_items_in_batch, label_smoothing, fused_loss)
+    return eal_step(model, batch, scoring, eal or EalConfig(), tokenizer).loss
 
 
 # A compiled graph would skip the hooks, so the model runs eagerly, also within a compiled caller.
@@ -60,84 +73,71 @@ def eal_loss(
 def eal_step(
     model: nn.Module,
     batch: Mapping[str, Any],
-    tokenizer: Any,
+    scoring: Scoring,
     config: EalConfig,
-    smoothing: float,
-    count: Tensor | int | None,
-    function: LossFunction | None = None,
-    with_outputs: bool = False,
+    tokenizer: Any,
+    template: Template | None = None,
 ) -> Step:
-    translator, inner = families.find_translator(model), wrappers.uncompiled(wrappers.local(model))
-    inputs, scoring = _prepare(translator, batch, smoothing, count)
-    if config.kl and translator.training and not families.has_dropout(translator):
+    pretrained, inner = families.find_model(model), wrappers.uncompiled(wrappers.local(model))
+    template = template or _templates.setdefault(pretrained, Template())
+    sides = choose_sides(pretrained, batch, tokenizer, config.prefix_length, template)
+    head = _head(inner, pretrained, batch, scoring, config.backend, is_compiled=False)
+    if (
+        config.kl
+        and pretrained.training
+        and not families.is_causal(pretrained)  # Few language models have dropout to turn on.
+        and not families.has_dropout(pretrained)
+    ):
         warnings.warn(
             "this model has no dropout, so its two passes differ by the mixing alone and the KL "
             "term has little to work on. Load it with dropout=0.1, or for T5 dropout_rate=0.1.",
             stacklevel=1,
         )
-    head = _head(inner, translator, scoring, config.backend, function, with_outputs)
 
     def work(**inputs: Any) -> Step:
         first, second, mixed = passes.both_passes(
-            lambda: head.run(inner, inputs), translator, batch, tokenizer, config
+            lambda: head.run(inner, inputs), pretrained, inputs, sides, config
         )
         losses = head.two(first, second, config.kl)
         terms = {"first_loss": losses.first, "eal_loss": losses.second}
         if config.kl:
             terms["kl_loss"] = config.kl * losses.divergence
         terms = {name: term.detach() for name, term in terms.items()}
-        terms |= {"mixed": mixed.sum(), "tokens": words.real(translator.config, batch).sum()}
-        return Step(losses.total, terms, first if with_outputs else None)
+        terms |= {"mixed": mixed.sum(), "tokens": torch.tensor(sides.source_tokens)}
+        return Step(losses.total, terms, first if scoring.with_outputs else None)
+
+    with torch.compiler.set_stance("force_eager"):
+        return wrappers.as_one_call(model, passes.model_inputs(pretrained, batch), work)
+
+
+def plain_step(model: nn.Module, batch: Mapping[str, Any], scoring: Scoring, backend: str) -> Step:
+    """One pass. A compiled model keeps its graph, in which the output layer cannot be replaced."""
+    pretrained, inner = families.find_model(model), wrappers.uncompiled(wrappers.local(model))
+    head = _head(inner, pretrained, batch, scoring, backend, wrappers.is_compiled(model))
+    inputs = passes.model_inputs(pretrained, batch)
+    if isinstance(head, PlainHead):
+        outputs = head.run(model, inputs)
+        return Step(head.one(outputs), {}, outputs)
+
+    def work(**inputs: Any) -> Step:
+        return Step(head.one(head.run(inner, inputs)), {}, None)
 
     with torch.compiler.set_stance("force_eager"):
         return wrappers.as_one_call(model, inputs, work)
 
 
-def plain_step(
-    model: nn.Module,
-    batch: Mapping[str, Any],
-    backend: str,
-    smoothing: float,
-    count: Tensor | int | None,
-    function: LossFunction | None = None,
-    with_outputs: bool = False,
-) -> Step:
-    """One pass. A compiled model keeps its graph, in which the output layer cannot be replaced."""
-    translator, inner = families.find_translator(model), wrappers.local(model)
-    inputs, scoring = _prepare(translator, batch, smoothing, count)
-    if wrappers.is_compiled(model):
-        plain = PlainHead(scoring, function)
-        outputs = plain.run(model, inputs)
-        return Step(plain.one(outputs), {}, outputs)
-    head = _head(inner, translator, scoring, backend, function, with_outputs)
-
-    def work(**inputs: Any) -> Step:
-        result = head.run(inner, inputs)
-        return Step(head.one(result), {}, result if with_outputs else None)
-
-    return wrappers.as_one_call(model, inputs, work)
-
-
-def _prepare(
-    translator: Any, batch: Mapping[str, Any], smoothing: float, count: Tensor | int | None
-) -> tuple[dict[str, Any], Scoring]:
-    families.save_positions(translator)
-    inputs, labels = passes.model_inputs(translator, batch), batch["labels"]
-    if count is None:
-        count = (labels != words.IGNORED).sum()
-    if isinstance(count, Tensor):
-        count = count.to(translator.lm_head.weight.device).clamp(min=1)
-    return inputs, Scoring(labels, count, smoothing)
-
-
 def _head(
     model: nn.Module,
-    translator: Any,
+    pretrained: Any,
+    batch: Mapping[str, Any],
     scoring: Scoring,
     backend: str,
-    function: LossFunction | None,
-    with_outputs: bool,
+    is_compiled: bool,
 ) -> FusedHead | PlainHead:
-    if function is None and not with_outputs and wrappers.is_stock(model, translator):
-        return FusedHead(translator, scoring, backend)
-    return PlainHead(scoring, function)
+    families.save_positions(pretrained)
+    needs_logits = scoring.function is not None or scoring.with_outputs
+    if fusing.choose_fused(
+        model, scoring.fused, needs_logits=needs_logits, is_compiled=is_compiled
+    ):
+        return FusedHead(pretrained, batch, scoring, backend)
+    return PlainHead(pretrained, batch, scoring)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from eal_kernels.capture import Captured, NotRunError, capture_attention
 from eal_kernels.hf import families, words
 from eal_kernels.hf.config import EalConfig
+from eal_kernels.hf.sides import Sides
 from eal_kernels.layers import mix_over_layers
 
 # With layerdrop at 0.9, all of these fail once in 10**9 batches.
@@ -22,60 +23,56 @@ Result = TypeVar("Result")
 class Passes(NamedTuple, Generic[Result]):
     first: Result
     second: Result
-    mixed: Tensor  # [B, M], true at the tokens that were mixed
+    mixed: Tensor  # true at the source tokens that were mixed
 
 
-def model_inputs(translator: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
+def model_inputs(pretrained: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
     """The batch without its labels and its `source_mask`, and with the decoder's input."""
-    if not isinstance(batch.get("labels"), Tensor) or batch["labels"].ndim != 2:
-        raise ValueError("the batch must have labels, as a [B, length] tensor")
-    inputs = {name: value for name, value in batch.items() if name not in ("labels", words.MASK)}
-    if inputs.get("decoder_input_ids") is None and inputs.get("decoder_inputs_embeds") is None:
-        inputs["decoder_input_ids"] = families.decoder_inputs(translator, batch["labels"])
+    left_out = "labels", "logits_to_keep", words.MASK
+    inputs = {name: value for name, value in batch.items() if name not in left_out}
+    given = inputs.get("decoder_input_ids"), inputs.get("decoder_inputs_embeds")
+    if not families.is_causal(pretrained) and all(value is None for value in given):
+        inputs["decoder_input_ids"] = families.decoder_inputs(pretrained, batch["labels"])
     return inputs | {"use_cache": False, "return_dict": True}
 
 
 def both_passes(
     run: Callable[[], Result],
-    translator: Any,
-    batch: Mapping[str, Any],
-    tokenizer: Any,
+    pretrained: Any,
+    inputs: Mapping[str, Any],
+    sides: Sides,
     config: EalConfig,
 ) -> Passes[Result]:
     """Call `run`, which calls the model, for the plain source and then for the mixed one."""
-    if not isinstance(batch.get("input_ids"), Tensor) or batch["input_ids"].ndim != 2:
-        raise ValueError("the batch must have input_ids, as a [B, length] tensor")
     for name in ("inputs_embeds", "encoder_outputs"):
-        if batch.get(name) is not None:
+        if inputs.get(name) is not None:
             raise ValueError(f"EAL embeds and encodes input_ids, so the batch cannot have {name}")
-    labels, decoder = batch["labels"], translator.get_decoder()
-    allowed = words.source_mask(translator.config, tokenizer, batch, config.prefix_length)
-    target_mask = words.target_mask(translator.config, tokenizer, labels)
-    attentions = families.cross_attentions(translator, config.layer)
-
-    first, layers = _first_pass(run, decoder, attentions, config.detach)
-    if (positions := layers[0].key.shape[1]) != allowed.shape[1]:
+    attentions = families.cross_attentions(pretrained, config.layer)
+    first, layers = _first_pass(run, pretrained.get_decoder(), attentions, config.detach)
+    if (positions := layers[0].key.shape[1]) != (tokens := inputs["input_ids"].shape[1]):
         raise ValueError(
-            f"the decoder attends to {positions} positions for {allowed.shape[1]} source tokens. "
+            f"the decoder attends to {positions} positions for {tokens} tokens. "
             "EAL cannot align a learned prompt, so use LoRA in place of prompt tuning."
         )
+    embed_source, embed_target = families.embeddings(pretrained)
     samples: list[Tensor] = []
 
-    def mix(source: Tensor) -> Tensor:
+    def mix(embedded: Tensor) -> Tensor:
         # Within the model's call, where FSDP has gathered the table.
-        device = source.device
-        target = decoder.embed_tokens(labels.clamp(min=0).to(device)).to(source)
+        source, device = sides.source.take(embedded), embedded.device
+        target = embed_target(sides.labels.to(device)).to(source)
         dtype = layers[0].query.dtype if source.dtype == torch.float32 else source.dtype
-        attention = [(seen.query.to(device, dtype), seen.key.to(device, dtype)) for seen in layers]
+        taken = [(sides.target.take(seen.query), sides.source.take(seen.key)) for seen in layers]
+        attention = [(query.to(device, dtype), key.to(device, dtype)) for query, key in taken]
         mixed = mix_over_layers(
             attention, source, target,
-            source_mask=allowed.to(device), target_mask=target_mask.to(device),
+            source_mask=sides.source.mask.to(device), target_mask=sides.target.mask.to(device),
             ratio=config.ratio, gamma=config.gamma, pooling=config.pooling, backend=config.backend,
         )  # fmt: skip
         samples.append(mixed.sampled)
-        return mixed.embeddings
+        return sides.source.put(embedded, mixed.embeddings)
 
-    with _first_output_changed(translator.get_encoder().embed_tokens, mix):
+    with _first_output_changed(embed_source, mix):
         second = run()
     return Passes(first, second, samples[0])
 
@@ -111,7 +108,7 @@ def _first_pass(
 
 @contextmanager
 def _first_output_changed(module: nn.Module, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    """Change the encoder's token embeddings, though the decoder may go on to use the same module.
+    """Change the source's token embeddings, though the same module may go on to embed more.
 
     `inputs_embeds` would not do: Marian and Pegasus scale it otherwise than the other families,
     and M2M100 needs the ids to number the positions under left padding.
@@ -126,4 +123,4 @@ def _first_output_changed(module: nn.Module, change: Callable[[Tensor], Tensor])
     with module.register_forward_hook(hook):
         yield
     if calls == 0:
-        raise NotRunError("the encoder did not call its embed_tokens, so nothing was mixed.")
+        raise NotRunError("the model did not call its embedding module, so nothing was mixed.")

@@ -1,4 +1,4 @@
-"""`Seq2SeqTrainer` with the EAL loss."""
+"""`Trainer` and `Seq2SeqTrainer` with the EAL loss."""
 
 import functools
 import warnings
@@ -7,25 +7,29 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedTokenizerBase, Seq2SeqTrainer
+from transformers import PreTrainedTokenizerBase, Seq2SeqTrainer, Trainer
 from transformers.trainer_utils import get_last_checkpoint
 from transformers.utils import is_accelerate_available
 
 from eal_kernels import method
-from eal_kernels.hf import families, stored, trial, words, wrappers
+from eal_kernels.hf import families, fusing, preparing, stored, trial, words, wrappers
 from eal_kernels.hf.config import EalConfig, check_whole
+from eal_kernels.hf.heads import Scoring
 from eal_kernels.hf.loss import Step, eal_step, plain_step
+from eal_kernels.hf.template import Template
 
 
-class EalSeq2SeqTrainer(Seq2SeqTrainer):
-    """A drop-in `Seq2SeqTrainer` that adds the second pass after a warm-up of plain updates.
+class EalTrainer(Trainer):
+    """A drop-in `Trainer` that adds the second pass after a warm-up of plain updates.
 
-    Evaluation and generation are its parent's. From the first EAL update on, the logged `loss` is
-    the sum of `first_loss`, `eal_loss` and `kl_loss`. Checkpoints hold both arguments below.
+    Evaluation is its parent's. From the first EAL update on, the logged `loss` is the sum of
+    `first_loss`, `eal_loss` and `kl_loss`. Checkpoints hold `eal` and `eal_warmup`. To add EAL to
+    another trainer, inherit from both: `class Both(EalTrainer, trl.SFTTrainer): ...`
 
     Args:
         eal: How to mix, or False for a baseline that has only the fused cross-entropy.
         eal_warmup: The number of plain updates. The default is a quarter of the planned ones.
+        fused_loss: As for `eal_loss`.
     """
 
     def __init__(
@@ -33,11 +37,12 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
         *args: Any,
         eal: EalConfig | Literal[False] | None = None,
         eal_warmup: int | None = None,
+        fused_loss: bool | None = None,
         **kwargs: Any,
     ) -> None:
         if not is_accelerate_available():
             raise ModuleNotFoundError(
-                "EalSeq2SeqTrainer needs accelerate. Install eal-kernels[hf], or: "
+                f"{type(self).__name__} needs accelerate. Install eal-kernels[hf], or: "
                 "pip install --upgrade accelerate",
                 name="accelerate",
             )
@@ -45,34 +50,19 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
             raise TypeError(f"eal must be an EalConfig or False, not {type(eal).__name__}")
         if eal_warmup is not None:
             check_whole("eal_warmup", eal_warmup, 0)
+        fusing.check_forced(fused_loss)
         super().__init__(*args, **kwargs)
+        self.fused_loss, self._template = fused_loss, Template()
         self.eal, self.eal_warmup = EalConfig() if eal is None else eal, eal_warmup
         self._eal_was_given, self._tried = eal is not None, False
         # The first update of which the terms are not logged yet, and their sums since.
         self._unlogged: tuple[int, dict[str, Tensor]] | None = None
-        # transformers 5.10 to 5.14 would leave each sentence's first label out of the count.
-        self._loss_shifts_labels = False
-        self._check_setup()
-
-    def _check_setup(self) -> None:
-        model: Any = self.model
-        translator = families.find_translator(model)
-        families.save_positions(translator)
-        if self.args.n_gpu > 1:
-            raise ValueError(
-                f"with {self.args.n_gpu} GPUs in one process the Trainer uses nn.DataParallel, "
-                "under which EAL cannot run. Start with torchrun, or set CUDA_VISIBLE_DEVICES."
-            )
-        if not self.eal:
-            return
-        families.cross_attentions(translator, self.eal.layer)
-        if trial.is_reentrant(model, self.args) and (
-            not self.eal.detach or self.args.world_size > 1
-        ):
-            raise ValueError(
-                "reentrant checkpointing detaches EAL's queries and keys, and under DDP it cannot "
-                "run a layer twice. Set use_reentrant to False in the checkpointing options."
-            )
+        pretrained = families.find_model(self.model)
+        families.save_positions(pretrained)
+        if not families.is_causal(pretrained):
+            # transformers 5.10 to 5.14 would leave each sentence's first label out of the count.
+            self._loss_shifts_labels = False
+        preparing.check(self, given=[*args, *kwargs.values()])
 
     def train(
         self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any
@@ -82,7 +72,9 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
             checkpoint = get_last_checkpoint(self.args.output_dir)
         if checkpoint:
             self._take_settings(Path(str(checkpoint)))
-        self._tried = False
+        self._tried, self._template = False, Template()
+        if self.eal:
+            self._template.fix(preparing.sample_prompts(self))
         output = super().train(resume_from_checkpoint, *args, **kwargs)
         state, warmup = self.state, self._warmup()
         update = state.global_step
@@ -146,25 +138,30 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
         num_items_in_batch: Tensor | int | None = None,
     ) -> Any:
         if not model.training:
-            if self.label_smoother is not None or self.compute_loss_func is not None:
+            pretrained = families.find_model(model)
+            has_own_loss = self.label_smoother is not None or self.compute_loss_func is not None
+            if has_own_loss and not families.is_causal(pretrained):
                 # The parent is about to take away the labels, which the model would have shifted.
-                shifted = families.decoder_inputs(families.find_translator(model), inputs["labels"])
+                shifted = families.decoder_inputs(pretrained, inputs["labels"])
                 inputs = {"decoder_input_ids": shifted, **inputs}
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
 
         count, function = num_items_in_batch, None
         if self.compute_loss_func is not None:
             function = functools.partial(_loss_by, self.compute_loss_func, inputs["labels"], count)
-        scoring = self.args.label_smoothing_factor, count, function, return_outputs
+        smoothing = self.args.label_smoothing_factor
+        scoring = Scoring(count, smoothing, self.fused_loss, function, return_outputs)
+        if getattr(self, "aux_loss_enabled", False):  # TRL's, for a mixture of experts
+            inputs = {**inputs, "output_router_logits": True}
         eal, update, warmup = self.eal, self.state.global_step, self._warmup()
         if eal and self.is_in_train and not self._tried and warmup < self.state.max_steps:
             self._tried, local = True, wrappers.local(model)
-            arguments = local, inputs, self._tokenizer(), eal, *scoring
+            arguments = local, inputs, scoring, eal, self._tokenizer(), self._template
             trial.try_step(lambda: eal_step(*arguments).loss, local, self.args)
         if eal and update >= warmup:
-            step = eal_step(model, inputs, self._tokenizer(), eal, *scoring)
+            step = eal_step(model, inputs, scoring, eal, self._tokenizer(), self._template)
         else:
-            step = plain_step(model, inputs, eal.backend if eal else "auto", *scoring)
+            step = plain_step(model, inputs, scoring, eal.backend if eal else "auto")
 
         # A count of all ranks needs this, since DDP will average their gradients too.
         shared = count is not None and self.args.average_tokens_across_devices
@@ -209,8 +206,13 @@ class EalSeq2SeqTrainer(Seq2SeqTrainer):
         return self.eal_warmup
 
     def _tokenizer(self) -> PreTrainedTokenizerBase | None:
-        known = self.processing_class, getattr(self.data_collator, "tokenizer", None)
+        owners = self.processing_class, self.data_collator
+        known = self.processing_class, *(getattr(owner, "tokenizer", None) for owner in owners)
         return next((t for t in known if isinstance(t, PreTrainedTokenizerBase)), None)
+
+
+class EalSeq2SeqTrainer(EalTrainer, Seq2SeqTrainer):
+    """A drop-in `Seq2SeqTrainer`, with the arguments of `EalTrainer`. Generation is unchanged."""
 
 
 def _loss_by(function: Any, labels: Tensor, count: Tensor | int | None, outputs: Any) -> Tensor:

@@ -15,7 +15,7 @@ _TRAINER_CHECKPOINTING_OPTIONS = {"every_n_layers", "offload"}  # which the Trai
 def try_step(loss_of: Callable[[], Tensor], model: nn.Module, args: Any) -> None:
     """Leave the weights, their gradients, the buffers and the random state as they were."""
     try:
-        with _no_trace(model, args.device):
+        with no_trace(model, args.device):
             loss = loss_of()
             # Unlike `backward`, this wakes no optimiser's hook. Reentrant checkpoints refuse it.
             if not is_reentrant(model, args):
@@ -42,7 +42,7 @@ def is_reentrant(model: Any, args: Any) -> bool:
 
 
 @contextmanager
-def _no_trace(model: nn.Module, device: torch.device) -> Iterator[None]:
+def no_trace(model: nn.Module, device: torch.device) -> Iterator[None]:
     buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
     states = random.getstate(), numpy.random.get_state()
     gpus = [] if device.type == "cpu" else [device]

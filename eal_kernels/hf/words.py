@@ -1,7 +1,6 @@
 """Tell words from padding, BOS, EOS and language tags."""
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,56 +8,82 @@ import torch
 from torch import Tensor
 
 from eal_kernels import checks
-from eal_kernels.hf import languages
+from eal_kernels.hf import families, languages
 
-IGNORED = -100  # Hugging Face's label for padding
 MASK = "source_mask"  # of an example or a batch: false at tokens that must not be mixed
+UNTOLD = -1  # in a batch's mask, throughout an example that came with none
 
 _TAGS_TARGETS = ("mbart", "plbart", "m2m_100")
 
 
-def real(config: Any, batch: Mapping[str, Any]) -> Tensor:
-    """[B, M], true at the source's tokens and false at its padding."""
-    attended = batch.get("attention_mask")
-    return batch["input_ids"] != config.pad_token_id if attended is None else attended.bool()
+def real(pretrained: Any, batch: Mapping[str, Any]) -> Tensor:
+    """Shaped like `input_ids`, and false at their padding."""
+    ids, attended = batch["input_ids"], batch.get("attention_mask")
+    if isinstance(attended, Tensor) and attended.shape == ids.shape:
+        return attended.bool()
+    if families.is_causal(pretrained):  # Its padding may be its EOS.
+        return torch.ones_like(ids, dtype=torch.bool)
+    return ids != pretrained.config.pad_token_id
 
 
-def source_mask(config: Any, tokenizer: Any, batch: Mapping[str, Any], prefix: int) -> Tensor:
-    """[B, M], true at the source words, which are all that may be mixed."""
-    languages.check_languages(tokenizer)
-    ids, tokens = batch["input_ids"], real(config, batch)
-    words = _words(ids, tokens, config, tokenizer, may_be_tagged=True)
-    given = checks.mask(MASK, batch.get(MASK), len(ids), ids.shape[1], ids.device)
-    if given is not None:
-        words &= given
-    if prefix >= ids.shape[1]:
-        warnings.warn(f"prefix_length={prefix} leaves no token of a batch to mix.", stacklevel=1)
-    return words & (tokens.cumsum(dim=1) > prefix) if prefix else words
+def given_mask(batch: Mapping[str, Any]) -> Tensor:
+    """[B * length] integers on the CPU: the batch's `source_mask`, or else `UNTOLD`."""
+    ids, given = batch["input_ids"], batch.get(MASK)
+    if given is None:
+        return torch.full([ids.numel()], UNTOLD)
+    checks.mask(MASK, given, len(ids), ids.shape[1], ids.device)
+    return given.flatten().cpu().long()
 
 
 def collate_with_masks(collator: Callable[..., Any], rows: Any) -> Any:
-    """Pad the examples' masks as `collator` pads their `input_ids`."""
+    """Pad or pack the examples' masks as `collator` does their `input_ids`."""
     if not (isinstance(rows, list) and any(isinstance(r, Mapping) and MASK in r for r in rows)):
         return collator(rows)
     batch = collator([{name: row[name] for name in row if name != MASK} for row in rows])
-    masks = [torch.as_tensor(row.get(MASK, [1] * len(row["input_ids"]))) for row in rows]
-    tokens = batch["attention_mask"].bool()
-    if {len(mask) for mask in masks} == {tokens.shape[1]}:  # They may be padded already.
-        batch[MASK] = torch.stack(masks).bool()
-    elif [len(mask) for mask in masks] == tokens.sum(1).tolist():
-        batch[MASK] = tokens.masked_scatter(tokens, torch.cat(masks).bool())
+    masks = [
+        torch.as_tensor([UNTOLD] * len(row["input_ids"]) if row.get(MASK) is None else row[MASK])
+        for row in rows
+    ]
+    lengths, (height, width) = [len(mask) for mask in masks], batch["input_ids"].shape
+    joined = torch.cat([mask.long() for mask in masks])
+    tokens = batch.get("attention_mask")
+    if height == len(rows) and set(lengths) == {width}:  # They may be padded already.
+        batch[MASK] = joined.view(height, width)
+    elif tokens is not None and lengths == tokens.sum(1).tolist():
+        batch[MASK] = joined.new_zeros(height, width).masked_scatter(tokens.bool(), joined)
+    elif (
+        height == 1 and lengths == [len(row["input_ids"]) for row in rows] and sum(lengths) <= width
+    ):
+        batch[MASK] = torch.nn.functional.pad(joined, (0, width - len(joined)))[None]
     else:
         raise ValueError(f"an example's {MASK} must have one entry for each of its input_ids")
     return batch
 
 
-def target_mask(config: Any, tokenizer: Any, labels: Tensor) -> Tensor:
+def source_mask(pretrained: Any, tokenizer: Any, batch: Mapping[str, Any]) -> Tensor:
+    """Shaped like `input_ids`, and true at words, which are all that may be mixed."""
+    languages.check_languages(tokenizer)
+    tokens, may_be_tagged = real(pretrained, batch), not families.is_causal(pretrained)
+    return _words(batch["input_ids"], tokens, _config(pretrained), tokenizer, may_be_tagged)
+
+
+def target_mask(pretrained: Any, tokenizer: Any, labels: Tensor) -> Tensor:
     """[B, N], true at the target words, and at EOS for words with no translation."""
+    config = _config(pretrained)
     if config.model_type == "marian":
         # Its targets have no tags, and may number their words unlike the tokenizer's sources.
         tokenizer = None
-    words = _words(labels, labels != IGNORED, config, tokenizer, config.model_type in _TAGS_TARGETS)
-    return words | _among(labels, _ids(config, "eos_token_id"))
+    tokens = labels != families.IGNORED
+    words = _words(labels, tokens, config, tokenizer, config.model_type in _TAGS_TARGETS)
+    ends = _ids(config, "eos_token_id")
+    if families.is_causal(pretrained):  # A chat's turn may end with a token of its own.
+        ends |= _ids(pretrained.generation_config, "eos_token_id") | _ids(tokenizer, "eos_token_id")
+    return words | _among(labels, ends)
+
+
+def _config(pretrained: Any) -> Any:
+    config = pretrained.config
+    return config.get_text_config() if families.is_causal(pretrained) else config
 
 
 def _words(ids: Tensor, tokens: Tensor, config: Any, tokenizer: Any, may_be_tagged: bool) -> Tensor:
