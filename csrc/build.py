@@ -1,7 +1,7 @@
 """Builds the CUDA library with nvcc and ninja. It needs no torch.
 
 setup.py calls this module. `python csrc/build.py` builds in place, for a checkout with no install.
-EAL_BUILD_CUDA, CUDA_HOME, NVCC_CCBIN and TORCH_CUDA_ARCH_LIST steer both; see docs/kernels.md.
+EAL_BUILD_CUDA, CUDA_HOME, NVCC_CCBIN and TORCH_CUDA_ARCH_LIST steer both; see docs/gpu.md.
 """
 
 import argparse
@@ -38,7 +38,7 @@ FAMILIES = {
 OLDEST_NVCC = (11, 2)
 NO_VOLTA = (
     "nvcc {version} cannot target sm_70, so a V100 cannot use this build. For a V100, install "
-    "CUDA 12.9 as docs/v100.md shows, set CUDA_HOME to it and build again."
+    "CUDA 12.9 as docs/gpu.md shows, set CUDA_HOME to it and build again."
 )
 
 
@@ -182,7 +182,7 @@ def _compile(plan: Plan, work: Path) -> Path:
     if result.returncode:
         raise BuildError(
             f"{plan.nvcc} could not build the CUDA library ({_first_error(output)}). If the "
-            "system's g++ or glibc is too new for it, docs/v100.md has a toolkit with its own."
+            "system's g++ or glibc is too new for it, docs/gpu.md has a toolkit with its own."
         )
     return work / LIBRARY
 

@@ -101,7 +101,9 @@ def translate(model: Any, tokenizer: Any, sources: list[str]) -> list[str]:
         longest = max(len(tokenizer(line).input_ids) for line in lines)
         limit = prompt + min(2 * longest + 10, 2 * MOST_TOKENS)
         ids = model.eval().generate(**batch, **options, max_length=limit)[:, prompt:]
-        translations |= zip(lines, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True)
+        translations |= zip(
+            lines, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True
+        )
     return [translations[source] for source in sources]
 
 

@@ -1,7 +1,7 @@
 """Look at a trainer before it trains: refuse what cannot work, and sample its prompts."""
 
 import random
-from collections.abc import Sequence, Sized
+from collections.abc import Sized
 from typing import Any
 
 from torch.utils.data import IterableDataset
@@ -13,15 +13,15 @@ from eal_kernels.hf.turns import find_turns
 _SAMPLE_ROWS, _SAMPLE_TOKENS = 1000, 200_000  # the most that is read to find the template
 
 
-def check(trainer: Any, given: Sequence[Any]) -> None:
-    """`given` is what the trainer was made from."""
+def check(trainer: Any, given_dataset: Any) -> None:
+    """`given_dataset` is the training set as it was before the trainer prepared it."""
     args, pretrained = trainer.args, families.find_model(trainer.model)
     if args.n_gpu > 1:
         raise ValueError(
             f"with {args.n_gpu} GPUs in one process the Trainer uses nn.DataParallel, "
             "under which EAL cannot run. Start with torchrun, or set CUDA_VISIBLE_DEVICES."
         )
-    _check_trl(trainer, pretrained, given)
+    _check_trl(trainer, pretrained, given_dataset)
     if not trainer.eal:
         return
     families.cross_attentions(pretrained, trainer.eal.layer)
@@ -32,16 +32,15 @@ def check(trainer: Any, given: Sequence[Any]) -> None:
         )
 
 
-def _check_trl(trainer: Any, pretrained: Any, given: Sequence[Any]) -> None:
+def _check_trl(trainer: Any, pretrained: Any, given_dataset: Any) -> None:
     """Refuse the options of TRL's trainers that would otherwise be ignored."""
     if (kind := getattr(trainer.args, "loss_type", None)) not in (None, "nll", "chunked_nll"):
         raise ValueError(f'EAL trains with the cross-entropy, so loss_type cannot be "{kind}"')
     weight = getattr(trainer.args, "router_aux_loss_coef", None)
     config = pretrained.config.get_text_config()
-    if weight and weight != getattr(config, "router_aux_loss_coef", weight):
+    if weight is not None and weight != getattr(config, "router_aux_loss_coef", weight):
         raise ValueError("with EAL, set router_aux_loss_coef in the model's config alone")
-    masked = any(map(_has_mask, given)) and not _has_mask(trainer.eval_dataset)
-    if trainer.eal and masked and not _has_mask(trainer.train_dataset):
+    if trainer.eal and _has_mask(given_dataset) and not _has_mask(trainer.train_dataset):
         raise ValueError(
             f"packing drops the dataset's {words.MASK}. Use padding_free=True in its place, or "
             "remove that column, so that the shared template is left out."

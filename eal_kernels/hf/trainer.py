@@ -32,6 +32,8 @@ class EalTrainer(Trainer):
         fused_loss: As for `eal_loss`.
     """
 
+    # Private names start with `_eal`, so that another trainer's cannot collide with them.
+
     def __init__(
         self,
         *args: Any,
@@ -52,17 +54,17 @@ class EalTrainer(Trainer):
             check_whole("eal_warmup", eal_warmup, 0)
         fusing.check_forced(fused_loss)
         super().__init__(*args, **kwargs)
-        self.fused_loss, self._template = fused_loss, Template()
+        self.fused_loss, self._eal_template = fused_loss, Template()
         self.eal, self.eal_warmup = EalConfig() if eal is None else eal, eal_warmup
-        self._eal_was_given, self._tried = eal is not None, False
+        self._eal_was_given, self._eal_tried = eal is not None, False
         # The first update of which the terms are not logged yet, and their sums since.
-        self._unlogged: tuple[int, dict[str, Tensor]] | None = None
+        self._eal_unlogged: tuple[int, dict[str, Tensor]] | None = None
         pretrained = families.find_model(self.model)
         families.save_positions(pretrained)
         if not families.is_causal(pretrained):
             # transformers 5.10 to 5.14 would leave each sentence's first label out of the count.
             self._loss_shifts_labels = False
-        preparing.check(self, given=[*args, *kwargs.values()])
+        preparing.check(self, args[3] if len(args) > 3 else kwargs.get("train_dataset"))
 
     def train(
         self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any
@@ -71,12 +73,12 @@ class EalTrainer(Trainer):
         if checkpoint is True:
             checkpoint = get_last_checkpoint(self.args.output_dir)
         if checkpoint:
-            self._take_settings(Path(str(checkpoint)))
-        self._tried, self._template = False, Template()
+            self._eal_resume(Path(str(checkpoint)))
+        self._eal_tried, self._eal_template = False, Template()
         if self.eal:
-            self._template.fix(preparing.sample_prompts(self))
+            self._eal_template.fix(preparing.sample_prompts(self))
         output = super().train(resume_from_checkpoint, *args, **kwargs)
-        state, warmup = self.state, self._warmup()
+        state, warmup = self.state, self._eal_plain_updates()
         update = state.global_step
         if self.args.load_best_model_at_end and state.best_global_step:
             update = state.best_global_step
@@ -88,7 +90,7 @@ class EalTrainer(Trainer):
             )
         return output
 
-    def _take_settings(self, checkpoint: Path) -> None:
+    def _eal_resume(self, checkpoint: Path) -> None:
         """Go on with the checkpoint's settings, except those that the caller gave."""
         saved = stored.read(checkpoint)
         if saved is None:
@@ -114,7 +116,7 @@ class EalTrainer(Trainer):
         super().save_model(output_dir, _internal_call)
         if _internal_call and output_dir and self.args.should_save:  # a checkpoint
             Path(output_dir).mkdir(parents=True, exist_ok=True)
-            stored.write(Path(output_dir), stored.Stored(self.eal, self._warmup()))
+            stored.write(Path(output_dir), stored.Stored(self.eal, self._eal_plain_updates()))
 
     def _get_dataloader(self, *args: Any, **kwargs: Any) -> Any:
         """Let each example's `source_mask` through, which the parent would drop as unused."""
@@ -153,13 +155,13 @@ class EalTrainer(Trainer):
         scoring = Scoring(count, smoothing, self.fused_loss, function, return_outputs)
         if getattr(self, "aux_loss_enabled", False):  # TRL's, for a mixture of experts
             inputs = {**inputs, "output_router_logits": True}
-        eal, update, warmup = self.eal, self.state.global_step, self._warmup()
-        if eal and self.is_in_train and not self._tried and warmup < self.state.max_steps:
-            self._tried, local = True, wrappers.local(model)
-            arguments = local, inputs, scoring, eal, self._tokenizer(), self._template
+        eal, update, warmup = self.eal, self.state.global_step, self._eal_plain_updates()
+        if eal and self.is_in_train and not self._eal_tried and warmup < self.state.max_steps:
+            self._eal_tried, local = True, wrappers.local(model)
+            arguments = local, inputs, scoring, eal, self._eal_tokenizer(), self._eal_template
             trial.try_step(lambda: eal_step(*arguments).loss, local, self.args)
         if eal and update >= warmup:
-            step = eal_step(model, inputs, scoring, eal, self._tokenizer(), self._template)
+            step = eal_step(model, inputs, scoring, eal, self._eal_tokenizer(), self._eal_template)
         else:
             step = plain_step(model, inputs, scoring, eal.backend if eal else "auto")
 
@@ -168,18 +170,18 @@ class EalTrainer(Trainer):
         ranks = self.accelerator.num_processes if shared else 1
         # With no count, the parent takes the mean of the accumulated batches.
         batches = getattr(self, "current_gradient_accumulation_steps", 1) if count is None else 1
-        self._note(step, ranks / batches)
+        self._eal_note(step, ranks / batches)
         return (step.loss * ranks, step.outputs) if return_outputs else step.loss * ranks
 
-    def _note(self, step: Step, weight: float) -> None:
+    def _eal_note(self, step: Step, weight: float) -> None:
         if step.terms:
-            since, sums = self._unlogged or (self.state.global_step, {})
+            since, sums = self._eal_unlogged or (self.state.global_step, {})
             terms = {name: sums.get(name, 0) + term * weight for name, term in step.terms.items()}
-            self._unlogged = since, terms
+            self._eal_unlogged = since, terms
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
-        if "loss" in logs and self._unlogged:
-            since, sums = self._unlogged
+        if "loss" in logs and self._eal_unlogged:
+            since, sums = self._eal_unlogged
             row = torch.stack(
                 [total.to(self.args.device, torch.float32) for total in sums.values()]
             )
@@ -190,10 +192,10 @@ class EalTrainer(Trainer):
             mixed, tokens = terms.pop("mixed"), terms.pop("tokens")
             logs |= terms | {"mixed_share": mixed / tokens if tokens else 0.0}
         if "loss" in logs or "train_loss" in logs:
-            self._unlogged = None
+            self._eal_unlogged = None
         super().log(logs, *args, **kwargs)
 
-    def _warmup(self) -> int:
+    def _eal_plain_updates(self) -> int:
         planned = self.state.max_steps
         if self.eal_warmup is None:
             return planned // method.WARMUP_PARTS
@@ -205,7 +207,7 @@ class EalTrainer(Trainer):
             )
         return self.eal_warmup
 
-    def _tokenizer(self) -> PreTrainedTokenizerBase | None:
+    def _eal_tokenizer(self) -> PreTrainedTokenizerBase | None:
         owners = self.processing_class, self.data_collator
         known = self.processing_class, *(getattr(owner, "tokenizer", None) for owner in owners)
         return next((t for t in known if isinstance(t, PreTrainedTokenizerBase)), None)

@@ -1,4 +1,4 @@
-"""The Triton backend. See docs/kernels.md."""
+"""The Triton backend. See docs/development.md."""
 
 from eal_kernels.backends.triton_backend.loss import loss_rows
 from eal_kernels.backends.triton_backend.mixup import backward, forward

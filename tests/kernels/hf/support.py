@@ -6,6 +6,10 @@ import transformers
 PAD, BOS, EOS, VOCABULARY = 1, 0, 2, 40
 FAMILIES = ["marian", "pegasus", "bart", "mbart", "m2m_100", "t5"]
 ALL_FAMILIES = [*FAMILIES, "plbart", "mt5", "umt5", "longt5"]
+# Plain gradient descent at rate 1, so that the weights change by their gradient.
+ONE_UPDATE = {"max_steps": 1, "per_device_train_batch_size": 8, "optim": "sgd"}
+ONE_UPDATE |= {"learning_rate": 1.0, "lr_scheduler_type": "constant", "max_grad_norm": 0.0}
+ONE_UPDATE |= {"use_cpu": True, "disable_tqdm": True, "save_strategy": "no", "logging_steps": 1}
 
 
 def small_model(family, **changes):
@@ -63,11 +67,8 @@ def gradient(model, loss):
 
 
 def make_trainer(kind, model, folder, options=None, **arguments):
-    """By default one update of plain gradient descent at rate 1, on 8 pairs."""
-    defaults = {"max_steps": 1, "per_device_train_batch_size": 8, "optim": "sgd"}
-    defaults |= {"learning_rate": 1.0, "lr_scheduler_type": "constant", "max_grad_norm": 0.0}
-    defaults |= {"use_cpu": True, "disable_tqdm": True, "save_strategy": "no", "logging_steps": 1}
-    settings = transformers.Seq2SeqTrainingArguments(folder, **defaults | arguments)
+    """By default one update, on 8 pairs."""
+    settings = transformers.Seq2SeqTrainingArguments(folder, **ONE_UPDATE | arguments)
     return kind(model, settings, collate, pairs(8), pairs(4), **options or {})
 
 

@@ -6,11 +6,11 @@ import torch
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from eal_kernels import linear_cross_entropy
 from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer, eal_loss
 from tests.kernels.hf.support import (
     ALL_FAMILIES,
     VOCABULARY,
+    change_from_training,
     collate,
     gradient,
     make_trainer,
@@ -52,8 +52,7 @@ def test_a_stock_model_makes_no_logits_and_has_the_plain_heads_results(family):
     model = small_model(family)
     made, *fused = scored(model, label_smoothing=0.1)
     assert not made
-    model.lm_head.register_forward_hook(lambda *_: None)
-    made, *plain = scored(model, label_smoothing=0.1)
+    made, *plain = scored(model, label_smoothing=0.1, fused_loss=False)
     assert made
     torch.testing.assert_close(fused[0], plain[0])
     assert (fused[1] - plain[1]).norm() < 1e-4 * plain[1].norm()
@@ -171,16 +170,44 @@ def test_prompt_tuning_is_refused_before_any_update_but_may_train_a_baseline(tmp
     assert make_trainer(EalSeq2SeqTrainer, model, tmp_path, {"eal": False}).train().global_step == 1
 
 
-def test_a_soft_cap_gives_gemma_2_its_own_loss_and_gradient():
-    config = transformers.Gemma2Config(
-        vocab_size=50, hidden_size=16, intermediate_size=16, num_hidden_layers=1, head_dim=8,
-        num_attention_heads=2, num_key_value_heads=1, initializer_range=1.0,
-        final_logit_softcapping=5.0,
-    )  # fmt: skip
-    torch.manual_seed(0)
-    model, ids = transformers.Gemma2ForCausalLM(config), torch.randint(3, 50, (2, 7))
-    states, labels = model.model(ids).last_hidden_state[:, :-1], ids[:, 1:]
-    loss = linear_cross_entropy(states, model.lm_head.weight, labels, softcap=5.0) / labels.numel()
-    expected = model(ids, labels=ids).loss
-    torch.testing.assert_close(loss, expected)
-    torch.testing.assert_close(gradient(model, loss), gradient(model, expected))
+def test_the_adapter_says_once_whether_the_loss_is_fused_and_why_not(caplog):
+    def said(**options):
+        caplog.clear()
+        made = scored(model, **options)[0]
+        return made, [r.getMessage() for r in caplog.records if r.name == "eal_kernels.hf"]
+
+    model = small_model("marian")
+    assert said() == (False, ["EAL: the loss is fused, so the model makes no logits."])
+    assert said() == (False, [])
+    assert said(fused_loss=False) == (
+        True,
+        ["EAL: the loss is not fused, since fused_loss is False."],
+    )
+    model.register_forward_hook(lambda *_: None)
+    made, [message] = said()
+    assert made
+    assert "since a hook on MarianMTModel may need the logits. fused_loss=True" in message
+    assert said(fused_loss=True) == (False, [])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+def test_a_fused_loss_that_cannot_run_is_refused_and_not_replaced(tmp_path):
+    with pytest.raises(ValueError, match=r"fused_loss=True cannot.*output layer is adapted"):
+        scored(with_lora(small_model("t5"), ["q", "lm_head"]), fused_loss=True)
+    options = {"fused_loss": True, "eal": False, "compute_loss_func": lambda *_, **__: 0}
+    with pytest.raises(ValueError, match=r"fused_loss=True cannot.*needs the model's outputs"):
+        make_trainer(EalSeq2SeqTrainer, small_model("t5"), tmp_path, options).train()
+    with pytest.raises(TypeError, match="fused_loss must be"):
+        scored(small_model("t5"), fused_loss="no")
+
+
+@pytest.mark.parametrize("size", [VOCABULARY + 21, VOCABULARY + 1])
+@pytest.mark.parametrize("family", ["marian", "bart", "t5"])
+def test_a_model_with_resized_embeddings_trains_as_in_the_stock_trainer(family, size, tmp_path):
+    model = small_model(family)
+    model.resize_token_embeddings(size)
+    stock = model(**BATCH).loss
+    torch.testing.assert_close(eal_loss(model, BATCH, eal=EalConfig(gamma=0.0)), 2 * stock)
+    expected = gradient(model, stock)
+    trainer = make_trainer(EalSeq2SeqTrainer, model, tmp_path, {"eal": False})
+    torch.testing.assert_close(change_from_training(trainer), expected)

@@ -1,5 +1,6 @@
 import copy
 import importlib
+import json
 import subprocess
 import sys
 import warnings
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 from torch.nn.functional import kl_div
 
 from eal_kernels import CaptureError, align_mixup, alignment_weights, capture_attention, reference
@@ -271,6 +273,22 @@ def test_an_unknown_architecture_is_pointed_to_the_general_way(batch):
     ):
         with pytest.raises(TypeError, match=f"{type(model).__name__} is not.*capture_attention"):
             eal_loss(model, batch)
+
+
+def test_a_t5_saved_like_madlad_has_its_own_embeddings_or_is_refused(batch, tmp_path):
+    original = small_model("t5")
+    weights = {name: weight.clone() for name, weight in original.state_dict().items()}
+    del weights["shared.weight"], weights["encoder.embed_tokens.weight"]
+    weights["lm_head.weight"].normal_()
+    save_file(weights, tmp_path / "model.safetensors")
+    config = original.config.to_dict() | {"tie_word_embeddings": False}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)
+    if torch.equal(model.encoder.embed_tokens.weight, original.shared.weight):
+        assert eal_loss(model, batch).isfinite()
+        model.encoder.embed_tokens.weight = model.lm_head.weight  # as other releases load it
+    with pytest.raises(ValueError, match=r"MADLAD.*upgrade transformers"):
+        eal_loss(model, batch)
 
 
 def test_what_cannot_work_is_refused_by_name(batch):

@@ -87,11 +87,11 @@ def test_only_words_are_mixed_and_only_with_words_or_eos(name, side, files, mixe
 def test_a_tag_added_later_as_an_ordinary_token_is_not_mixed(tag, mixes):
     tokenizer, model = nllb(), small_model("pegasus", vocab_size=300)
     tokenizer = transformers.TokenizersBackend(tokenizer_object=tokenizer.backend_tokenizer)
-    for text in ("a b", f"a{tag} b"):
+    for text, words in (("c d", WORDS[2:]), (f"a{tag} b", WORDS[:2])):
         batch = tokenizer([text], text_target=[text], return_tensors="pt")
         batch.pop("token_type_ids", None)
         eal_loss(model, batch, tokenizer=tokenizer, eal=ALL)
-        assert masked_tokens(tokenizer, batch, mixes[-1][1])[0] == [WORDS[:2]]
+        assert masked_tokens(tokenizer, batch, mixes[-1][1])[0] == [words]
         tokenizer.add_tokens([tag])
 
 
@@ -134,7 +134,7 @@ def test_each_example_may_have_a_mask_of_its_own(side, mixes, tmp_path):
         transformers.DataCollatorForSeq2Seq(tokenizer).__call__,
         tokenizer,
     )
-    rows = [dict(tokenizer(text, text_target="c")) for text in ("a b c d", "a b", "a")]
+    rows = [dict(tokenizer(text, text_target="c")) for text in ("a b c d", "c b", "a")]
     rows[0]["source_mask"], rows[1]["source_mask"] = [1, 0, 0, 0, 1, 1], [1, 0, 1, 1]
     trainer.train_dataset, batches = rows, []
     model.get_encoder().embed_tokens.register_forward_pre_hook(lambda _, ids: batches.append(*ids))
