@@ -18,7 +18,7 @@ __all__ = [
     "linear_cross_entropy",
     "two_pass_loss",
 ]
-__version__ = "0.9.0"
+__version__ = "0.10.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """An update with `eal_loss` against the same Hugging Face model's update with its own loss.
 
-python -m bench.train.adapter [--size tiny|nllb-vocabulary|nllb-600m] [--families marian t5 ...]
+python -m bench.train.adapter [--size tiny|llm-vocabulary|nllb-600m|...] [--families marian t5 ...]
 """
 
 import argparse
@@ -19,12 +19,14 @@ from torch import Tensor
 from bench.common import Comparison, table
 from bench.op.probes import peak_bytes
 from eal_kernels.hf import eal_loss
-from eal_kernels.hf.families import FAMILIES
+from eal_kernels.hf.families import FAMILIES, LANGUAGE_MODELS
 from eal_nmt.system.devices import DTYPES, choose_precision
 
 PAD, EOS, FIRST_WORD = 1, 2, 4
 LENGTH = 32
 SIX = ("marian", "pegasus", "bart", "mbart", "m2m_100", "t5")
+FOUR = ("llama", "qwen3", "gemma3_text", "gpt2")
+NAMES = FAMILIES | {family: LANGUAGE_MODELS[family] for family in FOUR}
 
 
 class Size(NamedTuple):
@@ -33,7 +35,7 @@ class Size(NamedTuple):
     ffn_width: int
     heads: int
     subwords: int
-    tokens: int  # on each side, with padding
+    tokens: int  # with padding: on each side, or in a language model's prompts and answers
     families: tuple[str, ...] = SIX
 
 
@@ -42,6 +44,7 @@ SIZES = {
     "tiny": Size(4, 128, 512, 4, 4096, 1024),
     "small": Size(6, 512, 1024, 4, 10_000, 1024),
     "nllb-vocabulary": Size(4, 128, 512, 4, 256_206, 2048),
+    "llm-vocabulary": Size(4, 128, 512, 4, 150_000, 2048, FOUR),
     "nllb-600m": Size(12, 1024, 4096, 16, 256_206, 4096, ("m2m_100",)),
 }
 
@@ -49,7 +52,11 @@ SIZES = {
 def make_model(family: str, size: Size, device: torch.device) -> Any:
     """A model with random weights. Dropout and layerdrop are the family's defaults."""
     layers, width, ffn_width, heads, subwords, *_ = size
-    if family.endswith("t5"):
+    if family in FOUR:
+        shape = {"num_hidden_layers": layers, "num_attention_heads": heads, "hidden_size": width}
+        shape |= {"num_key_value_heads": heads, "head_dim": width // heads}
+        shape |= {"intermediate_size": ffn_width, "n_inner": ffn_width, "bos_token_id": EOS}
+    elif family.endswith("t5"):
         shape = {
             "num_layers": layers,
             "num_heads": heads,
@@ -64,18 +71,26 @@ def make_model(family: str, size: Size, device: torch.device) -> Any:
     attention = "eager" if device.type == "cpu" else None  # In bf16, sdpa is slower on a CPU.
     config = transformers.AutoConfig.for_model(family, **settings)
     with device:
-        make = transformers.AutoModelForSeq2SeqLM.from_config
-        return make(config, attn_implementation=attention).train()
+        kind: Any = transformers.AutoModelForSeq2SeqLM
+        if family in FOUR:
+            kind = transformers.AutoModelForCausalLM
+        return kind.from_config(config, attn_implementation=attention).train()
 
 
-def make_batch(sentences: int, subwords: int, device: torch.device) -> dict[str, Tensor]:
+def make_batch(family: str, tokens: int, subwords: int, device: torch.device) -> dict[str, Tensor]:
+    """A language model's example is a prompt and an answer, of a sentence's length each."""
+    sentences = max(1, tokens // LENGTH // (2 if family in FOUR else 1))
+
     def side(padding: int) -> Tensor:
         past_end = torch.arange(LENGTH) - torch.randint(LENGTH * 3 // 4, LENGTH, (sentences, 1))
         ids = torch.randint(FIRST_WORD, subwords, (sentences, LENGTH))
         return ids.masked_fill(past_end == 0, EOS).masked_fill(past_end > 0, padding).to(device)
 
-    source = side(PAD)
-    return {"input_ids": source, "attention_mask": (source != PAD).long(), "labels": side(-100)}
+    ids, labels = side(PAD), side(-100)
+    if family in FOUR:
+        ids = torch.cat([ids.flip(1), labels.where(labels >= 0, PAD)], dim=1)
+        labels = torch.nn.functional.pad(labels, (LENGTH, 0), value=-100)
+    return {"input_ids": ids, "attention_mask": (ids != PAD).long(), "labels": labels}
 
 
 def race(family: str, options: argparse.Namespace) -> tuple[list[list[float]], list[int]]:
@@ -83,7 +98,7 @@ def race(family: str, options: argparse.Namespace) -> tuple[list[list[float]], l
     torch.manual_seed(0)
     device, size = torch.device(options.device), SIZES[options.size]
     model, dtype = make_model(family, size, device), DTYPES[options.precision]
-    batch = make_batch((options.tokens or size.tokens) // LENGTH, size.subwords, device)
+    batch = make_batch(family, options.tokens or size.tokens, size.subwords, device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 
     def seconds(loss_of: Callable[[], Tensor]) -> float:
@@ -107,7 +122,7 @@ def race(family: str, options: argparse.Namespace) -> tuple[list[list[float]], l
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--families", nargs="+", choices=FAMILIES)
+    parser.add_argument("--families", nargs="+", choices=NAMES)
     parser.add_argument("--size", choices=SIZES, default="tiny")
     parser.add_argument("--tokens", type=int, help="on each side, with padding")
     parser.add_argument("--rounds", type=int, default=9)
@@ -129,11 +144,11 @@ def main(argv: list[str] | None = None) -> None:
         megabytes = [peak / 2**20 for peak in peaks]
         # Neighbouring updates share the machine's state, so the ratio is taken within a round.
         ratios = [second / first for first, second in rounds]
-        cells = [FAMILIES[family], *(f"{ms:.0f}" for ms in times)]
+        cells = [NAMES[family], *(f"{ms:.0f}" for ms in times)]
         cells += [f"{statistics.median(ratios):.2f}", f"{min(ratios):.2f}-{max(ratios):.2f}"]
         rows.append([*cells, *(f"{peak:,.1f}" for peak in megabytes)])
         record[family] = {"seconds": rounds, "peak_bytes": peaks}
-        name = f"{FAMILIES[family]} at `{options.size}`: the adapter against the stock update"
+        name = f"{NAMES[family]} at `{options.size}`: the adapter against the stock update"
         for unit, (plain, with_eal) in ("ms", times), ("peak MB", megabytes):
             record["comparisons"].append(Comparison(f"{name}, {unit}", with_eal, plain))
     header = ["Model", "Plain, ms", "With EAL, ms", "Ratio", "Rounds' range"]

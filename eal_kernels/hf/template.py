@@ -42,7 +42,8 @@ class Template:
 
     def positions(self, ids: Tensor, turns: Sequence[Turn]) -> set[int]:
         """Return where the template's tokens stand in a batch."""
-        tokens, positions = ids.flatten().tolist(), set()
+        tokens = ids.flatten().tolist()
+        positions: set[int] = set()
         for turn in turns:
             for index, bigram in enumerate(_bigrams(tokens, turn)):
                 if bigram in self._shared:

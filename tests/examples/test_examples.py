@@ -8,8 +8,10 @@ import pytest
 import torch
 import transformers
 
+from bench.quality import language_model as benchmark
 from eal_kernels import two_pass_loss
 from examples import fine_tune, toy_task
+from tests.kernels.hf.language_models import language_model, word_tokenizer
 from tests.kernels.hf.test_hf_words import nllb
 
 T5, PREFIX = "google-t5/t5-small", "translate English to German:"
@@ -98,6 +100,45 @@ def test_t5_small_learns_with_eal_and_its_prefix_is_not_mixed(lora, tmp_path, ca
     assert not mixed[:5].any()
     with pytest.raises(SystemExit):
         fine_tune.main(list(map(str, command)))  # would overwrite the model
+
+
+CHAT = "{% for m in messages %}{{ m.role[0] }} {{ m.content }} </s> {% endfor %}"
+CHAT += "{% if add_generation_prompt %}a {% endif %}"
+
+
+@pytest.mark.parametrize(("template", "lora"), [(None, []), (CHAT, ["--lora"])])
+def test_a_language_model_learns_with_eal_and_its_instruction_is_not_mixed(
+    template, lora, tmp_path, capsys, mixes
+):
+    tokenizer = word_tokenizer()
+    tokenizer.chat_template, tokenizer.pad_token = template, None
+    for part in (language_model("llama"), tokenizer):
+        part.save_pretrained(tmp_path / "model")
+    files = [tmp_path / "source", tmp_path / "target"]
+    files[0].write_text("10 11 12\n13 14\n")
+    files[1].write_text("20 21 22 23\n24 25 26 27 28\n")
+    command = [tmp_path / "model", *files, "--valid", *files, "--out", tmp_path / "out", *lora]
+    fine_tune.main([*map(str, command), "--prefix=4 5", "--epochs=40", "--learning-rate=3e-2"])
+    assert re.search(r"Before: BLEU = 0.00 .*\nAfter:  BLEU = 100", capsys.readouterr().out)
+    assert {options["source_mask"].shape for _, options in mixes} == {(2, 3)}
+
+
+def test_the_language_model_benchmark_resumes_and_counts_equal_passes(tmp_path, capsys):
+    tokenizer = word_tokenizer()
+    tokenizer.chat_template = CHAT
+    for part in (language_model("llama"), tokenizer):
+        part.save_pretrained(tmp_path / "model")
+    for name in ("train.de", "train.en", "val.de", "val.en"):
+        (tmp_path / name).write_text("10 11 12\n13 14\n")
+    command = [str(tmp_path), f"--model={tmp_path}/model", f"--results={tmp_path}/out"]
+    benchmark.main([*command, "--passes=7", "--arms", "stock"])
+    capsys.readouterr()
+    benchmark.main([*command, "--passes=7", "--arms", "stock", "gamma-1"])
+    printed = capsys.readouterr().out
+    assert printed.count("train_runtime") == 1
+    assert re.findall(r"`(.*)` \| (\d+)", printed) == [("stock", "7"), ("gamma-1", "4")]
+    with pytest.raises(SystemExit):
+        benchmark.main([*command, "--passes=8"])
 
 
 def test_no_sentence_of_the_examples_held_out_pairs_is_trained_on():

@@ -1,6 +1,7 @@
 """Very small language models, with batches of prompts and translations for them."""
 
 import pytest
+import tokenizers
 import torch
 import transformers
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
@@ -51,6 +52,18 @@ def language_model(family, attention="sdpa", **changes):
     torch.manual_seed(0)
     make = transformers.AutoModelForCausalLM.from_config
     return make(config, attn_implementation=attention).train()
+
+
+def word_tokenizer():
+    """Its words are their own ids, but for the special tokens and a chat's two roles."""
+    words = ["<s>", "<pad>", "</s>", "<unk>", "4", "5", "6", "7", "u", "a"]
+    words += map(str, range(len(words), VOCABULARY))
+    model = tokenizers.models.WordLevel({word: n for n, word in enumerate(words)}, "<unk>")
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    return transformers.TokenizersBackend(
+        tokenizer_object=backend, bos_token="<s>", pad_token="<pad>", eos_token="</s>"
+    )
 
 
 def example(source, target, before=BEFORE, after=AFTER):

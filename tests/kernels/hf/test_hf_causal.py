@@ -65,7 +65,9 @@ def test_a_model_that_scales_its_logits_or_adds_to_its_loss_keeps_that(family, c
 )
 def test_what_is_captured_rebuilds_the_models_own_attention(family, attention, changes):
     model, batch = language_model(family, attention, **changes), batch_for(family)
-    with capture_attention(cross_attentions(model, 2)[0]) as seen:
+    # sdpa returns no weights, and only its first layer has the same inputs as an eager twin's.
+    layer = 2 if attention == "eager" else 1
+    with capture_attention(cross_attentions(model, layer)[0]) as seen:
         logits = model(**batch).logits
     assert torch.equal(logits, model(**batch).logits)
     scores = torch.einsum("bnhd,bmhd->bhnm", seen.query, seen.key) * seen.scale
@@ -75,7 +77,7 @@ def test_what_is_captured_rebuilds_the_models_own_attention(family, attention, c
     allowed = (real[:, None] & torch.ones_like(scores[0, 0], dtype=torch.bool).tril())[:, None]
     rebuilt = scores.masked_fill(~allowed, -torch.inf).softmax(3)
     twin = language_model(family, "eager", **changes)
-    stock = twin(**batch, output_attentions=True).attentions[1]
+    stock = twin(**batch, output_attentions=True).attentions[layer - 1]
     assert (rebuilt - stock).transpose(1, 2)[real].abs().max() < 1e-5
 
 

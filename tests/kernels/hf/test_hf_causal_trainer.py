@@ -3,7 +3,6 @@
 import datasets
 import peft
 import pytest
-import tokenizers
 import torch
 import transformers
 import trl
@@ -17,10 +16,10 @@ from tests.kernels.hf.language_models import (
     mixed_pairs,
     pad,
     sentence_pairs,
+    word_tokenizer,
 )
 from tests.kernels.hf.support import (
     ONE_UPDATE,
-    VOCABULARY,
     change_from_training,
     flat,
     gradient,
@@ -50,15 +49,10 @@ def trainer(tmp_path):
 
 @pytest.fixture
 def sft(tmp_path):
-    words = ["<s>", "<pad>", "</s>", *map(str, range(3, VOCABULARY))]
-    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: n for n, w in enumerate(words)}))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    tokenizer = transformers.TokenizersBackend(
-        tokenizer_object=backend, bos_token="<s>", pad_token="<pad>", eos_token="</s>"
-    )
+    tokenizer = word_tokenizer()
 
     def text(ids):
-        return "".join(f"{words[number]} " for number in ids)
+        return "".join(f"{word} " for word in tokenizer.convert_ids_to_tokens(ids))
 
     texts = [
         {"prompt": text([*BEFORE, *source, *AFTER]), "completion": text(target)}

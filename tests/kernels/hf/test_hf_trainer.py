@@ -297,6 +297,7 @@ def test_two_ranks_train_as_one_does_by_ddp_and_by_fsdp2_and_survive_layerdrop(t
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close([first["plain"], first["checkpointed"]], [expected] * 2)
     assert first["layerdrop"].norm() > 0
+    torch.testing.assert_close(first["language model"], two_ranks.language_model_change(tmp_path))
     model = small_model("t5")
     whole = gradient(model, eal_loss(model, collate(pairs(8)), eal=two_ranks.OPTIONS["eal"]))
     torch.testing.assert_close(first["sharded"], whole)

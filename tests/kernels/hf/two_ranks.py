@@ -9,6 +9,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 from eal_kernels.hf import EalConfig, EalSeq2SeqTrainer, eal_loss
+from tests.kernels.hf.language_models import examples, language_model, pad
 from tests.kernels.hf.support import (
     change_from_training,
     collate,
@@ -48,6 +49,13 @@ def sharded_change(folder, split):
     return before - flat(weight.full_tensor() for weight in model.parameters())
 
 
+def language_model_change(folder, **split):
+    model = language_model("llama")
+    trainer = make_trainer(EalSeq2SeqTrainer, model, folder, OPTIONS, **ARGUMENTS | split)
+    trainer.train_dataset, trainer.data_collator = examples(8), pad
+    return change_from_training(trainer)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     split = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
@@ -65,6 +73,7 @@ if __name__ == "__main__":
         )
         changes[name] = change_from_training(trainer)
         assert type(trainer.model_wrapped).__name__ == "DistributedDataParallel"
+    changes["language model"] = language_model_change(folder, **split)
     changes["sharded"] = sharded_gradient()
     changes["sharded, in the trainer"] = sharded_change(folder, split)
     save_file(changes, folder / os.environ["RANK"])
