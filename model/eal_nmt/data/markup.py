@@ -34,6 +34,8 @@ _HINT = regex.compile(r"[\d¼-¾⅐-⅞\p{Sc}<&{}%#@*_~`\\\[\]]|[.:][\w/]")
 _LINE_PREFIX = re.compile(r"\s*+(?:(?:[-*+•‣◦>]|#{1,6}|[0-9]{1,3}[.)]|\[[ xX]\])\s++)*+")
 _ICU_BRANCH = re.compile(r"\s*+(?:=?[\w.-]++\s*+\{|(?P<end>\}))")
 _CASED_OR_DIGIT = regex.compile(r"[\p{Cased}\d]")
+# Inside a word, only this opens emphasis. So f**k and 2**3 are text, whatever follows them.
+_PART_OF_WORD = regex.compile(r"(\*{2,3}+|~~)\w++\1")
 _ESCAPES = {
     re.compile(f"(?!{ENTITY})&"): "&amp;",
     re.compile(r"<(?=[^\W\d]|[/!?])"): "&lt;",  # which a browser would take for a tag
@@ -101,9 +103,7 @@ def escape(text: str, source: Markup) -> str:
 class _Token:
     start: int
     end: int
-    kind: (
-        str  # a Kind, a Role, or "text". An opener has the kind that it keeps if nothing closes it
-    )
+    kind: str  # a Kind, a Role, or "text". An opener keeps its kind if nothing closes it
     breaks: bool = False
     key: str = ""  # what an opener and its closer share
     must_close: bool = False
@@ -185,15 +185,17 @@ class _Scanner:
             return
         before = self._line[token.start - 1 : token.start].strip()
         after = self._line[token.end : token.end + 1].strip()
-        # One * or _ inside a word is no emphasis: 2*3*4, snake_case.
-        in_words = text in ("**", "***", "~~")
         if text.endswith("["):
             self._push(token, "[")
         elif before and self._stack and text.startswith(key := self._stack[-1].key):
-            if in_words or not _CASED_OR_DIGIT.match(after):
+            # One * or _ inside a word is no emphasis: 2*3*4, snake_case.
+            if key in ("**", "***", "~~") or not _CASED_OR_DIGIT.match(after):
                 token.end = token.start + len(key)  # The rest of *** may close another.
                 self._close(token, key)
-        elif after and (in_words or not _CASED_OR_DIGIT.match(before)):
+        elif _CASED_OR_DIGIT.match(before):
+            if _PART_OF_WORD.match(self._line, token.start):
+                self._push(token, text)
+        elif after:
             self._push(token, text)
 
     def _icu(self, token: _Token, text: str) -> None:

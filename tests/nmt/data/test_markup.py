@@ -96,6 +96,9 @@ def test_an_item_takes_no_more_than_is_its_part(line, items):
         ('<link rel="a">b <link>c</link>', "·b ⟨c⟩"),
         ("<script>if (a<b) f()</script>a", "·a"),
         ("**a** *b* _c_ __d e__ ~~f~~ ***g*** **h *i***", "⟨a⟩ ⟨b⟩ ⟨c⟩ ⟨d e⟩ ⟨f⟩ ⟨g⟩ ⟨h ⟨i⟩⟩"),
+        ("Haus**tür**, un**glaub**lich, **API key**s", "Haus⟨tür⟩, un⟨glaub⟩lich, ⟨API key⟩s"),
+        ("これは**重要 です**。", "これは⟨重要 です⟩。"),
+        ("f**k, **a b** sh**t *c*", "f**k, ⟨a b⟩ sh**t ⟨c⟩"),
         ("see [the **dog**](https://example.com/a_(b)) [1]", "see ⟨the ⟨dog⟩⟩ [1]"),
         ("  - [x] a", "·|a"),
         ("\t12. a", "·|a"),
@@ -118,6 +121,16 @@ def test_tags_pair_and_break_as_their_kind_does(line, expected):
 def test_what_only_looks_like_a_tag_stays_text(line):
     markup = parse(line)
     assert (markup.text, markup.tags, markup.fault) == (line, [], None)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["f**k this sh**t", "f**k…sh**t", "f***ing sh***y", "f***, oh sh**!", "*Note: f**k",
+     "x**2+y**2", "a~~b c~~d", "****1234 or 43****21", "12****34 or 43****21",
+     r"f\*\*k this sh\*\*t", r"\*a\* \_b\_"],
+)  # fmt: skip
+def test_marks_that_hide_letters_or_are_escaped_are_no_emphasis(line):
+    assert shown(line) == line
 
 
 def test_without_layout_only_xml_is_a_tag():
