@@ -32,7 +32,7 @@ def test_a_header_never_becomes_a_term(tmp_path, header):
         {"Bank": "park seat", "Ampel": "traffic light", "rote Ampel": "red light"},
     ],
 )
-@pytest.mark.parametrize("row", ["{}\t{}", '{{"de": "{}", "en": "{}"}}'])
+@pytest.mark.parametrize("row", ["{}\t{}", '{{"source": "{}", "target": "{}"}}'])
 def test_terms_are_read_as_written(tmp_path, terms, row):
     file = write(tmp_path / "terms.txt", (row.format(*pair) for pair in terms.items()))
     assert read_terms(file) == read_terms(terms) == terms
@@ -43,7 +43,7 @@ def test_terms_are_read_as_written(tmp_path, terms, row):
     [
         (["a b\tc", "a  b\td"], "two translations"),
         (["a b\tc", "e\t"], "both sides"),
-        (["A380\tA380\tan aircraft", "H2O\twater\ta liquid"], "3 columns of text"),
+        (["A380\tA380\tan aircraft", "H2O\twater\ta liquid"], "has 3 columns"),
     ],
 )
 def test_a_faulty_glossary_is_refused(tmp_path, rows, cause):

@@ -5,15 +5,14 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from eal_nmt.data.formats import lines
-from eal_nmt.data.formats.columns import Table, unknown_direction
-from eal_nmt.data.formats.delimited import open_delimited
+from eal_nmt.data.formats.delimited import PIPES, open_delimited
 from eal_nmt.data.formats.jsonl import open_jsonl
-from eal_nmt.data.formats.spec import Spec, format_of
+from eal_nmt.data.formats.spec import HEAD, Spec, Table
 from eal_nmt.data.formats.text import Text, parallel, scan
 from eal_nmt.data.formats.tmx import open_tmx
 from eal_nmt.system.errors import UserError
@@ -22,6 +21,7 @@ from eal_nmt.system.progress import excerpt, say
 
 LANGUAGE = re.compile(r"[A-Za-z][\w-]{0,31}")
 SOURCE, TARGET = 0, 1
+_MARKUP = re.compile(r"\s*<(\?xml|!DOCTYPE|tmx|xliff|mteval|(src|ref|tst)set|(doc|seg) \w+=)", re.I)
 
 
 class Files(NamedTuple):
@@ -78,7 +78,7 @@ def holds_pairs(name: AnyPath) -> bool:
         return len(spec.columns) == 2
     if lines.is_pipe(spec.path):
         return spec.format not in (None, "lines")
-    table = _open_table(spec, format_of(spec))
+    table = _open_table(spec, _format_of(spec, spec.lines()))
     return table is not None and len(table.keys) == 2
 
 
@@ -109,7 +109,7 @@ class Reader:
         return bitext
 
     def _both_sides(self, spec: Spec, language: str | None, is_glossary: bool) -> list[Text]:
-        format = format_of(spec, holds_both_sides=True)
+        format = _format_of(spec, spec.lines())
         table = _open_table(spec, format, is_glossary)
         if table is None or len(table.keys) != 2:
             raise UserError(
@@ -117,11 +117,13 @@ class Reader:
                 f"table's format and two columns, as in "
                 f"{spec.spelt('1', '2', format='csv' if table is None else None)}."
             )
-        # The order of keys is an accident of the program that wrote them.
+        # A translation memory's own direction may be the reverse of the other corpora's.
         other = self._directions.get((language, *table.keys[::-1]))
         if other and not (spec.columns and other.columns) and format in ("jsonl", "tmx"):
-            unnamed, beside = (other, spec) if spec.columns else (spec, other)
-            raise unknown_direction(unnamed, table.keys, beside)
+            raise UserError(
+                f"{spec.name} and {other.name} have {' and '.join(table.keys)} in either order. "
+                f"Name the source and then the target for both, as in {spec.spelt(*table.keys)}."
+            )
         self._directions[language, *table.keys] = spec
         return _texts(spec, table)
 
@@ -141,7 +143,7 @@ class Reader:
     def sides(self, name: AnyPath | Spec) -> list[Text]:
         """Open a file where plain text is expected: one side, or both if it is a corpus."""
         spec = self._open(name)
-        format = format_of(spec)
+        format = _format_of(spec, spec.lines())
         if format == "tsv" and not (spec.columns or spec.named_format()):
             raise UserError(
                 f"{spec.name} has tabs in most lines, as a corpus or several references would. "
@@ -168,7 +170,7 @@ class Reader:
         for first in chunks:
             if not any(map(str.strip, first)):
                 yield first
-            elif format_of(self._copied(spec, [first])) == "lines":
+            elif _format_of(spec, first) == "lines":
                 yield from chain([first], chunks)
             else:
                 say(
@@ -219,6 +221,30 @@ def reading(quiet: bool = False) -> Iterator[Reader]:
     """Yield a reader. Its texts can be read until the block ends."""
     with tempfile.TemporaryDirectory() as scratch:
         yield Reader(Path(scratch), quiet)
+
+
+def _format_of(spec: Spec, text: Iterable[str]) -> str:
+    """Return the format that the name gives or, if it gives none, that the first lines show."""
+    if named := spec.named_format():
+        return named
+    head = [line for line in islice(text, HEAD) if line.strip()] or [""]
+    if _MARKUP.match(head[0]):
+        if any("<tmx" in line for line in head):
+            return "tmx"
+        raise UserError(
+            f"{spec.name} is XML or SGML, of which only TMX is read. Write its sentences one on a "
+            f"line or, if it is that already, name it {spec.spelt(format='lines')}."
+        )
+    if re.match(r'\s*\{\s*"[^"]*"\s*:', head[0]):
+        return "jsonl"
+    # Plain text has a stray tab now and then.
+    has_tabs = 2 * sum("\t" in line.strip() for line in head) > len(head)
+    if 2 * sum(bool(PIPES.search(line)) for line in head) <= len(head):
+        return "tsv" if has_tabs or spec.columns else "lines"
+    if has_tabs:
+        names = " or ".join(spec.spelt(*spec.columns, format=name) for name in ("pipes", "tsv"))
+        raise UserError(f"{spec.name} has both ||| and tabs in most lines. Name it {names}.")
+    return "pipes"
 
 
 def _open_table(spec: Spec, format: str, is_glossary: bool = False) -> Table | None:

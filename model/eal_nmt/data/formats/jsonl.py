@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from eal_nmt.data.formats import columns
-from eal_nmt.data.formats.columns import Table, one_line
-from eal_nmt.data.formats.spec import HEAD, Spec
+from eal_nmt.data.formats import doubts
+from eal_nmt.data.formats.spec import HEAD, Spec, Table, one_line
 from eal_nmt.system.errors import UserError
 
 # Numbers stay as they are written. NaN is how pandas writes a missing value.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
+# The order of keys is an accident of the program that wrote them, so only these give a direction.
+_SIDES = ["source", "target"], ["src", "tgt"]
 
 
 def open_jsonl(spec: Spec, is_glossary: bool) -> Table:
@@ -20,18 +21,14 @@ def open_jsonl(spec: Spec, is_glossary: bool) -> Table:
         raise UserError(f"{spec.name} holds no text.")
     names = list(dict.fromkeys(key for record in head for key in record))
     if spec.columns:
-        keys = [names[place] for place in columns.find_columns(spec, names)]
+        keys = [names[place] for place in spec.places(names)]
+    elif len(names) == 1 or sorted(names) in _SIDES:
+        keys = sorted(names)
     else:
-        every = {name: [record.get(name, "") for record in head] for name in names}
-        text = {
-            key: cells for key, cells in every.items() if columns.holds_text(cells, is_glossary)
-        }
-        columns.require_sentences(spec, text, is_glossary)
-        orders = {tuple(key for key in record if key in text) for record in head}
-        complete = [order for order in orders if len(order) == len(text)]
-        if len(complete) > 1:
-            raise columns.unknown_direction(spec, list(text))
-        keys = list(complete[0] if complete else text)
+        columns = {name: [record.get(name, "") for record in head] for name in names}
+        if len(names) == 2 and not is_glossary:
+            doubts.refuse_labels(spec, columns)
+        raise doubts.which_columns(spec, columns, is_glossary)
 
     def rows() -> Iterator[list[str]]:
         for number, record in enumerate(_records(spec), 1):

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,14 +27,6 @@ class Output:
         self._compressor = COMPRESSORS.get(name.suffix.lower())
 
     def __enter__(self) -> BinaryIO:
-        self._opened = self._open()
-        return self._opened.__enter__()
-
-    def __exit__(self, *exception: Any) -> None:
-        self._opened.__exit__(*exception)
-
-    @contextmanager
-    def _open(self) -> Iterator[BinaryIO]:
         with ExitStack() as stack:
             if self.path == _STDOUT:
                 sys.stdout.flush()
@@ -45,7 +37,13 @@ class Output:
                 file = stack.enter_context(self.path.open("ab"))
             else:
                 file = stack.enter_context(replacing(self.path))
-            yield stack.enter_context(self._compressor(file)) if self._compressor else file
+            if self._compressor:
+                file = stack.enter_context(self._compressor(file))
+            self._opened = stack.pop_all()
+        return file
+
+    def __exit__(self, *exception: Any) -> None:
+        self._opened.__exit__(*exception)
 
 
 def open_output(
@@ -97,7 +95,7 @@ def _require_replaceable(output: Path) -> None:
 
 
 def _is_stored(path: Path) -> bool:
-    """Whether a run or a comparison needs this file. docs/run-folder.md gives their layouts."""
+    """Whether a run or a comparison needs this file. docs/formats.md gives their layouts."""
     if path.parent.name == "checkpoints":
         return path.parent.with_name("run.json").exists()
     if path.name in _RUN_FILES:

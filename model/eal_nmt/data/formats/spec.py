@@ -1,22 +1,29 @@
-"""A file as users name it, `PATH[:FORMAT][:COLUMNS]`, and the format that follows from that."""
+"""A file as users name it, `PATH[:FORMAT][:COLUMNS]`, and the columns that this name picks."""
 
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from eal_nmt.data.formats.lines import STDIN, archive_of, name_of, read_lines, suffix_of
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import AnyPath, as_path
+from eal_nmt.system.progress import counted, excerpt
 
 # A table of one column has no delimiter, so it is read with one that no text holds.
 DELIMITERS = {"quoted-lines": "\x1f", "comma-csv": ",", "semicolon-csv": ";", "quoted-tsv": "\t"}
 FORMATS = ("lines", "tsv", "csv", "pipes", "jsonl", "tmx", *DELIMITERS)
-HEAD = 200  # the rows in which a file's format and columns are looked for
-PIPES = re.compile(r"(?:^| )\|\|\|(?: |$)")
-_SUFFIXES = {".tsv": "tsv", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".tmx": "tmx"}
-_MARKUP = re.compile(r"\s*<(\?xml|!DOCTYPE|tmx|xliff|mteval|(src|ref|tst)set|(doc|seg) \w+=)", re.I)
+HEAD = 200  # the rows that are looked at before a file is read
+_SUFFIXES = {".tsv": "tsv", ".csv": "csv", ".tmx": "tmx"}
+_SUFFIXES |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
+_LINE_BREAKS = re.compile(r"[\r\n]+")
+
+
+class Table(NamedTuple):
+    """The chosen columns of a file."""
+
+    keys: list[str]  # their numbers or names
+    rows: Callable[[], Iterator[list[str]]]  # reads their cells anew at each call
 
 
 class Spec(NamedTuple):
@@ -43,6 +50,10 @@ class Spec(NamedTuple):
     def name(self) -> str:
         return name_of(self.path)
 
+    @property
+    def is_numbered(self) -> bool:
+        return all(map(_is_number, self.columns))
+
     def lines(self) -> Iterator[str]:
         return read_lines(self.copy or self.path, self.name)
 
@@ -54,26 +65,39 @@ class Spec(NamedTuple):
     def named_format(self) -> str | None:
         return self.format or _SUFFIXES.get(suffix_of(self.path))
 
+    def places(self, names: Sequence[str], advice: str = "") -> list[int]:
+        """Return where the columns stand among `names`, from 0."""
+        places = []
+        for wanted in self.columns:
+            is_number = _is_number(wanted) and int(wanted) <= len(names) and "0" not in self.columns
+            candidates = [int(wanted) - 1] if is_number else matches(wanted, names)
+            if len(candidates) != 1:
+                fault = "several columns" if candidates else "no column"
+                listed = ", ".join(excerpt(name, 30) for name in names[:8])
+                raise UserError(
+                    f"{self.name} has {fault} {wanted!r}. "
+                    f"Its {counted(len(names), 'column')}, from 1: {listed}.{advice}"
+                )
+            places += candidates
+        if len(set(places)) < len(set(self.columns)):
+            raise UserError(f"{self.name}: {' and '.join(self.columns)} are the same column.")
+        return places
 
-def format_of(spec: Spec, holds_both_sides: bool = False) -> str:
-    """Return the format that the name gives or, if it gives none, that the first lines show."""
-    named = spec.named_format()
-    if named and (spec.format or named != "tsv"):
-        return named
-    head = [line for line in islice(spec.lines(), HEAD) if line.strip()] or [""]
-    if _MARKUP.match(head[0]):
-        if any("<tmx" in line for line in head):
-            return "tmx"
-        raise UserError(
-            f"{spec.name} is XML or SGML, of which only TMX is read. Write its sentences one on a "
-            f"line or, if it is that already, name it {spec.spelt(format='lines')}."
-        )
-    if suffix_of(spec.path) == ".json" or re.match(r'\s*\{\s*"[^"]*"\s*:', head[0]):
-        return "jsonl"
-    if not named and 2 * sum(bool(PIPES.search(line)) for line in head) > len(head):
-        return "pipes"
-    # Plain text has a stray tab now and then.
-    tabbed = sum("\t" in line.strip() for line in head)
-    if spec.columns or 2 * tabbed > len(head) or (named and tabbed):
-        return "tsv"
-    return "tsv" if holds_both_sides and "\t" in head[0] else "lines"
+
+def _is_number(column: str) -> bool:
+    """Numbers count from 1, so `0,1` are names, as pandas gives them."""
+    return column.isdecimal() and int(column) > 0
+
+
+def matches(wanted: str, names: Sequence[str]) -> list[int]:
+    """Return the places of a name or, failing that, of it in another case or with a region."""
+    if wanted in names:
+        return [place for place, name in enumerate(names) if name == wanted]
+    loose = re.compile(rf"(?i:{re.escape(wanted)})(-[\w-]+|_[A-Z]\w+)?")
+    return [place for place, name in enumerate(names) if loose.fullmatch(name)]
+
+
+def one_line(cell: str) -> str:
+    if "\n" not in cell and "\r" not in cell:
+        return cell
+    return " ".join(filter(None, map(str.strip, _LINE_BREAKS.split(cell))))

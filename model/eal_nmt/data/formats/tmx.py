@@ -1,40 +1,34 @@
 """Translation memories: a unit is a row, and the languages are the columns."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
 import regex
 
-from eal_nmt.data.formats import columns
-from eal_nmt.data.formats.columns import Table, one_line
 from eal_nmt.data.formats.lines import MAX_LINE_BYTES, read_blocks
-from eal_nmt.data.formats.spec import Spec
+from eal_nmt.data.formats.spec import Spec, Table, matches, one_line
 from eal_nmt.system.errors import UserError
 
 _MOST_UNIT_BYTES, _MOST_DEPTH = 4 * MAX_LINE_BYTES, 100
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_WITH_SCRIPT = regex.compile(r"zh-[a-z]{2}\b|[^-]*(?:-[a-z]{4}\b)?")  # as zh-tw or sr-latn
 _CODE = "\0"  # stands for a code with no partner, such as a line break. XML cannot hold it
 _WORD_END = r"[\w%\p{Terminal_Punctuation}\p{Pe}\p{Pf}\p{Sc}]"
 _WORD_START = r"[\p{Ps}\p{Pi}\p{Sc}¿¡]?\w"
 _CODE_BETWEEN_WORDS = regex.compile(f"(?<={_WORD_END}){_CODE}+(?={_WORD_START})")
 
 
-class _Unit(NamedTuple):
-    segments: dict[str, str]  # by language
-    source_language: str
-
-
 def open_tmx(spec: Spec) -> Table:
     # A language may first appear in the last unit.
-    kinds = dict.fromkeys((tuple(unit.segments), unit.source_language) for unit in _units(spec))
+    kinds = dict.fromkeys((tuple(segments), srclang) for segments, srclang in _units(spec))
     languages = list(dict.fromkeys(tag for tags, _ in kinds for tag in tags))
     if not languages:
         raise UserError(f"{spec.name} holds no text.")
     if not spec.columns:
-        keys = _direction(spec, languages, list(kinds))
-    elif columns.is_numbered(spec.columns):
-        keys = [languages[place] for place in columns.find_columns(spec, languages)]
+        keys = _direction(spec, languages, [srclang for _, srclang in kinds])
+    elif spec.is_numbered:
+        keys = [languages[place] for place in spec.places(languages)]
     else:
         keys = list(map(_normal, spec.columns))
     if missing := [key for key in keys if not _variants(key, keys, languages)]:
@@ -61,35 +55,30 @@ def _normal(language: str) -> str:
 def _variants(key: str, keys: Sequence[str], tags: Sequence[str]) -> list[str]:
     """Return the tags that stand for a side: `en` itself, or else those such as `en-gb`."""
     others = [tag for tag in tags if tag == key or tag not in keys]
-    return [others[place] for place in columns.matches(key, others)]
+    return [others[place] for place in matches(key, others)]
 
 
-def _direction(
-    spec: Spec, languages: list[str], kinds: list[tuple[tuple[str, ...], str]]
-) -> list[str]:
-    """Return the file's languages with the source first, as `srclang` or else the units say."""
+def _direction(spec: Spec, languages: list[str], srclangs: list[str]) -> list[str]:
+    """Return the file's one or two languages, with that of `srclang` first."""
     without_regions = list(dict.fromkeys(tag.partition("-")[0] for tag in languages))
-    keys = without_regions if len(without_regions) > 1 else languages
-    if len(keys) == 1:
-        return keys
-    if len(keys) > 2:
-        raise UserError(
-            f"{spec.name} has the languages {', '.join(languages)}. Name the source and the "
-            f"target, as in {spec.spelt(*keys[:2])}."
-        )
-    declared = [source for _, source in kinds]
-    leading = [tags[0] for tags, _ in kinds if len(tags) > 1]
-    for firsts in (declared, leading):
-        sources = [key for key in keys if _variants(key, keys, firsts)]
-        if len(sources) == 1:
-            return sorted(keys, key=lambda key: key not in sources)
-    raise columns.unknown_direction(spec, keys)
+    scripts = {_WITH_SCRIPT.match(tag)[0] for tag in languages}
+    # Regions are joined unless they are the two sides, or may be written in different scripts.
+    keys = without_regions if len(scripts) == len(without_regions) > 1 else languages
+    sources = [key for key in keys if _variants(key, keys, srclangs)]
+    if len(keys) == 1 or (len(keys) == 2 and len(sources) == 1):
+        return sorted(keys, key=lambda key: key not in sources)
+    cause = "" if len(keys) > 2 else ", and `srclang` does not say which is the source"
+    raise UserError(
+        f"{spec.name} has the languages {', '.join(languages)}{cause}. Name the source and then "
+        f"the target, as in {spec.spelt(*keys[:2])}."
+    )
 
 
-def _units(spec: Spec) -> Iterator[_Unit]:
+def _units(spec: Spec) -> Iterator[tuple[dict[str, str], str]]:
+    """Yield each unit's segments by language, and its `srclang`."""
     parser: Any = XMLPullParser(("start", "end"))
     parents: list[Element] = []
-    source_language, number, unit_bytes = "", 1, 0
+    srclang, number, unit_bytes = "", 1, 0
     try:
         for block in read_blocks(spec.copy or spec.path):
             parser.feed(block)
@@ -102,10 +91,10 @@ def _units(spec: Spec) -> Iterator[_Unit]:
                     continue
                 parents.pop()
                 if _tag(element) == "header":
-                    source_language = element.get("srclang", "")
+                    srclang = element.get("srclang", "")
                 elif _tag(element) == "tu" and parents:
                     segments = dict(map(_segment, element.iterfind("{*}tuv")))
-                    yield _Unit(segments, _normal(element.get("srclang", source_language)))
+                    yield segments, _normal(element.get("srclang", srclang))
                     parents[-1].clear()
                     number, unit_bytes = number + 1, 0
             if unit_bytes > _MOST_UNIT_BYTES:

@@ -33,14 +33,14 @@ def unit(_, source, target):
 
 
 TSV = by_lines(lambda _, s, t: f"{s}\t{t}")
-TMX = f'<?xml version="1.0"?>\n<tmx><header/><body>{by_lines(unit)}</body></tmx>'
+TMX = f'<?xml version="1.0"?>\n<tmx><header srclang="sv"/><body>{by_lines(unit)}</body></tmx>'
 HUGGING_FACE = by_lines(lambda n, s, t: json.dumps({"id": n, "translation": {"sv": s, "en": t}}))
 FORMATS = {
     "a.tsv": TSV,
     "swe.txt": TSV,
     "trailing.tsv": TSV.replace("\n", "\t\n"),
-    "links.tsv": by_lines(lambda _, s, t: f"{s}\t{t}\t0-0 1p1"),
-    "ids.tsv": by_lines(lambda n, s, t: f"{n}\t{s}\t{n}\t{t}"),
+    "links.tsv:1,2": by_lines(lambda _, s, t: f"{s}\t{t}\t0-0 1p1"),
+    "ids.tsv:2,4": by_lines(lambda n, s, t: f"{n}\t{s}\t{n}\t{t}"),
     "credits.txt:2,1": by_lines(lambda _, s, t: f"{t}\t{s}\tCC-BY 2.0"),
     "notes.tsv:1,2": by_lines(lambda n, s, t: f"{s}\t{t}" + ("\ta note" if n else "\t")),
     "header.tsv:swe_Latn,eng_Latn": f"swe_Latn\teng_Latn\n{TSV}",
@@ -63,7 +63,8 @@ FORMATS = {
     "unnamed:csv:1,2": by_csv(PAIRS),
     "pipes.txt": by_lines(lambda _, s, t: f"{s} ||| {t}"),
     "a.jsonl": by_lines(lambda _, s, t: json.dumps({"src": s, "tgt": t})),
-    "hub.json": HUGGING_FACE,
+    "turned.jsonl": by_lines(lambda _, s, t: json.dumps({"target": t, "source": s})),
+    "hub.json:sv,en": HUGGING_FACE,
     "hub.txt:sv,en": HUGGING_FACE,
     "a.tmx": TMX,
     "a.xml:sv,en": TMX,
@@ -103,7 +104,14 @@ def test_tmx_declares_its_encoding_and_may_lack_a_side(tmp_path):
             ["a b\tc\t", "d e\tf\t", "g\th\ti\t"],
             "line 3: it has 4 columns where line 1 has 3",
         ),
-        ("a.tsv", ["a b\tc d\te f"], "has 3 columns of text"),
+        ("a.tsv", ["a b.\tc d\te f"], "has 3 columns .*a.tsv:1,2"),
+        ("a.tsv", ["7\tJa.\tYes.\t0.5"], "has 4 columns .*a.tsv:2,3"),
+        ("a.tsv", [*["Ja.\t\tto do"] * 200, "Nein.\tNo.\t"], "has 3 columns"),
+        ("a.tsv", ["Deutsch\tEnglisch", "Speichern\tSave", "Beenden\tQuit"], "may be a header"),
+        ("a.txt", ["Ja. ||| Yes.\t0-0"], "a.txt:pipes or .*a.txt:tsv"),
+        ("a.csv:1,2", ["Hund;dog;0,5", "ja;yes;or;0,7"], "a.csv:semicolon-csv:1,2"),
+        ("a.jsonl", ['{"en": "A dog.", "de": "Ein Hund."}'], "has 2 columns .*a.jsonl:en,de"),
+        ("a.jsonl", ['{"title": "Von Hunden", "text": "Ein Hund."}'], "has 2 columns"),
         (
             "a.tsv",
             ["English\tSwedish", "A dog.\tEn hund."],
@@ -132,10 +140,10 @@ def test_tmx_declares_its_encoding_and_may_lack_a_side(tmp_path):
         ("a.tsv", ["Text [de]\tText [en]", "Ein Hund.\tA dog."], "may be a header"),
         ("a.tsv", ["#de\ten", "Hund\tdog"], "may be a header"),
         ("a.tsv", ['"de"\t"en"', '"Ein \\"Hund\\"."\t"A dog."'], "line 2: .* with backslashes"),
-        ("a.tsv", ["menu.open\tÖffnen", "menu_quit\tBeenden"], "column 1 may hold labels"),
+        ("a.tsv", ["menu.open\tÖffnen…", "menu_quit\tBeenden"], "column 1 may hold labels"),
         ("a.jsonl", [f'{{"zh": "{x}", "on": "the news"}}' for x in "你我"], "on may hold labels"),
-        ("a.tsv", ["de\tJa", "fr\tOui", "de\tNein"], "column 1 may hold labels"),
-        ("a.tsv", ["a b\t\tsee above", "c d\t\tsee above", "e f\tg h\t"], "3 columns of text"),
+        ("a.tsv", ["de\tJa.", "fr\tOui.", "de\tNein."], "column 1 may hold labels"),
+        ("a.tsv", ["a b.\t\tsee above", "c d\t\tsee above", "e f\tg h\t"], "has 3 columns"),
         ("a.csv", [",0,1", "0,Ein Hund.,A dog."], "as in .*a.csv:0,1, or"),
         ("a.csv:de,1", ["de,en", "a,b"], "de and 1 are the same column"),
         ("a.csv:1,2", ["Ja, gut.;Yes."], "a.csv:comma-csv:1,2 or .*a.csv:semicolon-csv:1,2"),
@@ -146,18 +154,18 @@ def test_tmx_declares_its_encoding_and_may_lack_a_side(tmp_path):
         ("a.csv:1,2", ["a,b", '"c,d'], "line 2: its quoting is broken"),
         ("a.txt", ["a,b", "c,d"], "does not hold a source and a target"),
         (
-            "a.jsonl",
+            "a.jsonl:de,en",
             ['{"de": "a", "en": "b"}'] * 3 + ['{"de": "a"}'],
             "line 4: it has no text under en",
         ),
-        ("a.jsonl", ['{"de": "a", "en": "b", "fr": "c"}'], "has 3 columns of text"),
+        ("a.jsonl", ['{"de": "a", "en": "b", "fr": "c"}'], "has 3 columns"),
         ("a.jsonl", ['{"de": "\\ud83d", "en": "b"}'], "line 1: not a JSON object of sound text"),
-        ("a.jsonl", ['{"de": "a", "en": "b"}', '{"en": "c", "de": "d"}'], "in either order"),
-        ("a.jsonl", ['{"en": "a"}', '{"de": "b", "en": "c"}'], "line 1: it has no text under de"),
+        ("a.jsonl", ['{"de": "a", "en": "b"}', '{"en": "c", "de": "d"}'], "has 2 columns"),
+        ("a.jsonl:de,en", ['{"en": "a"}', '{"de": "b", "en": "c"}'], "line 1: .* text under de"),
         ("a.csv:de,en", ["de,en"], "a header and no text"),
-        ("a.tsv", ["1\tEin Hund.", "2\tEine Katze."], "does not hold a source and a target"),
-        ("a.jsonl", ['{"id": "doc1", "text": "Ein Hund."}'], "does not hold a source and a"),
-        ("a.jsonl", ['{"de": "Ein Hund", "en": ["A dog"], "from": "web"}'], "3 columns of text"),
+        ("a.tsv", ["1\tEin Hund.", "2\tEine Katze."], "column 1 may hold labels.*a.tsv:2"),
+        ("a.jsonl", ['{"id": "doc1", "text": "Ein Hund."}'], "id may hold labels"),
+        ("a.jsonl", ['{"de": "Ein Hund", "en": ["A dog"], "from": "web"}'], "has 3 columns"),
         ("a.tmx", ["<tmx><body><tu>"], "is not sound XML"),
     ],
 )
@@ -170,13 +178,12 @@ def test_doubt_and_faults_are_named(tmp_path, name, lines, cause):
 @pytest.mark.parametrize(
     ("name", "lines"),
     [
-        ("a.tsv", ["Es\tIt", "Hund\tdog"]),
         ("a.tsv:1,2", ["Es\tIt", "Es regnet.\tIt rains."]),
         ("a.tsv", ["Geh.\tGo.", "Es regnet.\tIt rains."]),
         ("a.tsv", ['"Go!"\t"Geh!"'] * 30 + ['He said "no".\t"Nein", sagte er.']),
         ("a.tsv", ['"Go!\tGeh!', "Ja.\tYes."]),
         ("a.tsv:tsv", ['"Ja, bra."\tYes.']),
-        ("a:1,2.tsv", ["a b\tc"]),
+        ("a:1,2.tsv", ["a b.\tc."]),
     ],
 )
 def test_text_that_only_looks_like_a_header_or_quoting_is_kept(tmp_path, name, lines):
@@ -211,24 +218,26 @@ def test_every_command_reads_a_corpus_alike(eal, refused, data, trained, tmp_pat
         "\t".join, zip(*(p.read_text().splitlines() for p in (source, target, links)), strict=True)
     )
     table = write(tmp_path / "a.tsv", rows)
+    pairs = f"{table}:1,2"
     for apart, together in [
-        (("score", target, target), ("score", target, table)),
-        (("translate", trained, "--input", source), ("translate", trained, "--input", table)),
-        (("align", source, target, "--model", trained), ("align", table, "--model", trained)),
-        (("lexicon", source, target, links), ("lexicon", table, f"{table}:3")),
+        (("score", target, target), ("score", target, pairs)),
+        (("translate", trained, "--input", source), ("translate", trained, "--input", pairs)),
+        (("align", source, target, "--model", trained), ("align", pairs, "--model", trained)),
+        (("lexicon", source, target, links), ("lexicon", pairs, f"{table}:3")),
         (("aer", links, links), ("aer", links, f"{table}:3")),
     ]:
         assert eal(*together).out == eal(*apart).out
     assert "is a corpus by itself" in refused(
-        *train_arguments(data, tmp_path / "r", "--train", table, table)
+        *train_arguments(data, tmp_path / "r", "--train", pairs, pairs)
     )
     assert "/dev/stdin:lines" in refused("translate", trained, stdin=table.read_bytes())
     assert eal("translate", trained, "--input", "/dev/stdin:lines", stdin=b"1\t2").out == "1\t2\n"
 
 
 def test_two_jsonl_files_are_read_as_their_text(tmp_path):
-    sides = [[json.dumps({"id": 1, "text": pair[side]}) for pair in PAIRS] for side in (0, 1)]
-    files = Files(f"{write(tmp_path / 'a.jsonl', sides[0])}:text", write(tmp_path / "b", sides[1]))
+    source = write(tmp_path / "a.jsonl", (json.dumps({"id": 1, "text": s}) for s, _ in PAIRS))
+    target = write(tmp_path / "b", (json.dumps({"text": t}) for _, t in PAIRS))
+    files = Files(f"{source}:text", target)
     assert list(Reader(tmp_path).corpus(files).pairs()) == PAIRS
 
 
@@ -256,8 +265,15 @@ def test_the_order_of_keys_cannot_turn_one_corpus_round(tmp_path):
     first = write(tmp_path / "a.jsonl", ['{"de": "Ein Hund.", "en": "A dog."}'])
     second = write(tmp_path / "b.jsonl", ['{"en": "A cat.", "de": "Eine Katze."}'])
     reader = Reader(tmp_path)
-    reader.corpus(Files(first))
-    with pytest.raises(UserError, match=r"b.jsonl and .*a.jsonl have en and de in either order"):
-        reader.corpus(Files(second))
+    for path in (first, second):
+        with pytest.raises(UserError, match="Give the source's and then the target's"):
+            reader.corpus(Files(path))
+    assert list(reader.corpus(Files(f"{first}:de,en")).pairs()) == [("Ein Hund.", "A dog.")]
     assert list(reader.corpus(Files(f"{second}:de,en")).pairs()) == [("Eine Katze.", "A cat.")]
-    assert list(reader.corpus(Files(second, language="de")).source) == ["A cat."]
+
+
+def test_a_tsv_file_of_one_column_is_a_table_too(tmp_path):
+    path = write(tmp_path / "a.tsv", ["de", '"Er sagt ""ja""."'])
+    with pytest.raises(UserError, match=r"may be a header.*a.tsv:de"):
+        Reader(tmp_path).side(path)
+    assert list(Reader(tmp_path).side(f"{path}:de")) == ['Er sagt "ja".']

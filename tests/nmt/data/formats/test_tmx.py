@@ -7,7 +7,7 @@ from eal_nmt.data.formats.corpus import Files, reading
 from eal_nmt.system.errors import UserError
 
 
-def read(tmp_path, units, columns="", srclang="*all*"):
+def read(tmp_path, units, columns="", srclang="de"):
     body = "".join(
         "<tu>{}</tu>".format(
             "".join(f'<tuv xml:lang="{tag}"><seg>{text}</seg></tuv>' for tag, text in unit.items())
@@ -27,7 +27,7 @@ def test_a_language_is_found_with_any_region(tmp_path, columns):
 
 def test_two_regions_of_one_language_are_two_sides(tmp_path):
     units = [{"en": "color", "en-GB": "colour"}, {"en-GB": "lorry"}]
-    assert read(tmp_path, units) == [("color", "colour"), ("", "lorry")]
+    assert read(tmp_path, units, srclang="en") == [("color", "colour"), ("", "lorry")]
 
 
 def test_a_language_may_first_appear_in_the_last_unit(tmp_path):
@@ -43,8 +43,29 @@ def test_srclang_gives_the_direction(tmp_path):
     units = [{"en": "dog", "de-DE": "Hund"}, {"de-DE": "Katze", "en": "cat"}]
     assert read(tmp_path, units, srclang="de-DE") == [("Hund", "dog"), ("Katze", "cat")]
     assert read(tmp_path, units, ":en,de", "de-DE") == [("dog", "Hund"), ("cat", "Katze")]
-    with pytest.raises(UserError, match="en and de in either order"):
+    for some in (units, units[:1]):
+        with pytest.raises(UserError, match=r"`srclang` does not say .*a.tmx:en,de"):
+            read(tmp_path, some, srclang="*all*")
+
+
+def test_srclang_cannot_turn_one_of_two_corpora_round(tmp_path):
+    read(tmp_path, [{"de": "Hund", "en": "dog"}])
+    first = (tmp_path / "a.tmx").rename(tmp_path / "first.tmx")
+    read(tmp_path, [{"de": "Katze", "en": "cat"}], srclang="en")
+    with reading() as reader:
+        reader.corpus(Files(first))
+        with pytest.raises(UserError, match=r"a.tmx and .*first.tmx have en and de in either"):
+            reader.corpus(Files(tmp_path / "a.tmx"))
+        assert list(reader.corpus(Files(tmp_path / "a.tmx:de,en")).source) == ["Katze"]
+        assert list(reader.corpus(Files(tmp_path / "a.tmx", language="de")).source) == ["cat"]
+
+
+@pytest.mark.parametrize("tags", [("zh-CN", "zh-TW"), ("zh", "zh-Hant"), ("sr-Latn", "sr-Cyrl")])
+def test_two_scripts_of_a_language_are_not_joined_unasked(tmp_path, tags):
+    units = [{"de": "a", tags[0]: "b"}, {"de": "c", tags[1]: "d"}]
+    with pytest.raises(UserError, match=rf"has the languages .*a.tmx:de,{tags[0].lower()}\."):
         read(tmp_path, units)
+    assert read(tmp_path, units, f":de,{tags[1]}") == [("a", ""), ("c", "d")]
 
 
 def test_two_regions_in_one_unit_must_be_chosen_between(tmp_path):
