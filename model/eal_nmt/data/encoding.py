@@ -1,18 +1,24 @@
 """From a corpus to the pairs that can be trained on, as subwords."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import accumulate, islice, product, starmap
 
 import numpy as np
 
 from eal_nmt.batch import BACK_TRANSLATED, REVERSE, Example
-from eal_nmt.data import cache, guides
+from eal_nmt.data import cache
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.formats.corpus import Bitext
-from eal_nmt.data.subwords import Subwords
+from eal_nmt.data.formats.text import Text
+from eal_nmt.data.links import Links, linked_words
+from eal_nmt.data.subwords import WORD_START, Subwords
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, name_lines, say
 
 _MOST_IN_BYTES = 0.2
+_LINES_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ def encode(
     for reason, numbers in skipped.items():
         pairs = counted(len(numbers), "pair")
         say(f"{bitext.name}: skipped {pairs} with {reason}: {name_lines(numbers)}")
-    links = guides.subword_links(bitext, subwords, max_tokens)
+    links = _subword_links(bitext, bitext.links, subwords, max_tokens) if bitext.links else None
     tag = subwords.tag(bitext.language)
     if bitext.files.back_translated:
         tag.append(BACK_TRANSLATED)
@@ -87,3 +93,40 @@ def sampling_shares(sizes: list[int], weights: list[float], temperature: float) 
     """Return each corpus's share of an epoch."""
     tempered = [w * size ** (1 / temperature) for size, w in zip(sizes, weights, strict=True)]
     return [value / sum(tempered) for value in tempered]
+
+
+def _subword_links(corpus: Bitext, links: Text, subwords: Subwords, max_tokens: int) -> Encoded:
+    """Link every subword of a word to every subword of its partner, for JointAlign."""
+    source, target = corpus.source, corpus.target
+    length = lru_cache(2**18)(lambda word: len(subwords.encode_words([word])[0]))
+
+    def of_pair(sources: list[str], targets: list[str], word_links: Links) -> list[int]:
+        if max(len(sources), len(targets)) > 2 * max_tokens:
+            return []  # training skips this pair, and its bounds would take long
+        source_bounds = _bounds(sources, subwords, length)
+        target_bounds = _bounds(targets, subwords, length)
+        if max(source_bounds[-1], target_bounds[-1]) > max_tokens:
+            return []
+        flat: list[int] = []
+        for i, j in word_links:
+            for link in product(range(*source_bounds[i : i + 2]), range(*target_bounds[j : j + 2])):
+                flat += link
+        return flat
+
+    lines = starmap(of_pair, linked_words(source, target, links))
+    chunks = iter(lambda: list(islice(lines, _LINES_AT_ONCE)), [])
+    ingredients = ["links", source.digest, target.digest, subwords.digest, max_tokens]
+    encoded = cache.stored(links, ingredients, "<u2", chunks)
+    if encoded.offsets[-1] == 0:
+        raise UserError(f"{links.name} holds no link to train on.")
+    return encoded
+
+
+def _bounds(words: list[str], subwords: Subwords, length: Callable[[str], int]) -> list[int]:
+    """Return where each word starts among its line's subwords, and where the last one ends."""
+    line = " ".join(words)
+    if WORD_START not in line and "\ufffd" not in line and line.isprintable():
+        return [0, *accumulate(map(length, words))]
+    # Such a line is not the sum of its words: the encoder drops some of it.
+    beginnings = [" ".join(words[:count]) for count in range(len(words) + 1)]
+    return [len(ids) for ids in subwords.encode(beginnings)]

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
-from itertools import islice, starmap
+from itertools import islice
 
 from eal_nmt.data.formats.corpus import SOURCE, TARGET, Bitext
 from eal_nmt.data.formats.text import Text
@@ -116,12 +115,7 @@ def require_inside(links: Links, pair: Sequence[str], name: str, number: int) ->
 
 
 def to_pharaoh(links: Links) -> str:
-    return " ".join(starmap(_format_link, sorted(links)))
-
-
-@lru_cache(2**14)
-def _format_link(source: int, target: int) -> str:
-    return f"{source}-{target}"
+    return " ".join([f"{source}-{target}" for source, target in sorted(links)])
 
 
 def swapped(links: Links) -> Links:

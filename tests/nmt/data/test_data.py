@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eal_nmt.batch import BOS, EOS, PAD
-from eal_nmt.data import cache, cache_folder, synthetic
+from eal_nmt.data import cache, synthetic
 from eal_nmt.data.batches import Batches, Stream
 from eal_nmt.data.cache import Encoded
 from eal_nmt.data.encoding import EncodedCorpus, encode
@@ -93,12 +93,12 @@ def test_the_cache_drops_its_old_entries_and_nothing_else(tmp_path, subwords, mo
     new, _ = add("one ")
     assert [entry.exists() for entry in (stale, old, middle, new)] == [False, True, True, True]
 
-    monkeypatch.setattr(cache_folder, "MOST_BYTES", 7000)  # three entries
+    monkeypatch.setattr(cache, "MOST_BYTES", 7000)  # three entries
     newer, _ = add("two ")
     assert [entry.exists() for entry in (old, middle, new, newer)] == [False, True, True, True]
     assert lines_of(mapped, subwords, [0]) == [" ".join(["eins"] * 1000)]
 
-    monkeypatch.setattr(cache_folder, "MOST_BYTES", 0)  # today's entries may be in use
+    monkeypatch.setattr(cache, "MOST_BYTES", 0)  # today's entries may be in use
     newest, _ = add("three ")
     assert set(tmp_path.iterdir()) == {new, newer, newest, *strangers}
 
