@@ -78,7 +78,7 @@ def holds_pairs(name: AnyPath) -> bool:
         return len(spec.columns) == 2
     if lines.is_pipe(spec.path):
         return spec.format not in (None, "lines")
-    table = _open_table(spec, _format_of(spec, spec.lines()))
+    table = _open_table(spec)
     return table is not None and len(table.keys) == 2
 
 
@@ -96,8 +96,8 @@ class Reader:
                 "A corpus is one file or two and, if you like, its target's language."
             )
         if files.target is None:
-            spec = self._open(files.source)
-            name, texts = spec.name, self._both_sides(spec, files.language, is_glossary)
+            spec = self._open(files.source)._replace(is_glossary=is_glossary)
+            name, texts = spec.name, self._both_sides(spec, files.language)
         else:
             texts = [self.side(files.source), self.side(files.target)]
             name = " and ".join(text.name for text in texts)
@@ -108,9 +108,8 @@ class Reader:
         self._show(f"{name}: the first pair is", bitext.pairs())
         return bitext
 
-    def _both_sides(self, spec: Spec, language: str | None, is_glossary: bool) -> list[Text]:
-        format = _format_of(spec, spec.lines())
-        table = _open_table(spec, format, is_glossary)
+    def _both_sides(self, spec: Spec, language: str | None) -> list[Text]:
+        table = _open_table(spec)
         if table is None or len(table.keys) != 2:
             raise UserError(
                 f"{spec.name} does not hold a source and a target. Give two files, SRC TGT, or a "
@@ -119,7 +118,7 @@ class Reader:
             )
         # A translation memory's own direction may be the reverse of the other corpora's.
         other = self._directions.get((language, *table.keys[::-1]))
-        if other and not (spec.columns and other.columns) and format in ("jsonl", "tmx"):
+        if other and not (spec.columns and other.columns) and not table.keys[0].isdecimal():
             raise UserError(
                 f"{spec.name} and {other.name} have {' and '.join(table.keys)} in either order. "
                 f"Name the source and then the target for both, as in {spec.spelt(*table.keys)}."
@@ -143,14 +142,12 @@ class Reader:
     def sides(self, name: AnyPath | Spec) -> list[Text]:
         """Open a file where plain text is expected: one side, or both if it is a corpus."""
         spec = self._open(name)
-        format = _format_of(spec, spec.lines())
-        if format == "tsv" and not (spec.columns or spec.named_format()):
+        if not (spec.columns or spec.named_format()) and _format_of(spec, spec.lines()) == "tsv":
             raise UserError(
                 f"{spec.name} has tabs in most lines, as a corpus or several references would. "
                 f"Give a column as {spec.spelt('1')}, or lines as {spec.spelt(format='lines')}."
             )
-        table = _open_table(spec, format)
-        if table is None:
+        if (table := _open_table(spec)) is None:
             return [scan(spec.name, spec.lines)]
         texts = _texts(spec, table)
         self._show(f"{spec.name}: the first row is", table.rows())
@@ -247,14 +244,13 @@ def _format_of(spec: Spec, text: Iterable[str]) -> str:
     return "pipes"
 
 
-def _open_table(spec: Spec, format: str, is_glossary: bool = False) -> Table | None:
+def _open_table(spec: Spec) -> Table | None:
+    format = _format_of(spec, spec.lines())
     if format == "lines":
         return None
     if format == "tmx":
         return open_tmx(spec)
-    if format == "jsonl":
-        return open_jsonl(spec, is_glossary)
-    return open_delimited(spec, format, is_glossary)
+    return open_jsonl(spec) if format == "jsonl" else open_delimited(spec, format)
 
 
 def _texts(spec: Spec, table: Table) -> list[Text]:

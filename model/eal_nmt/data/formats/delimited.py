@@ -23,13 +23,13 @@ _ESCAPED_CELL = r'"(?:[^"\\]|\\.)*+"'
 _ESCAPED_ROW = re.compile(rf"{_ESCAPED_CELL}(?:\t{_ESCAPED_CELL})+")
 
 
-def open_delimited(spec: Spec, format: str, is_glossary: bool) -> Table:
+def open_delimited(spec: Spec, format: str) -> Table:
     if format == "csv":
         format = _csv_dialect(spec)
     elif format == "tsv" and not spec.format:
         format = _tsv_dialect(spec)
     if not spec.columns:
-        spec = spec._replace(columns=_unnamed_columns(spec, format, is_glossary))
+        spec = spec._replace(columns=_unnamed_columns(spec, format))
     table, _ = _open(spec, format)
     if not spec.is_numbered and next(table.rows(), None) is None:
         raise UserError(f"{spec.name} holds a header and no text.")
@@ -157,7 +157,7 @@ def _tsv_dialect(spec: Spec) -> str:
     )
 
 
-def _unnamed_columns(spec: Spec, format: str, is_glossary: bool) -> tuple[str, ...]:
+def _unnamed_columns(spec: Spec, format: str) -> tuple[str, ...]:
     """Return the numbers of a table's one or two columns, unless anything about it is in doubt."""
     # A row that does not fit is a truer cause than the odd columns that it would make.
     first_column, _ = _open(spec._replace(columns=("1",)), format)
@@ -165,12 +165,11 @@ def _unnamed_columns(spec: Spec, format: str, is_glossary: bool) -> tuple[str, .
     head = list(islice(_filled_rows(spec, format), HEAD))
     if format != "pipes":
         past_title = list(dropwhile(lambda row: sum(map(bool, row[1])) < 2, head)) or head
-        doubts.refuse_header(spec, _by_column(past_title), past_title[0][0], is_glossary)
+        doubts.refuse_header(spec, _by_column(past_title), past_title[0][0])
     columns = _by_column(head)
     if len(columns) > 2:
-        raise doubts.which_columns(spec, columns, is_glossary)
-    if len(columns) == 2 and not is_glossary:
-        doubts.refuse_labels(spec, columns)
+        raise doubts.which_columns(spec, columns)
+    doubts.refuse_labels(spec, columns)
     return tuple(columns)
 
 

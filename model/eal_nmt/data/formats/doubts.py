@@ -25,13 +25,13 @@ _KEY = re.compile(r"[a-z]\w*[._]\w[\w.]*(?<!\.)", re.ASCII)  # as in `menu.open`
 _PHRASE = regex.compile(r"#?[\w(\[]++([ .:/-]++[\w(\[]++|[)\]])*+:?")
 
 
-def refuse_header(spec: Spec, columns: Columns, line: int, is_glossary: bool) -> None:
+def refuse_header(spec: Spec, columns: Columns, line: int) -> None:
     """Ask about a first row that may be a header."""
-    numbers = _text_keys({number: cells[1:] for number, cells in columns.items()}, is_glossary)
+    numbers = _text_keys(spec, {number: cells[1:] for number, cells in columns.items()})
     names = [columns[number][0].strip() for number in numbers]
     # Nothing at all tells a header from a pair in a CSV file, and most have one.
     is_tsv = spec.named_format() in (None, "tsv", "quoted-tsv")
-    if not is_tsv or _looks_like_header(names, is_glossary):
+    if not is_tsv or _looks_like_header(names, spec.is_glossary):
         raise UserError(
             f"{spec.name}, line {line}: {' and '.join(map(excerpt, names[:8]))} may be a header or "
             f"text. Name the columns, as in {spec.spelt(*(name[:40] for name in names[:2]))}, or "
@@ -41,6 +41,8 @@ def refuse_header(spec: Spec, columns: Columns, line: int, is_glossary: bool) ->
 
 def refuse_labels(spec: Spec, columns: Columns) -> None:
     """Ask about two columns of which one may not be sentences."""
+    if len(columns) != 2 or spec.is_glossary:
+        return
     for (key, cells), (other_key, others) in permutations(columns.items()):
         if _may_be_labels(cells, others):
             raise UserError(
@@ -50,10 +52,10 @@ def refuse_labels(spec: Spec, columns: Columns) -> None:
             )
 
 
-def which_columns(spec: Spec, columns: Columns, is_glossary: bool) -> UserError:
+def which_columns(spec: Spec, columns: Columns) -> UserError:
     return UserError(
         f"{spec.name} has {len(columns)} columns ({_shown(columns)}). Give the source's and then "
-        f"the target's, or only one, as in {spec.spelt(*_text_keys(columns, is_glossary)[:2])}."
+        f"the target's, or only one, as in {spec.spelt(*_text_keys(spec, columns)[:2])}."
     )
 
 
@@ -61,9 +63,9 @@ def _shown(columns: Columns) -> str:
     return ", ".join(f"{key}: {excerpt(columns[key][0], 30)}" for key in islice(columns, 8))
 
 
-def _text_keys(columns: Columns, is_glossary: bool) -> list[str]:
+def _text_keys(spec: Spec, columns: Columns) -> list[str]:
     """Return the columns that a message gives as its example."""
-    keys = [key for key, cells in columns.items() if _holds_text(cells, is_glossary)]
+    keys = [key for key, cells in columns.items() if _holds_text(cells, spec.is_glossary)]
     return keys or list(columns)
 
 

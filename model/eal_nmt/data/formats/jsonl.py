@@ -15,7 +15,7 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambd
 _SIDES = ["source", "target"], ["src", "tgt"]
 
 
-def open_jsonl(spec: Spec, is_glossary: bool) -> Table:
+def open_jsonl(spec: Spec) -> Table:
     head = list(islice(filter(_is_filled, _records(spec)), HEAD))
     if not head:
         raise UserError(f"{spec.name} holds no text.")
@@ -26,9 +26,8 @@ def open_jsonl(spec: Spec, is_glossary: bool) -> Table:
         keys = sorted(names)
     else:
         columns = {name: [record.get(name, "") for record in head] for name in names}
-        if len(names) == 2 and not is_glossary:
-            doubts.refuse_labels(spec, columns)
-        raise doubts.which_columns(spec, columns, is_glossary)
+        doubts.refuse_labels(spec, columns)
+        raise doubts.which_columns(spec, columns)
 
     def rows() -> Iterator[list[str]]:
         for number, record in enumerate(_records(spec), 1):

@@ -31,6 +31,7 @@ class Spec(NamedTuple):
     format: str | None = None
     columns: tuple[str, ...] = ()
     copy: Path | None = None  # of a pipe, which can be read only once
+    is_glossary: bool = False  # its cells are terms, so they may look like names or labels
 
     @classmethod
     def parse(cls, name: AnyPath) -> Self:

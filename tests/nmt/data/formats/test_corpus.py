@@ -213,7 +213,7 @@ def test_one_file_takes_a_language_and_blank_lines(eal, data, tmp_path):
 
 
 def test_every_command_reads_a_corpus_alike(eal, refused, data, trained, tmp_path):
-    source, target, links = (data / f"train.{side}" for side in ("src", "tgt", "links"))
+    source, target, links = (data / f"test.{side}" for side in ("src", "tgt", "links"))
     rows = map(
         "\t".join, zip(*(p.read_text().splitlines() for p in (source, target, links)), strict=True)
     )
