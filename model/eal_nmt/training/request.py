@@ -32,11 +32,9 @@ class Request:
     subwords: Path | None = None  # a SentencePiece model, in place of learning one
     to_be_continued: bool = False  # it is a warm-up, whose copies validate its last update
 
-    def paths(self) -> list[Path]:
-        return [path for files in (*self.train, *self.valid, *self.test) for path in files.paths()]
-
     def require_files(self, readers: str) -> None:
-        if pipe := next(filter(is_pipe, self.paths()), None):
+        paths = (path for files in (*self.train, *self.valid, *self.test) for path in files.paths())
+        if pipe := next(filter(is_pipe, paths), None):
             raise UserError(f"{pipe} is a pipe, which {readers} cannot all read. Use a file.")
 
     def languages(self) -> list[str]:
