@@ -81,10 +81,19 @@ def encode(model: Any, tokenizer: Any, source: str, target: str | None = None) -
     return {"input_ids": prompt_ids + answer, "labels": [-100] * len(prompt_ids) + answer}
 
 
+def stop_ids(model: Any, tokenizer: Any) -> list[int]:
+    """A base model's chat template may end an answer with a token that does not yet stop it."""
+    known = model.generation_config.eos_token_id or tokenizer.eos_token_id
+    ending = tokenizer.encode(prompt_and_ending(tokenizer, "")[1].strip(), add_special_tokens=False)
+    return sorted({*(known if isinstance(known, list) else [known]), *ending[:1]})
+
+
 def translate(model: Any, tokenizer: Any, sources: list[str]) -> list[str]:
     """Decode greedily, in batches of sentences of like length."""
-    options: dict[str, Any] = {"num_beams": 1, "do_sample": False}
+    options: dict[str, Any] = {"num_beams": 1, "do_sample": False, "repetition_penalty": 1.0}
     is_seq2seq = model.config.is_encoder_decoder
+    if not is_seq2seq:
+        options["eos_token_id"] = stop_ids(model, tokenizer)
     specials = tokenizer(text_target="").input_ids if is_seq2seq else []
     if len(specials) == 2 and specials[0] == tokenizer.eos_token_id:  # mBART's tag comes last
         options["decoder_start_token_id"] = specials[1]
@@ -99,8 +108,8 @@ def translate(model: Any, tokenizer: Any, sources: list[str]) -> list[str]:
         batch = tokenizer.pad(rows, padding_side=side, return_tensors="pt").to(model.device)
         prompt = 0 if is_seq2seq else batch.input_ids.shape[1]
         longest = max(len(tokenizer(line).input_ids) for line in lines)
-        limit = prompt + min(2 * longest + 10, 2 * MOST_TOKENS)
-        ids = model.eval().generate(**batch, **options, max_length=limit)[:, prompt:]
+        limit = min(2 * longest + 10, 2 * MOST_TOKENS)
+        ids = model.eval().generate(**batch, **options, max_new_tokens=limit)[:, prompt:]
         translations |= zip(
             lines, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True
         )
@@ -114,6 +123,8 @@ def bleu(model: Any, tokenizer: Any, pairs: Pairs) -> Any:
 
 def fine_tune(model: Any, tokenizer: Any, pairs: Pairs, options: argparse.Namespace) -> None:
     rows = [encode(model, tokenizer, source, target) for source, target in pairs]
+    if not model.config.is_encoder_decoder:
+        model.generation_config.eos_token_id = stop_ids(model, tokenizer)
     if options.lora:
         import peft
 

@@ -90,7 +90,8 @@ def read_pair(model: Any, tokenizer: Any, source: str, target: str) -> tuple[flo
 def run(arm: str, valid: fine_tune.Pairs, options: argparse.Namespace) -> dict[str, Any]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     # SmolLM2's default system message would make each example a third longer.
-    tokenizer.chat_template = tokenizer.chat_template.replace("loop.first and", "false and")
+    if tokenizer.chat_template:
+        tokenizer.chat_template = tokenizer.chat_template.replace("loop.first and", "false and")
     model, updates = train(fine_tune.load(options.model), tokenizer, arm, options)
     read = [read_pair(model, tokenizer, *pair) for pair in valid]
     result = dict(zip(("losses", "labels", "links"), zip(*read, strict=True), strict=True))

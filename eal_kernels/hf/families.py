@@ -32,11 +32,13 @@ LANGUAGE_MODELS = {
     "qwen2": "Qwen 2",
     "qwen3": "Qwen 3",
     "qwen3_5_text": "Qwen 3.5",
+    "qwen3_5": "Qwen 3.5 with vision",
     "gemma": "Gemma",
     "gemma2": "Gemma 2",
     "gemma3_text": "Gemma 3",
     "gemma3": "Gemma 3 with vision",
     "gemma4_text": "Gemma 4",
+    "gemma4": "Gemma 4 with vision",
     "gpt2": "GPT-2",
 }
 
@@ -64,7 +66,10 @@ def find_model(model: Any) -> Any:
 
 
 def find_translator(model: nn.Module) -> Any:
-    return find_model(model)
+    pretrained = find_model(model)
+    if is_causal(pretrained):
+        raise TypeError(f"{type(pretrained).__name__} is not an encoder-decoder")
+    return pretrained
 
 
 def is_causal(pretrained: Any) -> bool:
@@ -127,13 +132,6 @@ def cross_attentions(pretrained: Any, layer: int | str | None) -> list[nn.Module
     if number > len(attentions):
         raise ValueError(f"layer is {number}, but the decoder has {len(attentions)} layers")
     return [attentions[number - 1]]
-
-
-def embeddings(pretrained: Any) -> tuple[nn.Module, nn.Module]:
-    """Return the modules that embed the source's tokens and the target's."""
-    if is_causal(pretrained):
-        return pretrained.get_input_embeddings(), pretrained.get_input_embeddings()
-    return pretrained.get_encoder().embed_tokens, pretrained.get_decoder().embed_tokens
 
 
 def predicted(pretrained: Any, batch: Mapping[str, Any]) -> Tensor:

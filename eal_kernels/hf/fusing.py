@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from transformers.loss.loss_utils import ForCausalLMLoss
 
 from eal_kernels.hf import families
 
@@ -77,15 +78,19 @@ def _doubt(model: nn.Module, pretrained: Any, is_compiled: bool) -> str | None:
     kind = pretrained.config.model_type
     if families.is_causal(pretrained) and kind not in families.LANGUAGE_MODELS:
         return f"a {kind} model may scale its logits or add to its loss"
+    if families.is_causal(pretrained) and pretrained.loss_function is not ForCausalLMLoss:
+        return "the model has a loss_function of its own"
     return "a plain update keeps the model's compiled graph" if is_compiled else None
 
 
 def _is_patched(module: nn.Module) -> bool:
     # accelerate puts its autocast around a forward, and keeps the forward under this name.
-    forward = getattr(vars(module).get("_original_forward", module.forward), "__func__", None)
-    # TRL's forward hands on any call that does not ask for TRL's own loss.
-    is_trls = getattr(forward, "__globals__", {}).get("__name__", "").startswith("trl.")
-    return forward is not type(module).forward and not is_trls
+    forward = vars(module).get("_original_forward", module.forward)
+    while getattr(forward, "__globals__", {}).get("__name__", "").startswith("trl."):
+        # TRL's forward hands on any call that does not ask for TRL's own loss.
+        cells = dict(zip(forward.__code__.co_freevars, forward.__closure__ or (), strict=True))
+        forward = getattr(cells.get("original_forward"), "cell_contents", None)
+    return getattr(forward, "__func__", None) is not type(module).forward
 
 
 def _say_once(pretrained: nn.Module, message: str) -> None:

@@ -64,7 +64,9 @@ def _codes(tokenizer: Any) -> set[str]:
 
 def _prefix_tags(tokenizer: Any) -> dict[str, str]:
     matches = filter(None, map(_PREFIX_TAG.fullmatch, tokenizer.get_vocab()))
-    return {match[1] or match[2]: match[0] for match in matches}
+    tags = {match[1] or match[2]: match[0] for match in matches}
+    # Gemma's <2mass> is no language, and nor is MADLAD's <2translate>.
+    return {code: tag for code, tag in tags.items() if re.match(r"[a-zA-Z]{2,3}($|[_-])", code)}
 
 
 def _known(code: str | None, codes: Collection[str]) -> str:

@@ -37,8 +37,8 @@ def eal_loss(
 ) -> Tensor:
     """Translate from the source and from the mixed source, and add both losses and the KL term.
 
-    A template that all sources share, such as an instruction, is never mixed. To find it, a batch
-    of fewer than 8 examples is compared with those that this model was given just before.
+    A template that the sources share, such as an instruction, is never mixed. To find it, a batch
+    of fewer than 8 prompts is compared with those that this model was given just before.
 
     Args:
         model: An encoder-decoder of `families.FAMILIES` or a causal language model, or PEFT's
@@ -106,7 +106,7 @@ def eal_step(
         terms |= {"mixed": mixed.sum(), "tokens": torch.tensor(sides.source_tokens)}
         return Step(losses.total, terms, first if scoring.with_outputs else None)
 
-    with torch.compiler.set_stance("force_eager"):
+    with wrappers.eagerly(model.modules()):
         return wrappers.as_one_call(model, passes.model_inputs(pretrained, batch), work)
 
 
@@ -122,7 +122,7 @@ def plain_step(model: nn.Module, batch: Mapping[str, Any], scoring: Scoring, bac
     def work(**inputs: Any) -> Step:
         return Step(head.one(head.run(inner, inputs)), {}, None)
 
-    with torch.compiler.set_stance("force_eager"):
+    with wrappers.eagerly([model, wrappers.local(model)]):
         return wrappers.as_one_call(model, inputs, work)
 
 

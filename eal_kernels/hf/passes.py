@@ -47,20 +47,22 @@ def both_passes(
     for name in ("inputs_embeds", "encoder_outputs"):
         if inputs.get(name) is not None:
             raise ValueError(f"EAL embeds and encodes input_ids, so the batch cannot have {name}")
+    is_causal, decoder = families.is_causal(pretrained), pretrained.get_decoder()
     attentions = families.cross_attentions(pretrained, config.layer)
-    first, layers = _first_pass(run, pretrained.get_decoder(), attentions, config.detach)
+    first, layers = _first_pass(run, decoder, attentions, config.detach)
     if (positions := layers[0].key.shape[1]) != (tokens := inputs["input_ids"].shape[1]):
         raise ValueError(
             f"the decoder attends to {positions} positions for {tokens} tokens. "
             "EAL cannot align a learned prompt, so use LoRA in place of prompt tuning."
         )
-    embed_source, embed_target = families.embeddings(pretrained)
     samples: list[Tensor] = []
 
     def mix(embedded: Tensor) -> Tensor:
-        # Within the model's call, where FSDP has gathered the table.
         source, device = sides.source.take(embedded), embedded.device
-        target = embed_target(sides.labels.to(device)).to(source)
+        if is_causal:  # Each position predicts the token that is embedded at the next one.
+            target = sides.target.take(embedded.roll(-1, dims=1))
+        else:  # Within the model's call, where FSDP has gathered the table.
+            target = decoder.embed_tokens(sides.labels.clamp(min=0).to(device)).to(source)
         dtype = layers[0].query.dtype if source.dtype == torch.float32 else source.dtype
         taken = [(sides.target.take(seen.query), sides.source.take(seen.key)) for seen in layers]
         attention = [(query.to(device, dtype), key.to(device, dtype)) for query, key in taken]
@@ -72,7 +74,8 @@ def both_passes(
         samples.append(mixed.sampled)
         return sides.source.put(embedded, mixed.embeddings)
 
-    with _first_output_changed(embed_source, mix):
+    embedder = pretrained if is_causal else pretrained.get_encoder()
+    with _first_output_changed(embedder.get_input_embeddings(), mix):
         second = run()
     return Passes(first, second, samples[0])
 

@@ -12,7 +12,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from transformers.utils import is_accelerate_available
 
 from eal_kernels import method
-from eal_kernels.hf import families, fusing, preparing, stored, trial, words, wrappers
+from eal_kernels.hf import collating, families, fusing, preparing, stored, trial, words, wrappers
 from eal_kernels.hf.config import EalConfig, check_whole
 from eal_kernels.hf.heads import Scoring
 from eal_kernels.hf.loss import Step, eal_step, plain_step
@@ -24,7 +24,7 @@ class EalTrainer(Trainer):
 
     Evaluation is its parent's. From the first EAL update on, the logged `loss` is the sum of
     `first_loss`, `eal_loss` and `kl_loss`. Checkpoints hold `eal` and `eal_warmup`. To add EAL to
-    another trainer, inherit from both: `class Both(EalTrainer, trl.SFTTrainer): ...`
+    TRL's trainer, inherit from both: `class Both(EalTrainer, trl.SFTTrainer): ...`
 
     Args:
         eal: How to mix, or False for a baseline that has only the fused cross-entropy.
@@ -53,6 +53,8 @@ class EalTrainer(Trainer):
         if eal_warmup is not None:
             check_whole("eal_warmup", eal_warmup, 0)
         fusing.check_forced(fused_loss)
+        bases = type(self).__mro__
+        preparing.check_bases(bases[bases.index(EalTrainer) + 1 :])
         super().__init__(*args, **kwargs)
         self.fused_loss, self._eal_template = fused_loss, Template()
         self.eal, self.eal_warmup = EalConfig() if eal is None else eal, eal_warmup
@@ -122,7 +124,7 @@ class EalTrainer(Trainer):
         """Let each example's `source_mask` through, which the parent would drop as unused."""
         self._set_signature_columns_if_needed()
         columns = [*(self._signature_columns or ()), words.MASK]
-        collator = functools.partial(words.collate_with_masks, self.data_collator)
+        collator = functools.partial(collating.collate_with_masks, self.data_collator, self.args)
         with wrappers.shadowed(self, _signature_columns=columns, data_collator=collator):
             return super()._get_dataloader(*args, **kwargs)
 
@@ -131,6 +133,22 @@ class EalTrainer(Trainer):
     ) -> Any:
         inputs = {name: value for name, value in inputs.items() if name != words.MASK}
         return super().prediction_step(model, inputs, *args, **kwargs)
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        """Have the parent count the labels for any model, since the loss is ours."""
+        with wrappers.shadowed(self, model_accepts_loss_kwargs=True):
+            return super().get_batch_samples(*args, **kwargs)
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Any:
+        self._eal_was_reached = False
+        with wrappers.shadowed(self, model_accepts_loss_kwargs=True):
+            loss = super().training_step(*args, **kwargs)
+        if self.eal and not self._eal_was_reached:
+            raise TypeError(
+                f"{type(self).__name__}.compute_loss does not reach EAL's. Put EalTrainer before "
+                "TRL's trainer among its bases, or call super().compute_loss."
+            )
+        return loss
 
     def compute_loss(
         self,
@@ -148,7 +166,7 @@ class EalTrainer(Trainer):
                 inputs = {"decoder_input_ids": shifted, **inputs}
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
 
-        count, function = num_items_in_batch, None
+        count, function, self._eal_was_reached = num_items_in_batch, None, True
         if self.compute_loss_func is not None:
             function = functools.partial(_loss_by, self.compute_loss_func, inputs["labels"], count)
         smoothing = self.args.label_smoothing_factor
@@ -167,7 +185,7 @@ class EalTrainer(Trainer):
 
         # A count of all ranks needs this, since DDP will average their gradients too.
         shared = count is not None and self.args.average_tokens_across_devices
-        ranks = self.accelerator.num_processes if shared else 1
+        ranks = self.accelerator.num_processes // self.get_tp_size() if shared else 1
         # With no count, the parent takes the mean of the accumulated batches.
         batches = getattr(self, "current_gradient_accumulation_steps", 1) if count is None else 1
         self._eal_note(step, ranks / batches)

@@ -9,7 +9,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-_TRAINER_CHECKPOINTING_OPTIONS = {"every_n_layers", "offload"}  # which the Trainer keeps from torch
+_TRAINER_CHECKPOINTING_OPTIONS = {"every_n_layers", "offload", "selective"}  # kept from torch
 
 
 def try_step(loss_of: Callable[[], Tensor], model: nn.Module, args: Any) -> None:

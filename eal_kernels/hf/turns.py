@@ -9,8 +9,6 @@ from torch import Tensor
 
 from eal_kernels.hf import families, words
 
-_PADDING, _PROMPT, _ANSWER = range(3)
-
 
 class Turn(NamedTuple):
     """Positions count through the whole batch, row after row."""
@@ -31,14 +29,15 @@ def find_turns(pretrained: Any, batch: Mapping[str, Any]) -> list[Turn]:
         return [Turn(row, prompt, answer) for row, (prompt, answer) in enumerate(rows)]
 
     labelled = torch.nn.functional.pad(predicts[:, :-1], (1, 0))
-    roles = torch.where(labelled, _ANSWER, _PROMPT).where(real, _PADDING)
-    keys = list(zip(_example_numbers(batch).tolist(), roles.flatten().tolist(), strict=True))
-    runs = [(*key, list(run)) for key, run in groupby(range(len(keys)), keys.__getitem__)]
+    keys = list(zip(_example_numbers(batch).tolist(), labelled.flatten().tolist(), strict=True))
+    # Where padding is EOS, a collator may also take the end of a prompt's message for padding.
+    tokens = (real | labelled).flatten().nonzero()[:, 0].tolist()
+    runs = [(*key, list(run)) for key, run in groupby(tokens, keys.__getitem__)]
     return [
         Turn(example, prompt, [position - 1 for position in answer])
-        for (example, role, prompt), (next_example, next_role, answer) in pairwise(runs)
+        for (example, _, prompt), (next_example, is_answer, answer) in pairwise(runs)
         # A text's first token never has a label, so one token alone is no prompt.
-        if (role, next_role) == (_PROMPT, _ANSWER) and example == next_example and len(prompt) > 1
+        if is_answer and example == next_example and len(prompt) > 1
     ]
 
 

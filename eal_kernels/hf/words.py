@@ -1,7 +1,7 @@
 """Tell words from padding, BOS, EOS and language tags."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -35,31 +35,6 @@ def given_mask(batch: Mapping[str, Any]) -> Tensor:
     return given.flatten().cpu().long()
 
 
-def collate_with_masks(collator: Callable[..., Any], rows: Any) -> Any:
-    """Pad or pack the examples' masks as `collator` does their `input_ids`."""
-    if not (isinstance(rows, list) and any(isinstance(r, Mapping) and MASK in r for r in rows)):
-        return collator(rows)
-    batch = collator([{name: row[name] for name in row if name != MASK} for row in rows])
-    masks = [
-        torch.as_tensor([UNTOLD] * len(row["input_ids"]) if row.get(MASK) is None else row[MASK])
-        for row in rows
-    ]
-    lengths, (height, width) = [len(mask) for mask in masks], batch["input_ids"].shape
-    joined = torch.cat([mask.long() for mask in masks])
-    tokens = batch.get("attention_mask")
-    if height == len(rows) and set(lengths) == {width}:  # They may be padded already.
-        batch[MASK] = joined.view(height, width)
-    elif tokens is not None and lengths == tokens.sum(1).tolist():
-        batch[MASK] = joined.new_zeros(height, width).masked_scatter(tokens.bool(), joined)
-    elif (
-        height == 1 and lengths == [len(row["input_ids"]) for row in rows] and sum(lengths) <= width
-    ):
-        batch[MASK] = torch.nn.functional.pad(joined, (0, width - len(joined)))[None]
-    else:
-        raise ValueError(f"an example's {MASK} must have one entry for each of its input_ids")
-    return batch
-
-
 def source_mask(pretrained: Any, tokenizer: Any, batch: Mapping[str, Any]) -> Tensor:
     """Shaped like `input_ids`, and true at words, which are all that may be mixed."""
     languages.check_languages(tokenizer)
@@ -75,10 +50,14 @@ def target_mask(pretrained: Any, tokenizer: Any, labels: Tensor) -> Tensor:
         tokenizer = None
     tokens = labels != families.IGNORED
     words = _words(labels, tokens, config, tokenizer, config.model_type in _TAGS_TARGETS)
-    ends = _ids(config, "eos_token_id")
+    return words | is_eos(pretrained, tokenizer, labels)
+
+
+def is_eos(pretrained: Any, tokenizer: Any, labels: Tensor) -> Tensor:
+    ends = _ids(_config(pretrained), "eos_token_id")
     if families.is_causal(pretrained):  # A chat's turn may end with a token of its own.
         ends |= _ids(pretrained.generation_config, "eos_token_id") | _ids(tokenizer, "eos_token_id")
-    return words | _among(labels, ends)
+    return _among(labels, ends)
 
 
 def _config(pretrained: Any) -> Any:

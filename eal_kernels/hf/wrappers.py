@@ -1,9 +1,10 @@
 """What stands between the caller and the Hugging Face model: DDP and torch.compile."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
+import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -52,7 +53,20 @@ def as_one_call(model: nn.Module, inputs: Mapping[str, Any], work: Callable[...,
 
 
 def is_compiled(model: nn.Module) -> bool:
-    return any(
-        uncompiled(part) is not part or part._compiled_call_impl is not None
-        for part in (model, local(model))
+    return _is_compiled(model) or _is_compiled(local(model))
+
+
+def eagerly(modules: Iterable[nn.Module]) -> AbstractContextManager[Any]:
+    """Turn compiled code off if these have any, and else leave it on, as flex attention needs."""
+    if any(map(_is_compiled, modules)):
+        return torch.compiler.set_stance("force_eager")
+    return nullcontext()
+
+
+def _is_compiled(module: nn.Module) -> bool:
+    forward = vars(module).get("_original_forward", vars(module).get("forward"))
+    return (
+        "_orig_mod" in module._modules
+        or module._compiled_call_impl is not None
+        or hasattr(forward, "_torchdynamo_orig_callable")
     )

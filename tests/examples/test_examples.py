@@ -102,7 +102,7 @@ def test_t5_small_learns_with_eal_and_its_prefix_is_not_mixed(lora, tmp_path, ca
         fine_tune.main(list(map(str, command)))  # would overwrite the model
 
 
-CHAT = "{% for m in messages %}{{ m.role[0] }} {{ m.content }} </s> {% endfor %}"
+CHAT = "{% for m in messages %}{{ m.role[0] }} {{ m.content }} 7 {% endfor %}"
 CHAT += "{% if add_generation_prompt %}a {% endif %}"
 
 
@@ -112,14 +112,17 @@ def test_a_language_model_learns_with_eal_and_its_instruction_is_not_mixed(
 ):
     tokenizer = word_tokenizer()
     tokenizer.chat_template, tokenizer.pad_token = template, None
+    tokenizer.add_special_tokens({"extra_special_tokens": ["7"]})
     for part in (language_model("llama"), tokenizer):
         part.save_pretrained(tmp_path / "model")
     files = [tmp_path / "source", tmp_path / "target"]
     files[0].write_text("10 11 12\n13 14\n")
-    files[1].write_text("20 21 22 23\n24 25 26 27 28\n")
+    files[1].write_text("20 21 22 23\n24 25 26 28 29\n")
     command = [tmp_path / "model", *files, "--valid", *files, "--out", tmp_path / "out", *lora]
     fine_tune.main([*map(str, command), "--prefix=4 5", "--epochs=40", "--learning-rate=3e-2"])
     assert re.search(r"Before: BLEU = 0.00 .*\nAfter:  BLEU = 100", capsys.readouterr().out)
+    stops = transformers.GenerationConfig.from_pretrained(tmp_path / "out").eos_token_id
+    assert stops == ([2, 7] if template else [2])
     assert {options["source_mask"].shape for _, options in mixes} == {(2, 3)}
 
 

@@ -26,13 +26,26 @@ _PARTICULAR = {
     "gpt2": {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
     "mixtral": {"num_local_experts": 3, "output_router_logits": True, "router_aux_loss_coef": 1.0},
 }  # fmt: skip
+_SMALL = {"hidden_size": 4, "intermediate_size": 4}
+_VISION = {
+    "gemma3": {
+        "vision_config": _SMALL
+        | {"image_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1},
+        "mm_tokens_per_image": 1,
+    },
+    "gemma4": {},
+    "qwen3_5": {
+        "vision_config": _SMALL
+        | {"depth": 1, "num_heads": 1, "out_hidden_size": 16, "num_position_embeddings": 4}
+    },
+}  # fmt: skip
 
 
 def language_model(family, attention="sdpa", **changes):
     """Three layers of attention with no dropout, in which two queries share each key."""
     if family not in CONFIG_MAPPING:
         pytest.skip(f"transformers {transformers.__version__} has no {family}")
-    text = "gemma3_text" if family == "gemma3" else family
+    text = f"{family}_text" if family in _VISION else family
     settings = {"vocab_size": VOCABULARY, "hidden_size": 16, "num_hidden_layers": 3}
     settings |= {"num_attention_heads": 4, "initializer_range": 0.3}
     settings |= {"pad_token_id": PAD, "bos_token_id": BOS, "eos_token_id": EOS}
@@ -41,17 +54,15 @@ def language_model(family, attention="sdpa", **changes):
     config = transformers.AutoConfig.for_model(
         text, **settings | _PARTICULAR.get(text, {}) | changes
     )
-    if family == "gemma3":
-        vision = {"hidden_size": 4, "intermediate_size": 4, "image_size": 16}
-        vision |= {"num_hidden_layers": 1, "num_attention_heads": 1}
-        config = transformers.Gemma3Config(
-            text_config=config, vision_config=vision, mm_tokens_per_image=1
+    if family in _VISION:
+        config = transformers.AutoConfig.for_model(
+            family, text_config=config.to_dict(), **_VISION[family]
         )
     if family == "gemma2":  # Only eager attention can cap its scores.
         attention = "eager"
     torch.manual_seed(0)
-    make = transformers.AutoModelForCausalLM.from_config
-    return make(config, attn_implementation=attention).train()
+    kind = "AutoModelForImageTextToText" if family in _VISION else "AutoModelForCausalLM"
+    return getattr(transformers, kind).from_config(config, attn_implementation=attention).train()
 
 
 def word_tokenizer():

@@ -198,8 +198,25 @@ def test_half_precision_stays_near_fp32(family):
         assert 0 < abs(loss - exact) < 0.03 * exact
 
 
+def test_a_models_own_loss_function_is_kept():
+    model = language_model("llama")
+    stock = model.loss_function
+    model.loss_function = lambda *args, **kwargs: 10 * stock(*args, **kwargs)
+    assert_twice_the_stock_loss(model, batch_for("llama"))
+
+
+def test_a_chat_is_mixed_up_to_its_eos_even_where_eos_is_taken_for_padding(mixes):
+    model, pairs = language_model("llama"), sentence_pairs(3)
+    rows = [example(*pair, after=[EOS, 6, 7]) for pair in pairs]
+    batch = pad([{name: [*ids, 6] for name, ids in row.items()} for row in rows])
+    batch["attention_mask"] &= batch["input_ids"] != EOS
+    eal_loss(model, batch, eal=STRONG)
+    assert mixed_pairs(model, mixes[0]) == [(source, [*target, EOS]) for source, target in pairs]
+
+
 def test_a_batch_with_no_label_has_loss_0():
     model, batch = language_model("llama"), pad(examples(2))
+    model.get_input_embeddings().register_forward_hook(lambda *call: call[2] / call[2].max())
     batch["labels"][:] = -100
     loss = eal_loss(model, batch)
     assert loss == 0

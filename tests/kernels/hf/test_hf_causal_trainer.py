@@ -1,5 +1,7 @@
 """`EalTrainer` on a language model, alone and with TRL's `SFTTrainer`."""
 
+import functools
+
 import datasets
 import peft
 import pytest
@@ -75,6 +77,13 @@ def test_an_accumulated_checkpointed_update_is_one_big_batchs(family, trainer):
     torch.testing.assert_close(change_from_training(made), expected_change(language_model(family)))
 
 
+def test_labels_are_counted_also_for_a_model_that_takes_no_count(trainer):
+    made = trainer(language_model("gemma4"), options={"eal": STRONG}, **SPLIT)
+    made.model_accepts_loss_kwargs = False  # as some releases of transformers set it
+    expected = expected_change(language_model("gemma4"))
+    assert (change_from_training(made) - expected).norm() < 1e-4 * expected.norm()
+
+
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 @pytest.mark.parametrize("fused", [True, False])
 def test_with_eal_off_training_and_evaluation_are_the_parents(fused, smoothing, trainer):
@@ -99,7 +108,7 @@ def test_a_resumed_run_of_single_examples_mixes_the_same_tokens(trainer, tmp_pat
 @pytest.mark.parametrize(
     "arguments",
     [
-        SPLIT,
+        SPLIT | {"gradient_checkpointing_kwargs": {"selective": True}},
         {"packing": True, "max_length": 32},
         {"padding_free": True, "max_length": None, "pad_to_multiple_of": 16},
     ],
@@ -132,7 +141,9 @@ def test_trls_router_loss_is_kept(sft):
     torch.testing.assert_close(change(options={"eal": False}), expected)
 
 
-@pytest.mark.parametrize("arguments", [{}, {"padding_free": True, "max_length": None}])
+@pytest.mark.parametrize(
+    "arguments", [{"max_length": 9}, {"padding_free": True, "max_length": None}]
+)
 def test_trl_hands_on_each_examples_source_mask(arguments, sft, mixes):
     model, rows = language_model("llama"), examples(3)
     for row in rows:
@@ -140,6 +151,23 @@ def test_trl_hands_on_each_examples_source_mask(arguments, sft, mixes):
     sft(model, rows, learning_rate=0.0, **arguments).train()
     firsts = sorted(source[:1] for source, _ in sentence_pairs(3))
     assert sorted(source for source, _ in mixed_pairs(model, mixes[-1])) == firsts
+
+
+def test_trl_does_not_hide_a_forward_that_was_replaced(sft, caplog):
+    model = language_model("llama")
+    stock = model.forward
+    model.forward = functools.wraps(stock)(lambda **inputs: stock(**inputs))
+    sft(model).train()
+    assert "not fused, since the forward of LlamaForCausalLM was replaced" in caplog.text
+
+
+def test_an_order_of_bases_that_would_drop_a_loss_is_refused(sft, trainer):
+    backwards = type("Both", (trl.SFTTrainer, EalTrainer), {})
+    with pytest.raises(TypeError, match="does not reach EAL's"):
+        sft(language_model("llama"), options={}, kind=backwards).train()
+    mine = type("Mine", (transformers.Trainer,), {"compute_loss": None})
+    with pytest.raises(TypeError, match="would replace that of Mine"):
+        trainer(language_model("llama"), type("Both", (EalTrainer, mine), {}))
 
 
 def test_what_trl_would_drop_or_cannot_mix_is_refused_before_any_update(sft):

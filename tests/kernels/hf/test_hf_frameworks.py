@@ -49,6 +49,18 @@ def test_a_model_that_is_compiled_for_the_warm_up_is_still_mixed_after_it(tmp_pa
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_compiled_code_is_turned_off_only_where_it_would_skip_a_hook(compiled):
+    model, compiling = small_model("marian"), []
+    expected = eal_loss(model, BATCH, eal=STRONG)
+    kernel = torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager")
+    model.get_encoder().register_forward_hook(lambda *_: compiling.append(kernel(torch.zeros(()))))
+    if compiled:
+        model.get_decoder().compile(backend="eager")
+    assert eal_loss(model, BATCH, eal=STRONG) == expected
+    assert compiling == [not compiled] * 2
+
+
 class Translator(lightning.LightningModule):
     def __init__(self):
         super().__init__()

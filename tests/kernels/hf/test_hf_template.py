@@ -38,6 +38,25 @@ def test_a_template_before_within_and_after_the_text_is_found_exactly(seed, mixe
     assert sources(model, mixes[0]) == [a + b for a, b in texts]
 
 
+def test_a_few_truncated_or_unusual_prompts_do_not_hide_the_template(mixes):
+    model, texts = language_model("llama"), [[word] for word in range(10, 16)]
+    odd = [example([20], [9], before=[]), example([21], [9], before=[7, 3])]
+    eal_loss(model, pad([example(text, [9]) for text in texts] + odd), eal=ALL)
+    assert sources(model, mixes[0])[:6] == texts
+
+
+def test_a_word_that_each_packed_row_has_somewhere_is_no_template(mixes):
+    model = language_model("llama")
+    texts = [[30, 31], [10], [11], [12], [30, 31, 13], [14], [15], [16]]
+    rows = [example(text, [9]) for text in texts]
+    joined = [
+        {name: [n for row in part for n in row[name]] for name in rows[0]}
+        for part in (rows[:3], rows[3:])
+    ]
+    eal_loss(model, pad(joined), eal=ALL)
+    assert sources(model, mixes[0]) == texts
+
+
 def test_single_examples_are_compared_with_the_ones_before_and_follow_a_new_template(mixes):
     model = language_model("llama")
     with pytest.warns(UserWarning, match="one example alone"):
@@ -63,6 +82,18 @@ def test_the_trainer_takes_the_template_from_its_dataset_and_not_from_a_batch(mi
     trainer.train_dataset = t5_rows(texts)
     trainer.train()
     assert sorted(sources(model, call)[0] for call in mixes[1:]) == texts
+
+
+def test_a_trainer_with_a_loader_of_its_own_finds_the_template_in_its_batches(mixes, tmp_path):
+    class Loading(EalSeq2SeqTrainer):
+        def get_train_dataloader(self):
+            return torch.utils.data.DataLoader([collate(t5_rows([[10], [11]]))], batch_size=None)
+
+    model = small_model("t5")
+    trainer = make_trainer(Loading, model, tmp_path, {"eal": ALL}, learning_rate=0.0)
+    trainer.train_dataset = ["not for the trainer's collator"]
+    trainer.train()
+    assert sources(model, mixes[1]) == [[10], [11]]
 
 
 def test_a_stream_is_read_once_and_its_template_is_found_in_its_batches(mixes, tmp_path):

@@ -192,6 +192,7 @@ def test_a_tag_that_starts_the_source_is_returned_and_other_models_need_none(fil
     with pytest.raises(ValueError, match=r"'de' is not .* such as deu\."):
         set_languages(marian, "en", "de")
     untagged = transformers.TokenizersBackend(tokenizer_object=nllb().backend_tokenizer)
+    untagged.add_tokens(["<2mass>"])  # as in Gemma's vocabulary
     assert set_languages(untagged, "en", "de") == set_languages(untagged, None, None) == ""
 
 
