@@ -34,13 +34,12 @@ def check_items(source: Annotated, translation: str, decimal_marks: str | None) 
     """Return the warnings on a sentence's translation."""
     if len(source.slots) > _MAX_SLOTS:
         return set() if translation == source.with_tags() else {"lost"}
-    text = without_tags(translation)
+    text, items = without_tags(translation)
     slots = [slot for slot in source.slots if not slot.text.endswith(EMPTY_TAG_ENDS)]
     copies = find_copies({slot: slot.text for slot in slots}, text)
     warnings = {"term" if slot.kind == "term" else "lost" for slot in slots if slot not in copies}
     if any(amount not in text for amount in MYRIAD.findall(source.text)):
         warnings.add("lost")
-    items = parse(translation, layout=False).items
     others = (item.text for item in items if item.kind in ("address", "placeholder"))
     rest = re.sub(ENTITY, "", masked(text, copies.values()))
     numbers = set(re.findall(r"\d+", rest)) - source.free_numbers()
@@ -60,6 +59,6 @@ def check_tags(source: Markup, translation: str) -> set[str]:
     """Return the warnings on a line's translation, whose tags must pair as the source's do."""
     if source.fault:
         return {"broken"}
-    sides = source.tags, parse(translation).tags
+    sides = source.tags, parse(translation).tags if source.tags else []
     wanted, written = (Counter((tag.text, tag.role) for tag in tags) for tags in sides)
     return set() if wanted <= written else {"tags"}

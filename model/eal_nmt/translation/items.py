@@ -157,10 +157,10 @@ def tag_spans(tags: Sequence[Tag]) -> list[Span]:
     return [(end - len(tag.text), end) for tag, end in zip(tags, ends, strict=True)]
 
 
-def without_tags(sentence: str) -> str:
-    """Put spaces for the tags, so that the words keep their offsets."""
-    text = f"x {sentence}"  # After the `x`, nothing is taken for a list's mark.
-    return masked(text, tag_spans(parse(text).tags))[2:]
+def without_tags(sentence: str) -> tuple[str, list[Item]]:
+    """Put spaces for the tags, so that the words keep their offsets. Return its items too."""
+    markup = parse(text := f"x {sentence}")  # After the `x`, nothing is taken for a list's mark.
+    return masked(text, tag_spans(markup.tags))[2:], markup.items
 
 
 def find_copies(wanted: dict[Slot, str], text: str) -> dict[Slot, Span]:

@@ -111,4 +111,4 @@ def _sentence_words(line: LinePair) -> Iterator[tuple[Words, Words]]:
         source, target = "".join(line.source[n] for n in offsets), line.target[slice(*span)]
         if len(source) > MAX_CHARACTERS:
             source = target = ""
-        yield words_of(without_tags(source)), words_of(without_tags(target))
+        yield words_of(without_tags(source)[0]), words_of(without_tags(target)[0])

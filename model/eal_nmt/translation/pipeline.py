@@ -3,7 +3,6 @@
 import html
 from collections.abc import Callable, Sequence
 from itertools import repeat
-from typing import NamedTuple
 
 from eal_nmt.alignment.neural.attention import RunAligner
 from eal_nmt.alignment.neural.readings import Reading
@@ -23,12 +22,6 @@ from eal_nmt.translation.results import WARNINGS, Alternative, Translation
 from eal_nmt.translation.search import Candidate, NoisyChannel, Search, Sentence
 from eal_nmt.translation.segments import Segment, split_line, spread_choices
 from eal_nmt.translation.sentences import space_between, split_sentences
-
-
-class _Line(NamedTuple):
-    text: str
-    offsets: Sequence[int]  # in the text, of each character of the segments
-    segments: list[Segment]
 
 
 class Pipeline:
@@ -69,15 +62,15 @@ class Pipeline:
                 self._channel.rerank(sentences)
 
         with explain_oom("Lower --batch-tokens or --beam."):
-            segments = [segment for line in split for segment in line.segments]
+            segments = [segment for line in split for segment in line]
             expected = [self._prepare(segment) for segment in segments]
             self._restorer.translate([s for s in segments if not s.candidates], search)
             for segment, source in zip(segments, expected, strict=True):
-                best = segment.candidates[0].text
-                segment.warnings |= check_items(source, best, self._options.decimal_marks)
-            return self._results(split)
+                if best := segment.candidates[0].text:
+                    segment.warnings |= check_items(source, best, self._options.decimal_marks)
+            return self._results(lines, split)
 
-    def _split(self, line: str) -> _Line:
+    def _split(self, line: str) -> list[Segment]:
         options, annotated, in_fragments = self._options, Annotated(line, [], []), False
         offsets: Sequence[int] = range(len(line))
         if options.restore:
@@ -87,12 +80,13 @@ class Pipeline:
         slots = self._glossary.add_terms(annotated.text, annotated.slots)
         segments = split_line(
             annotated,
+            offsets,
             [slot for slot in slots if slot.kind == "term"],
             lambda text: [text] if options.whole_lines else split_sentences(text, self._pieces),
         )
         if in_fragments:
             segments[-1].warnings.add("choice")
-        return _Line(line, offsets, segments)
+        return segments
 
     def _annotate(self, markup: Markup) -> Annotated:
         # A model that was trained on text with Moses's escapes reads and writes them as words.
@@ -119,26 +113,25 @@ class Pipeline:
         slots = [localized(slot, marks) for slot in text.slots if slot.kind != "letter"]
         return text._replace(slots=self._glossary.add_terms(text.text, slots))
 
-    def _results(self, lines: list[_Line]) -> list[Translation]:
-        joined = list(map(self._join, lines))
+    def _results(self, lines: Sequence[str], split: list[list[Segment]]) -> list[Translation]:
+        joined = list(map(self._join, lines, split))
         pairs = [pair for ranks in joined for pair, _ in ranks]
         wants_links = self._options.links or self._options.format == "jsonl"
         linked = self._linker.link_lines(pairs) if wants_links else repeat((None, None))
         translations = []
-        for (line, _, segments), ranks in zip(lines, joined, strict=True):
+        for line, segments, ranks in zip(lines, split, joined, strict=True):
             n_best = [Alternative(pair.target, score, *next(linked)) for pair, score in ranks]
             keys = check_tags(parse(line), n_best[0].text).union(*(s.warnings for s in segments))
             warnings = {key: message for key, message in WARNINGS.items() if key in keys}
             translations.append(Translation(*n_best[0], n_best, warnings))
         return translations
 
-    def _join(self, line: _Line) -> list[tuple[LinePair, float]]:
+    def _join(self, line: str, segments: list[Segment]) -> list[tuple[LinePair, float]]:
         """A line's k-th translation is made of the k-th translations of its sentences."""
-        segments = line.segments
         searched = (len(s.candidates) for s in segments if s.candidates[0].length)
         ranks = []
         for rank in range(min(searched, default=1)):
-            text, score, start, sentences = "", 0.0, 0, []
+            text, score, sentences = "", 0.0, []
             for segment in segments:
                 candidate = segment.candidates[min(rank, len(segment.candidates) - 1)]
                 at_edge = segment is segments[0] or segment is segments[-1]
@@ -146,10 +139,7 @@ class Pipeline:
                     text += segment.before
                 else:
                     text += space_between(text, candidate.text)
-                start += len(segment.before)
-                source = line.offsets[start : start + len(segment.source)]
-                sentences.append((source, (len(text), len(text) + len(candidate.text))))
-                text += candidate.text
-                score, start = score + candidate.score, start + len(source)
-            ranks.append((LinePair(line.text, text, sentences), score))
+                sentences.append((segment.offsets, (len(text), len(text) + len(candidate.text))))
+                text, score = text + candidate.text, score + candidate.score
+            ranks.append((LinePair(line, text, sentences), score))
         return ranks

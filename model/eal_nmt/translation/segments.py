@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 
 from eal_nmt.data.markup import Span, Tag, parse
 from eal_nmt.data.patterns import ICU_HEAD
@@ -22,6 +22,7 @@ class Segment(Sentence):
     """A sentence of a line. Its `source` has its tags."""
 
     before: str  # the spaces, list marks and block tags since the last sentence
+    offsets: Sequence[int] = ()  # in the line as it was given, of each character of the source
     annotated: Annotated
     in_block: bool  # It may be a heading, a cell or a branch, and so less than a sentence.
     is_xml: bool
@@ -63,11 +64,12 @@ def _has_words(text: str) -> bool:
 
 
 def split_line(
-    line: Annotated, terms: list[Slot], split: Callable[[str], list[str]]
+    line: Annotated, origins: Sequence[int], terms: list[Slot], split: Callable[[str], list[str]]
 ) -> list[Segment]:
     """Return the line's sentences, and last an empty one for what follows them."""
     tags, offsets = line.tags, [tag.at for tag in line.tags]
     segments, done, tags_done = [], 0, 0
+    shifts = [0, *accumulate(len(tag.text) for tag in tags)]
     written = [tag.text for tag in tags] + [slot.text for slot in line.slots]
     is_xml = any(text.startswith(("<", "&")) for text in written)
     new_segment = partial(Segment, in_block=any(tag.breaks for tag in tags), is_xml=is_xml)
@@ -84,7 +86,10 @@ def split_line(
             last += 1
         before = _part(line, done, start, tags[tags_done:first]).with_tags()
         part = _part(line, start, end, tags[first:last])
-        segments.append(new_segment(part.with_tags(), before=before, annotated=part))
+        places = origins[start + shifts[first] : end + shifts[last]]
+        segments.append(
+            new_segment(part.with_tags(), before=before, offsets=places, annotated=part)
+        )
         done, tags_done = end, last
     rest = _part(line, done, len(line.text), tags[tags_done:]).with_tags()
     return [*segments, new_segment("", before=rest, annotated=Annotated("", [], []))]
