@@ -24,12 +24,15 @@ class Glossary:
         self._longest = max(map(len, self._terms), default=0)
 
     def add_terms(self, text: str, slots: list[Slot]) -> list[Slot]:
-        """A term may take in a whole number, but no other item."""
+        """A term may take in a whole number or its unit, but no other item."""
         if not self._terms:
             return slots
         text = masked(text, (slot for slot in slots if slot.kind != "number"), "\0")
+        terms = list(self._find(text))
+        starts = {term.start for term in terms}
+        slots = [_without_unit(slot, starts) for slot in slots]
         inside = {n for slot in slots for n in range(slot.start + 1, slot.end)}
-        terms = [term for term in self._find(text) if inside.isdisjoint((term.start, term.end))]
+        terms = [term for term in terms if inside.isdisjoint((term.start, term.end))]
         covered = {n for term in terms for n in range(term.start, term.end)}
         return sorted(terms + [slot for slot in slots if slot.start not in covered])
 
@@ -43,6 +46,14 @@ class Glossary:
                     if first >= done and all(map(_fits, source, words[first:end])):
                         yield Slot(spans[first].start(), spans[end - 1].end(), target, "term")
                         done = end
+
+
+def _without_unit(slot: Slot, term_starts: set[int]) -> Slot:
+    """Leave the `km` of `5 km` to a term that starts there."""
+    unit = slot.kind == "number" and regex.search(r"\s\p{L}\S*\Z", slot.text)
+    if unit and slot.start + unit.start() + 1 in term_starts:
+        return slot._replace(end=slot.start + unit.start(), text=slot.text[: unit.start()])
+    return slot
 
 
 def _fits(term_word: str, word: str) -> bool:

@@ -9,7 +9,7 @@ from eal_nmt.alignment.neural.readings import Reading
 from eal_nmt.data.markup import Markup, parse
 from eal_nmt.data.subwords import UNSAFE
 from eal_nmt.data.terms import read_terms
-from eal_nmt.runs.trained import TrainedModel
+from eal_nmt.runs.folder import TrainedModel
 from eal_nmt.system.devices import explain_oom
 from eal_nmt.transformer import Transformer
 from eal_nmt.translation.checking import check_items, check_tags, localized

@@ -18,8 +18,8 @@ from eal_nmt.data.subwords import WORD_START
 from eal_nmt.decoding.batching import halving, search_batches
 from eal_nmt.decoding.scorer import Ensemble, ModelScorer, Sampler, Sampling, Scorer
 from eal_nmt.decoding.search import Hypothesis, beam_search
+from eal_nmt.runs.folder import TrainedModel
 from eal_nmt.runs.rescoring import PAIRS_TO_CHECK, goes_the_other_way, rescore
-from eal_nmt.runs.trained import TrainedModel
 from eal_nmt.system.devices import no_cudnn_attention, to_device
 from eal_nmt.system.errors import UserError
 from eal_nmt.transformer import Transformer

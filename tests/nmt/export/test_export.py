@@ -21,8 +21,8 @@ from eal_nmt.batch import BOS, EOS, PAD
 from eal_nmt.cli import main
 from eal_nmt.data.subwords import Subwords, learn
 from eal_nmt.export import PACKAGES, export
-from eal_nmt.runs.checkpoints import write_tensors
 from eal_nmt.runs.folder import RunFolder
+from eal_nmt.runs.storage import write_tensors
 from eal_nmt.settings import DataSettings
 from eal_nmt.translation.options import Options
 from eal_nmt.translation.pipeline import Pipeline

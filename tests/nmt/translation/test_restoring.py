@@ -279,6 +279,7 @@ def test_decimal_marks_convert_quantities_and_nothing_else(translate):
         ("Ein Hund, www.hund.de und Hunde.", {"hund": "cur"}, "A cur, www.hund.de and dogs."),
         ("Für Yahoo! Japan.", {"Yahoo! Japan": "Y!J", "Japan": "Nippon"}, "for Y!J."),
         ("B12, 2.4", {"B12": "cobalamin", "4": "four"}, "cobalamin, 2.4"),
+        ("Ein Hund läuft 5 km.", {"km": "klicks"}, "A dog runs 5 klicks."),
         ("银行!", {"银行": "iBank"}, "iBank!"),
     ],
 )  # fmt: skip
