@@ -95,7 +95,8 @@ class Restorer:
                 return text[slot.start : slot.end]
             neighbours = words[slot.start - 1 : slot.start], words[slot.end : slot.end + 1]
             before, after = (" " if c == "#" or _WORD.match(c) else "" for c in neighbours)
-            return before + next(digits if slot.kind == "number" else letters) + after
+            is_number = slot.kind == "number" or slot.text == "#"  # the count of an ICU plural
+            return before + next(digits if is_number else letters) + after
 
         read = Annotated(recased, slots, tags).replaced(shown)
         if len(read.text) > MAX_CHARACTERS:

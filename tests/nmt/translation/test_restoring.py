@@ -226,6 +226,11 @@ def test_the_links_of_a_choice_count_the_words_of_the_line_as_given(translate, m
     ]
 
 
+def test_the_model_reads_a_plurals_count_as_a_number(translate):
+    answers = {"5 Hunde": "5 puppies"}
+    assert translate("{n, plural, other {# Hunde}}", answers) == ("{n, plural, other {# puppies}}",)
+
+
 def test_a_branch_does_not_become_a_sentence(translate):
     line = "{g, select, other {ein Hund}}"
     assert translate(line, {"ein Hund": "A dog."}) == ("{g, select, other {a dog}}",)
