@@ -1,11 +1,9 @@
 from eal_nmt.alignment.aligner import Aligner
-from eal_nmt.api.aligning import align, load_aligner, train_aligner
+from eal_nmt.api.aligning import align, heatmap, load_aligner, project, train_aligner
 from eal_nmt.api.comparing import compare
-from eal_nmt.api.heatmap import heatmap
 from eal_nmt.api.links import aer, lexicon, phrases, symmetrize
 from eal_nmt.api.model import Model, load
 from eal_nmt.api.outputs import export_model, write_report
-from eal_nmt.api.projecting import project
 from eal_nmt.api.runs import average, demo, train
 from eal_nmt.api.text import check, download, score, tokenize
 from eal_nmt.api.translating import rescore, translate

@@ -1,15 +1,28 @@
 """What every kind of aligner takes and gives."""
 
+import html
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
+from unicodedata import normalize
 
 import numpy as np
 
 from eal_nmt.data.links import Links
+from eal_nmt.data.markup import Span
 from eal_nmt.data.words import split_words
 
 WordPair = tuple[Sequence[str], Sequence[str]]  # the source's words, and the target's
+Pairs = Callable[[], Iterable[WordPair]]  # reads a text anew at each call
 Advance = Callable[[int], None] | None  # is told how many more pairs are done
+
+
+class RawWords(list[str]):
+    """The words of a raw line, which remember where they stand in it."""
+
+    def __init__(self, line: str, spans: Sequence[Span], is_markup: bool = False) -> None:
+        words = (line[start:end] for start, end in spans)
+        super().__init__(normalize("NFC", html.unescape(w) if is_markup else w) for w in words)
+        self.line, self.spans = line, spans
 
 
 class Alignment(NamedTuple):
@@ -22,16 +35,17 @@ class Alignment(NamedTuple):
 
 
 class WordAligner(Protocol):
-    def require_fit(self, pairs: Iterable[WordPair]) -> None:
+    @property
+    def shows(self) -> str:
+        """A few words on what its `probs` are."""
+
+    def require_fit(self, pairs: Pairs) -> None:
         """Refuse a text that has too long a line, or whose sides are clearly swapped."""
 
     def align_words(
         self, pairs: Iterable[WordPair], heuristic: str | None = None, advance: Advance = None
     ) -> Iterator[Alignment]:
         """Yield each pair's result in order. A `heuristic` joins each direction's best links."""
-
-    def shows(self) -> str:
-        """Say in a few words what its `probs` are."""
 
 
 def split_pairs(pairs: Iterable[tuple[str, str]]) -> Iterator[WordPair]:

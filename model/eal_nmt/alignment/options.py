@@ -1,15 +1,20 @@
 """The options that choose an aligner, for every command that links words."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from eal_nmt.alignment.links.symmetrize import HEURISTICS
 from eal_nmt.settings import one_of, optional, require, whole
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.files import AnyPath, as_path
 
+FORMATS = ("pharaoh", "jsonl")
 METHODS = ("hmm", "diagonal", "ibm1")
 JOINS = (*HEURISTICS, "forward", "reverse")
+# Imports classes by model type. They stand in for the code in a folder, which is never run.
+ModelClasses = Callable[[], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)

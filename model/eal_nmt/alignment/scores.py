@@ -1,11 +1,27 @@
-"""How much of a pair is translated."""
+"""How much of a pair is translated, and the pair's line of `--format jsonl`."""
+
+from typing import Any
 
 import regex
 
-from eal_nmt.alignment.interface import Alignment, WordPair
+from eal_nmt.alignment.interface import Alignment, RawWords, WordPair
 from eal_nmt.data.words import fold
 
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
+
+
+def as_record(pair: tuple[RawWords, RawWords], alignment: Alignment) -> dict[str, Any]:
+    source, target = pair
+    links = [
+        {
+            "source": list(source.spans[i]),
+            "target": list(target.spans[j]),
+            "probability": round(float(alignment.probs[i, j]), 3),
+        }
+        for i, j in sorted(alignment.links)
+    ]
+    score = round(pair_score(pair, alignment), 4)
+    return {"source": source.line, "target": target.line, "score": score, "links": links}
 
 
 def pair_score(pair: WordPair, alignment: Alignment) -> float:

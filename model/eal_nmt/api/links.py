@@ -5,8 +5,7 @@ from itertools import islice
 
 from eal_nmt.alignment.links import lexicon as lexicons
 from eal_nmt.alignment.links import symmetrize as joining
-from eal_nmt.alignment.links.aer import Rates, rates
-from eal_nmt.alignment.links.gold import read_gold
+from eal_nmt.alignment.links.gold import Rates, rates, read_gold
 from eal_nmt.alignment.links.phrases import LONGEST, Phrase, phrase_table
 from eal_nmt.data.formats import corpus as corpora
 from eal_nmt.data.formats.corpus import AnyPath, Corpus, as_files

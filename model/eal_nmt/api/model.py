@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eal_nmt.alignment.aligner import Aligner
+from eal_nmt.alignment.neural.attention import RunAligner
+from eal_nmt.alignment.neural.readings import choose_reading
 from eal_nmt.api import as_lines
-from eal_nmt.api.aligning import run_aligner
 from eal_nmt.data.formats.text import require_parallel
 from eal_nmt.data.links import Links
 from eal_nmt.runs import rescoring
@@ -75,7 +77,9 @@ class Model(LoadedRun):
         layer: int | str | None = None,
     ) -> Iterator[Aligned]:
         """Like `align`, but yield pair by pair, and with the weights behind the links."""
-        aligner = run_aligner(self.path, self.trained, to=to, reading=reading, layer=layer)
+        chosen = choose_reading(self.record, self.update, reading, layer)
+        language = self.record.language(to)
+        aligner = Aligner(RunAligner(self.trained, language, chosen, str(self.path)))
         return (Aligned(pair.probs, pair.links) for pair in aligner.aligned(sources, targets))
 
 

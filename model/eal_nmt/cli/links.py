@@ -10,7 +10,7 @@ import eal_nmt
 from eal_nmt.alignment.links.phrases import LONGEST
 from eal_nmt.alignment.links.symmetrize import HEURISTICS
 from eal_nmt.alignment.neural.readings import READINGS
-from eal_nmt.alignment.options import JOINS, METHODS
+from eal_nmt.alignment.options import FORMATS, JOINS, METHODS
 from eal_nmt.cli.arguments import CORPUS, DEVICE, GOLD_FORMAT, JSON, argument, command, switch
 from eal_nmt.data.formats.lines import as_bytes, in_chunks
 from eal_nmt.data.links import to_pharaoh
@@ -65,7 +65,7 @@ def tokenize(**options: Any) -> None:
         "--format",
         None,
         "word numbers (the default), or character spans with probabilities, for raw text",
-        choices=("pharaoh", "jsonl"),
+        choices=FORMATS,
     ),
     argument("--save", "FILE", "keep the trained aligner"),
     argument("--scores", "FILE", "write a score from 0 to 1 for each pair"),

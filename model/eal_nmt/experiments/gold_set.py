@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from eal_nmt.alignment.aligner import counted_words
 from eal_nmt.alignment.interface import WordPair
-from eal_nmt.alignment.links.aer import Rates, rates
-from eal_nmt.alignment.links.gold import Gold, GoldFiles, read_gold
+from eal_nmt.alignment.links.gold import Gold, GoldFiles, Rates, rates, read_gold
 from eal_nmt.alignment.statistical import estimation
 from eal_nmt.alignment.statistical.aligner import METHODS
 from eal_nmt.data.formats.corpus import Bitext, Reader
@@ -51,5 +50,5 @@ def checked_gold(text: Bitext, links: Text, base: int | None, reverse: bool | No
 
 def rough_links(pairs: list[WordPair]) -> list[Links]:
     """Link by the diagonal aligner, which is quick and owes nothing to any model."""
-    aligner = estimation.train(pairs, METHODS["diagonal"])
-    return [links for links, _ in aligner.align_words(pairs, "intersection")]
+    aligner, blocks = estimation.train(pairs, METHODS["diagonal"])
+    return [links for links, _ in aligner.align_encoded(blocks, "intersection")]

@@ -1,13 +1,14 @@
-"""Gold links in their usual formats, checked against the links that they are to score."""
+"""Gold links in their usual formats, and the alignment error rate of Och and Ney."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby, islice, pairwise, repeat
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from eal_nmt.data.formats.corpus import Files
 from eal_nmt.data.formats.text import Text, require_parallel
-from eal_nmt.data.links import Link, Links, fits_clearly_better, parse_gold, swapped
+from eal_nmt.data.links import Links, fits_clearly_better, parse_gold, swapped
 from eal_nmt.system.errors import UserError
 
 # WPT 2003: sentence, source word, target word, then optionally S or P and a confidence.
@@ -29,6 +30,33 @@ class GoldFiles(NamedTuple):
     reverse: bool | None
 
 
+class Rates(NamedTuple):
+    """In percent."""
+
+    aer: float
+    precision: float
+    recall: float
+
+    def __str__(self) -> str:
+        return f"AER {self.aer:.2f}  precision {self.precision:.2f}  recall {self.recall:.2f}"
+
+
+def rates(predicted: Iterable[Links], gold: Iterable[Gold]) -> Rates:
+    count = sure = on_sure = on_allowed = 0
+    for links, reference in zip(predicted, gold, strict=True):
+        count += len(links)
+        sure += len(reference.sure)
+        on_sure += len(links & reference.sure)
+        on_allowed += len(links & reference.allowed)
+    if sure == 0:
+        raise UserError("the gold has no sure link, so there is no recall to measure.")
+    return Rates(
+        100 * (1 - (on_sure + on_allowed) / (count + sure)),
+        100 * on_allowed / max(count, 1),
+        100 * on_sure / sure,
+    )
+
+
 def read_gold(
     text: Text, scored: Text, sample: list[Links], base: int | None, reverse: bool | None
 ) -> Iterator[Gold]:
@@ -37,13 +65,12 @@ def read_gold(
     `sample` holds the first lines of `scored`, which show whether the gold is read rightly.
     """
     name = text.name
-    wpt = _WPT_ROW.fullmatch(next(filter(str.strip, text), "")) is not None
+    wpt = _parse_wpt(text, scored)
     if not wpt and (text.filled > scored.lines or scored.filled > text.lines):
         require_parallel(scored.name, scored.lines, name, text.lines)
 
     def written() -> Iterator[Gold]:
-        lines = _parse_wpt(text, scored) if wpt else _parse_pharaoh(text)
-        padded = chain(lines, repeat(Gold(set(), set())))  # for blank lines at the end
+        padded = chain(wpt or _parse_pharaoh(text), repeat(Gold(set(), set())))  # for blank lines
         for pair in islice(padded, scored.lines):
             yield Gold(*map(swapped, pair)) if reverse else pair
 
@@ -96,28 +123,23 @@ def _parse_pharaoh(text: Text) -> Iterator[Gold]:
         yield Gold(sure, sure | possible)
 
 
-def _wpt_rows(text: Text) -> Iterator[tuple[int, Link, bool]]:
-    """Yield a sentence's number, a link, and whether it is sure."""
+def _parse_wpt(text: Text, scored: Text) -> list[Gold] | None:
+    """Return None for a text in another format."""
+    if not _WPT_ROW.fullmatch(next(filter(str.strip, text), "")):
+        return None
+    sentences = defaultdict[int, Gold](lambda: Gold(set(), set()))
     for number, line in enumerate(text, 1):
-        if not line.strip():
-            continue
-        if (row := _WPT_ROW.fullmatch(line)) is None or int(row[1]) == 0:
+        if (row := _WPT_ROW.fullmatch(line)) and int(row[1]):
+            gold, link = sentences[int(row[1])], (int(row[2]), int(row[3]))
+            gold.allowed.add(link)
+            if row[4] != "P":
+                gold.sure.add(link)
+        elif line.strip():
             raise UserError(
                 f"{text.name}, line {number}: not a row such as `1 2 3 S`, counted from 1."
             )
-        yield int(row[1]), (int(row[2]), int(row[3])), row[4] != "P"
-
-
-def _parse_wpt(text: Text, scored: Text) -> Iterator[Gold]:
-    if not scored.filled <= (last := max(row[0] for row in _wpt_rows(text))) <= scored.lines:
+    if not scored.filled <= (last := max(sentences)) <= scored.lines:
         raise UserError(
             f"{text.name} has {last:,} sentences but the links have {scored.lines:,} lines."
         )
-    in_order = all(first[0] <= second[0] for first, second in pairwise(_wpt_rows(text)))
-    rows = _wpt_rows(text) if in_order else sorted(_wpt_rows(text))
-    done = 0
-    for sentence, group in groupby(rows, key=lambda row: row[0]):
-        yield from (Gold(set(), set()) for _ in range(done + 1, sentence))
-        links = [(link, sure) for _, link, sure in group]
-        yield Gold({link for link, sure in links if sure}, {link for link, _ in links})
-        done = sentence
+    return [sentences[number] for number in range(1, last + 1)]

@@ -131,23 +131,16 @@ def _extract(pair: LinkedWords, words: _WordCounts, longest: int) -> Iterator[Ro
     offsets = [0, *accumulate(map(len, by_source))]
     names = _link_names(min(longest, max(len(source), len(target))))
     for start, stop, lefts, rights in _consistent(by_source, by_target, longest):
-        source_field, source_weight = (
-            " ".join(source[start:stop]) + _END,
-            prod(source_probs[start:stop]),
-        )
+        source_field = " ".join(source[start:stop]) + _END
+        source_weight = prod(source_probs[start:stop])
         inside = ordered[offsets[start] : offsets[stop]]
         for left in lefts:
             inner = " ".join([names[i - start][j - left] for i, j in inside])
             for right in rights:
                 if right - left <= longest:
                     target_field = " ".join(target[left:right]) + _END
-                    yield (
-                        target_field,
-                        source_field,
-                        inner,
-                        source_weight,
-                        prod(target_probs[left:right]),
-                    )
+                    target_weight = prod(target_probs[left:right])
+                    yield target_field, source_field, inner, source_weight, target_weight
 
 
 @lru_cache(64)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from eal_nmt.alignment.interface import RawWords
 from eal_nmt.data.markup import Span, Tag
 from eal_nmt.system.errors import UserError
 
@@ -21,6 +22,10 @@ class AlignedPair(NamedTuple):
     source_words: Sequence[Span]
     target_words: Sequence[Span]
     probs: np.ndarray  # [source words, target words], of each link
+
+    @classmethod
+    def of(cls, source: RawWords, target: RawWords, probs: np.ndarray) -> Self:
+        return cls(source.line, target.line, source.spans, target.spans, probs)
 
 
 class Tagged(NamedTuple):

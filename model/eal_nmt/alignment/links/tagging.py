@@ -1,52 +1,34 @@
 """What `eal project` does around the projection: check the lines, align them and report."""
 
-import html
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, tee
-from typing import NamedTuple
-from unicodedata import normalize
 
-from eal_nmt.alignment.interface import WordAligner, WordPair
+from eal_nmt.alignment.interface import RawWords, WordAligner, WordPair
 from eal_nmt.alignment.links.projection import AlignedPair, Tagged, project_tags
 from eal_nmt.data.formats.corpus import Bitext
-from eal_nmt.data.markup import Span, Tag, escape, parse
+from eal_nmt.data.markup import Tag, escape, parse
 from eal_nmt.data.words import word_spans
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import Progress, excerpt, name_lines, say
 
 
-class RawPair(NamedTuple):
-    """Two lines without tags, cut into words."""
-
-    source: str
-    target: str
-    source_words: list[Span]
-    target_words: list[Span]
-
-    def words(self) -> WordPair:
-        return _words(self.source, self.source_words), _words(self.target, self.target_words)
-
-
-def _words(text: str, spans: list[Span]) -> list[str]:
-    return [normalize("NFC", html.unescape(text[start:end])) for start, end in spans]
-
-
-def cut_tagged(source: str, target: str) -> tuple[RawPair, Sequence[Tag]]:
+def cut_tagged(source: str, target: str) -> tuple[tuple[RawWords, RawWords], Sequence[Tag]]:
     """Take the tags out of a source, and write its plain target as markup."""
     markup = parse(source, layout=False)
     target = escape(target, markup)
     # The text of up<br/>down is two words.
     cuts = [tag.at for tag in markup.tags if tag.breaks or tag.role == "lone"]
-    source_words = [
+    spans = [
         (offset + start, offset + end)
         for offset, stop in pairwise([0, *cuts, len(markup.text)])
         for start, end in word_spans(markup.text[offset:stop])
     ]
-    return RawPair(markup.text, target, source_words, word_spans(target)), markup.tags
+    source_words = RawWords(markup.text, spans, is_markup=True)
+    return (source_words, RawWords(target, word_spans(target), is_markup=True)), markup.tags
 
 
 def word_pairs(text: Bitext) -> Iterator[WordPair]:
-    return (cut_tagged(*lines)[0].words() for lines in text.pairs())
+    return (cut_tagged(*lines)[0] for lines in text.pairs())
 
 
 def require_projectable(text: Bitext) -> None:
@@ -79,12 +61,12 @@ def require_projectable(text: Bitext) -> None:
 def tag_targets(aligner: WordAligner, text: Bitext) -> Iterator[Tagged]:
     """Yield each target with its source's tags, and at the end name the doubtful lines."""
     ahead, behind = tee(cut_tagged(*lines) for lines in text.pairs())
-    words = (pair.words() if tags else ([], []) for pair, tags in ahead)
+    words = (pair if tags else ([], []) for pair, tags in ahead)
     doubtful = []
     with Progress("placing tags", text.source.lines) as progress:
         rows = zip(behind, aligner.align_words(words, advance=progress.advance), strict=True)
         for number, ((pair, tags), alignment) in enumerate(rows, 1):
-            tagged = project_tags(AlignedPair(*pair, alignment.probs), tags)
+            tagged = project_tags(AlignedPair.of(*pair, alignment.probs), tags)
             if tagged.misplaced:
                 doubtful.append(number)
             yield tagged

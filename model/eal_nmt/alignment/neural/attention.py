@@ -1,14 +1,15 @@
 """A trained model's weights between source and target, from its subwords to the user's words."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from eal_kernels import alignment_weights
-from eal_nmt.alignment.interface import Alignment, WordPair
+from eal_nmt.alignment.interface import Alignment, Pairs
 from eal_nmt.alignment.neural.base import NeuralAligner, Sentence, SentencePair, swap_sides
 from eal_nmt.alignment.neural.extraction import SoftAlignment, Views, extract_links
 from eal_nmt.alignment.neural.readings import Reading
@@ -16,11 +17,11 @@ from eal_nmt.alignment.neural.spelling import Spelling
 from eal_nmt.batch import PAD, REVERSE, Batch, Example, collate
 from eal_nmt.data.subwords import MOST_SUBWORDS
 from eal_nmt.decoding.batching import forward_batches
-from eal_nmt.runs.trained import TrainedModel
+from eal_nmt.runs.folder import TrainedModel
+from eal_nmt.runs.rescoring import PAIRS_TO_CHECK, goes_the_other_way
 from eal_nmt.system.errors import UserError
 
 _SHARPNESS = 10  # the combined reading's factor on a cosine
-_PAIRS_TO_CHECK = 50
 
 _Words = Sequence[Sequence[int]]  # the subwords of each word
 
@@ -59,26 +60,20 @@ def by_word(weights: np.ndarray, source: Sentence, target: Sentence, reading: st
 
 
 def _word_sums(rows: np.ndarray, sentence: Sentence) -> np.ndarray:
-    lengths = sentence.lengths()
-    return np.add.reduceat(rows[sentence.places()], np.cumsum(lengths) - lengths)
+    lengths, places = sentence.lengths(), list(chain(*sentence.spans))
+    return np.add.reduceat(rows[places], np.cumsum(lengths) - lengths)
 
 
 class RunAligner(NeuralAligner):
     most_subwords = MOST_SUBWORDS
 
     def __init__(
-        self,
-        trained: TrainedModel,
-        language: str | None,
-        reading: Reading,
-        name: str = "the run",
-        is_reversed: Callable[[Sequence[str], Sequence[str]], bool] | None = None,
+        self, trained: TrainedModel, language: str | None, reading: Reading, name: str = "the run"
     ) -> None:
-        """`is_reversed` says whether the model clearly translates some targets into the sources."""
         self.model, self.subwords = trained.model.eval(), trained.subwords
         self.name, self.device, self.reading = name, trained.device, reading
         self.tag, self.longest_trained = self.subwords.tag(language), trained.lengths.longest_source
-        self._is_reversed = is_reversed
+        self._trained, self._language = trained, language
         self._evidence = reading._replace(name="combined") if reading.name == "hmm" else reading
 
     @cached_property
@@ -99,12 +94,14 @@ class RunAligner(NeuralAligner):
     def batches(self, sizes: list[int]) -> Iterator[list[int]]:
         return forward_batches(self.model, sizes)
 
-    def require_direction(self, pairs: list[WordPair]) -> None:
+    def require_fit(self, pairs: Pairs) -> None:
+        super().require_fit(pairs)
+        first = list(islice(filter(all, pairs()), PAIRS_TO_CHECK))
         sources, targets = (
-            [" ".join(map("".join, self.spelling.written(words))) for words in side]
-            for side in zip(*pairs[:_PAIRS_TO_CHECK], strict=True)
+            [" ".join(map("".join, self.spelling.written(pair[side]))) for pair in first]
+            for side in (0, 1)
         )
-        if self._is_reversed and self._is_reversed(sources, targets):
+        if goes_the_other_way(self._trained, sources, targets, self._language):
             raise UserError(
                 f"{self.name} translates this text in the other direction. Swap the source and "
                 "the target, or the runs."
@@ -121,8 +118,17 @@ class RunAligner(NeuralAligner):
         return [[SoftAlignment(w, name) for w in pair] for pair in zip(*directions, strict=True)]
 
     def _attention(self, pairs: list[SentencePair], tag: list[int]) -> list[np.ndarray]:
-        weights = self._weights(self._collate(pairs, tag))[:, len(tag) :].cpu().numpy()
-        return [by_word(w, *p, self._evidence.name) for w, p in zip(weights, pairs, strict=True)]
+        model, reading, batch = self.model, self._evidence, self._collate(pairs, tag)
+        source, target = model.embed(batch.source), model.embed(batch.target[:, :-1])
+        masks = batch.source != PAD, batch.labels != PAD
+        if reading.full_context:
+            memory = model.encode(source, masks[0])
+            layers = [model.attend_in_full(memory, target, *masks, int(reading.layer))]
+            reading = reading._replace(layer=1)
+        else:
+            layers = model(source, target, masks[0]).cross_attention
+        weights = read_weights(layers, *masks, reading)[:, len(tag) :].cpu().numpy()
+        return [by_word(w, *pair, reading.name) for w, pair in zip(weights, pairs, strict=True)]
 
     def _similarities(self, pairs: list[SentencePair]) -> list[np.ndarray]:
         """Compare the encoder's states of the two sides, each encoded as a source.
@@ -148,17 +154,6 @@ class RunAligner(NeuralAligner):
     def _collate(self, pairs: list[SentencePair], tag: list[int]) -> Batch:
         examples = [Example(tag, source.ids, target.ids) for source, target in pairs]
         return collate(examples).to(self.device)
-
-    def _weights(self, batch: Batch) -> Tensor:
-        """Return [B, M, N], where N counts from the target's first subword."""
-        model, reading = self.model, self._evidence
-        source, target = model.embed(batch.source), model.embed(batch.target[:, :-1])
-        masks = batch.source != PAD, batch.labels != PAD
-        if not reading.full_context:
-            return read_weights(model(source, target, masks[0]).cross_attention, *masks, reading)
-        memory = model.encode(source, masks[0])
-        guided = model.attend_in_full(memory, target, *masks, int(reading.layer))
-        return read_weights([guided], *masks, reading._replace(layer=1))
 
 
 def _first_twins(sentence: Sentence) -> list[int]:

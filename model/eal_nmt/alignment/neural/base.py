@@ -2,14 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 
-from eal_nmt.alignment.interface import Advance, Alignment, WordAligner, WordPair, in_blocks
+from eal_nmt.alignment.interface import (
+    Advance,
+    Alignment,
+    Pairs,
+    WordAligner,
+    WordPair,
+    in_blocks,
+)
 from eal_nmt.alignment.neural.extraction import SoftAlignment, Views, extract_links
 from eal_nmt.alignment.neural.readings import READINGS, Reading
 from eal_nmt.data.batches import by_length
@@ -20,8 +27,6 @@ from eal_nmt.system.progress import name_lines, say
 
 _CELLS_AT_ONCE = 2**21  # some thousands of pairs
 _GPU_BATCH_TOKENS = 2**14
-# Attention is weaker evidence than an encoder's states, so a link needs more of both directions.
-_ATTENTION_POWER, _ATTENTION_THRESHOLD = 1.5, 0.65
 
 Side = TypeVar("Side")
 
@@ -42,10 +47,6 @@ class Sentence(NamedTuple):
 
     def lengths(self) -> list[int]:
         return list(map(len, self.spans))
-
-    def places(self) -> list[int]:
-        """Return each word's subwords in turn, so one that several words share comes again."""
-        return list(chain(*self.spans))
 
 
 SentencePair = tuple[Sentence, Sentence]
@@ -72,28 +73,23 @@ class NeuralAligner(ABC):
         on_gpu = self.device.type == "cuda"
         return by_length(sizes, _GPU_BATCH_TOKENS if on_gpu else CPU_BATCH_TOKENS)
 
-    def require_direction(self, pairs: list[WordPair]) -> None:  # noqa: B027
-        """Refuse pairs that the model clearly translates the other way, if it can tell."""
-
-    def require_fit(self, pairs: Iterable[WordPair]) -> None:
-        done, long = 0, []
-        for block in in_blocks(pairs, _CELLS_AT_ONCE):
-            encoded = enumerate(self._encode_pairs(block, done), done + 1)
-            long += [number for number, (x, _) in encoded if len(x.ids) > self.longest_trained]
-            if self.reverse is not None:
-                self.reverse._encode_pairs(swap_sides(block), done)
-            if done == 0:
-                self.require_direction(block)
-                if self.reverse is not None:
-                    self.reverse.require_direction(swap_sides(block))
-                if self.table is not None:
-                    self.table.require_fit(block)
-            done += len(block)
-        if long:
-            say(f"longer than any training sentence, so the links are poor: {name_lines(long)}")
-
+    @property
     def shows(self) -> str:
         return READINGS[self.reading.name]
+
+    def require_fit(self, pairs: Pairs) -> None:
+        done, long = 0, []
+        for block in in_blocks(pairs(), _CELLS_AT_ONCE):
+            encoded = enumerate(self._encode_pairs(block, done), done + 1)
+            long += [number for number, (x, _) in encoded if len(x.ids) > self.longest_trained]
+            done += len(block)
+        if self.reverse is not None:
+            self.reverse.require_fit(lambda: ((target, source) for source, target in pairs()))
+        if self.table is not None:
+            self.table.require_fit(pairs)
+        if long:
+            lines = name_lines(long)
+            say(f"longer than any training sentence of {self.name}, so the links are poor: {lines}")
 
     def align_words(
         self, pairs: Iterable[WordPair], heuristic: str | None = None, advance: Advance = None
@@ -114,19 +110,13 @@ class NeuralAligner(ABC):
             return [extract_links(views, heuristic) for views in evidence]
         from eal_nmt.alignment.neural import hmm  # Only here, since it needs numba.
 
-        scores = [[view.as_scores(_ATTENTION_POWER) for view in views] for views in evidence]
-        return hmm.link_text(scores, pairs, self.table, heuristic, _ATTENTION_THRESHOLD)
+        return hmm.link_text(evidence, pairs, self.table, heuristic)
 
     def read_words(self, pairs: list[WordPair], done: int, advance: Advance) -> list[Views]:
         """`done` counts the pairs before these, for messages."""
         return self.read_all(self._encode_pairs(pairs, done), advance)
 
-    def read_all(
-        self,
-        pairs: list[SentencePair],
-        advance: Advance = None,
-        read: Callable[[list[SentencePair]], list[Views]] | None = None,
-    ) -> list[Views]:
+    def read_all(self, pairs: list[SentencePair], advance: Advance = None) -> list[Views]:
         """Read pairs in batches of like lengths, and return the results in the pairs' order."""
         shapes = ((len(source.spans), len(target.spans)) for source, target in pairs)
         views = [[SoftAlignment(np.zeros(s, np.float32), self.reading.name)] for s in shapes]
@@ -135,9 +125,7 @@ class NeuralAligner(ABC):
         for group in self.batches(sizes):
             indices = [filled[place] for place in group]
             with torch.inference_mode(), explain_oom("Split the longest lines."):
-                results = halving(
-                    lambda part: (read or self.read)([pairs[n] for n in part]), indices
-                )
+                results = halving(lambda part: self.read([pairs[n] for n in part]), indices)
             for index, result in zip(indices, results, strict=True):
                 if not all(np.isfinite(view.weights).all() for view in result):
                     raise UserError(f"{self.name} gives NaN or infinity: its training diverged.")

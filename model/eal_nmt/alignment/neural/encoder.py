@@ -12,7 +12,6 @@ from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from eal_nmt.alignment.interface import Alignment, WordPair
-from eal_nmt.alignment.neural import hmm
 from eal_nmt.alignment.neural.base import NeuralAligner, Sentence, SentencePair
 from eal_nmt.alignment.neural.extraction import SoftAlignment, Views
 from eal_nmt.alignment.neural.hub import WordTokenizer
@@ -23,7 +22,6 @@ from eal_nmt.system.errors import UserError
 
 _LABSE_VOCABULARY = 501_153  # which tells it, under any name, from other BERTs
 _SHARPNESS = 26  # the factor on a cosine
-_THRESHOLD = 0.5
 _CPU_PASS_TOKENS = 512  # Larger passes are no faster, and hold more padding.
 
 
@@ -93,11 +91,8 @@ class EncoderAligner(NeuralAligner):
     def link(
         self, evidence: list[Views], pairs: list[WordPair], heuristic: str | None
     ) -> list[Alignment]:
-        alignments = hmm.link_text(evidence, pairs, self.table, heuristic, _THRESHOLD)
-        return [
-            _Compared(links, probs).by(view)
-            for (links, probs), [view] in zip(alignments, evidence, strict=True)
-        ]
+        alignments = zip(super().link(evidence, pairs, heuristic), evidence, strict=True)
+        return [_Compared(*alignment).by(view) for alignment, [view] in alignments]
 
     def _states(self, lines: list[list[int]]) -> list[Tensor]:
         """Return each line's [subwords, width]. A long line is encoded in equal parts."""

@@ -13,16 +13,13 @@ from eal_nmt.system.errors import UserError
 class SoftAlignment(NamedTuple):
     """One direction's view of a pair."""
 
-    weights: np.ndarray  # [its source's words, its target's words]; logarithms for the HMM
+    weights: np.ndarray  # [its source's words, its target's words]
     reading: str
-    # If the weights are between subwords: how many each word of the two sides has.
+    # An encoder's weights are logits between subwords, and this is how many each word has.
     subwords: tuple[list[int], list[int]] | None = None
 
     def transposed(self) -> "SoftAlignment":
         return SoftAlignment(self.weights.T, self.reading, self.subwords and self.subwords[::-1])
-
-    def as_scores(self, power: float) -> "SoftAlignment":
-        return SoftAlignment(power * np.log(self.weights + 1e-9), "hmm")
 
     def links(self) -> Links:
         by_source = self.reading in ("transposed", "combined")

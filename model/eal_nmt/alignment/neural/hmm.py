@@ -3,15 +3,13 @@
 The constants were chosen on XL-WA's development sets: see docs/results.md.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from eal_nmt.alignment.interface import Alignment, WordAligner, WordPair, links_where
 from eal_nmt.alignment.links.symmetrize import symmetrize
 from eal_nmt.alignment.neural.extraction import SoftAlignment, Views
 from eal_nmt.alignment.statistical.posteriors import BAND, TOWARDS_THE_NEXT, forward_backward
-from eal_nmt.alignment.statistical.vocabulary import Vocabulary, WordIds
+from eal_nmt.alignment.statistical.vocabulary import Vocabulary
 
 # Half as steep as a statistical aligner's first jumps. The last two are those past the band.
 _JUMPS = np.append(TOWARDS_THE_NEXT[:BAND] ** 0.5, [0.3, 0.3]).astype(np.float32)
@@ -20,17 +18,15 @@ _PUNCTUATION_TO_WORD = 0.0025  # the factor on such an emission
 _STEMS, _TABLE_POWER = (5, 3), 2.0
 _USUAL_RATE = 0.3  # two words that are linked in this share of their pairs get the factor 1
 _SAVED_TABLE_SHARE = 0.5
+# Attention is weaker evidence than an encoder's states, so a link needs more of both directions.
+_ENCODER_THRESHOLD, _ATTENTION_THRESHOLD, _ATTENTION_POWER = 0.5, 0.65, 1.5
 _JOINING = 0.3  # the share by which the next word's link raises a probability
 
 _Directions = tuple[np.ndarray, np.ndarray]  # forward and reverse, each [source, target]
 
 
 def link_text(
-    evidence: Sequence[Views],
-    pairs: Sequence[WordPair],
-    saved: WordAligner | None,
-    heuristic: str | None,
-    threshold: float,
+    evidence: list[Views], pairs: list[WordPair], saved: WordAligner | None, heuristic: str | None
 ) -> list[Alignment]:
     """Link pairs twice: the first links give a lexical table, which the second ones use."""
     factors = list(map(_punctuation_factors, pairs))
@@ -41,6 +37,8 @@ def link_text(
         for directions, (_, probs) in zip(second, saved.align_words(pairs), strict=True):
             for posteriors in directions:
                 posteriors += _SAVED_TABLE_SHARE * (probs - posteriors)
+    is_encoder = any(views[0].subwords for views in evidence)
+    threshold = _ENCODER_THRESHOLD if is_encoder else _ATTENTION_THRESHOLD
     return [_links(*directions, heuristic, threshold) for directions in second]
 
 
@@ -57,7 +55,8 @@ def _posteriors(views: Views, factors: np.ndarray) -> _Directions:
 def _one_direction(view: SoftAlignment, factors: np.ndarray) -> np.ndarray:
     """Let the columns' subwords emit the rows', and return the posteriors between words."""
     rows, columns = view.subwords or ([1] * size for size in factors.shape)
-    probs = np.exp(view.weights - view.weights.max(1, keepdims=True))
+    logits = view.weights if view.subwords else _ATTENTION_POWER * np.log(view.weights + 1e-9)
+    probs = np.exp(logits - logits.max(1, keepdims=True))
     probs *= factors.repeat(rows, 0).repeat(columns, 1) / probs.sum(1, keepdims=True)
     probs = np.ascontiguousarray(probs + _LEAST_EMISSION, np.float32)
     null = np.full(len(probs), _NULL_EMISSION / len(probs))
@@ -72,13 +71,13 @@ def _punctuation_factors(pair: WordPair) -> np.ndarray:
     return np.where(source[:, None] == target, 1, _PUNCTUATION_TO_WORD).astype(np.float32)
 
 
-def _lexical_factors(pairs: Sequence[WordPair], probs: list[np.ndarray]) -> list[np.ndarray]:
+def _lexical_factors(pairs: list[WordPair], probs: list[np.ndarray]) -> list[np.ndarray]:
     """Say how much more often than usual two words, and their stems, are linked in other pairs.
 
     A pair's links are left out of its table, where they would only confirm themselves.
     """
-    word_ids = WordIds(Vocabulary(_STEMS))
-    ids = [[word_ids([side]).words.astype(np.int64) for side in pair] for pair in pairs]
+    blocks = Vocabulary(_STEMS).encode([pair] for pair in pairs)
+    ids = [[side.words.astype(np.int64) for side in block] for block in blocks]
     sizes = [matrix.size for matrix in probs]
     owners = np.arange(len(pairs)).repeat(sizes)
     weights = np.concatenate([matrix.ravel() for matrix in probs])

@@ -35,16 +35,6 @@ def explain_loading(name: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_tokenizer(name: str, config: Any) -> Any:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(
-        name, config=config, trust_remote_code=False
-    )
-    # Where its files are missing, transformers builds one that knows no word.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise ValueError("it has no tokenizer")
-    return tokenizer
-
-
 class WordTokenizer:
     """Encodes each word by itself, as it would stand within a sentence of one side."""
 

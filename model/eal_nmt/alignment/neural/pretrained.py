@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from copy import copy
 from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedConfig
 
 from eal_kernels import capture_attention
 from eal_kernels.hf import families
@@ -18,10 +19,11 @@ from eal_nmt.alignment.neural.attention import by_word, read_weights
 from eal_nmt.alignment.neural.base import NeuralAligner, Sentence, SentencePair
 from eal_nmt.alignment.neural.encoder import EncoderAligner
 from eal_nmt.alignment.neural.extraction import SoftAlignment, Views, extract_links
-from eal_nmt.alignment.neural.hub import WordTokenizer, explain_loading, load_tokenizer
+from eal_nmt.alignment.neural.hub import WordTokenizer, explain_loading
 from eal_nmt.alignment.neural.readings import Reading, require_layer
 from eal_nmt.alignment.options import AlignerOptions
 from eal_nmt.alignment.statistical import estimation
+from eal_nmt.alignment.statistical.aligner import METHODS
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.progress import counted, say
 
@@ -33,15 +35,17 @@ _PAIRS_TO_CHOOSE = 200
 def open_pretrained(
     name: str, device: torch.device, options: AlignerOptions, classes: Mapping[str, Any]
 ) -> NeuralAligner:
-    """`classes` are by model type. They stand in for the code in a folder, which is never run."""
     with explain_loading(name):
-        kind = transformers.PreTrainedConfig.get_config_dict(name)[0].get("model_type", "")
-        loader = classes[kind].config_class if kind in classes else transformers.AutoConfig
+        kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type", "")
+        loader = classes[kind].config_class if kind in classes else AutoConfig
         config = loader.from_pretrained(name, trust_remote_code=False)
-        tokenizer = load_tokenizer(name, config)
+        tokenizer = AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False)
+        # Where its files are missing, transformers builds one that knows no word.
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+            raise ValueError("it has no tokenizer")
         if not config.is_encoder_decoder:
             return EncoderAligner(name, config, tokenizer, device, options)
-        loader = classes.get(kind, transformers.AutoModelForSeq2SeqLM)
+        loader = classes.get(kind, AutoModelForSeq2SeqLM)
         model = loader.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
         model = families.find_translator(model).to(device).eval()
     return TranslatorAligner(name, model, tokenizer, options)
@@ -66,7 +70,7 @@ class TranslatorAligner(NeuralAligner):
         layers = [options.layer] if options.layer else layers
         self._candidates = [Reading(*parts) for parts in product(names, layers)]
         self.reading = Reading(reading, layers[0])
-        self._attention, self._chosen_on = self._candidates[0], 0
+        self._readings, self._chosen_on = self._candidates[:1], 0
 
     def _prefix(self, tokenizer: Any, options: AlignerOptions) -> str:
         """Tell the tokenizer the languages, or return the prefix that tells the model."""
@@ -97,27 +101,24 @@ class TranslatorAligner(NeuralAligner):
     def _choose(self, pairs: list[WordPair]) -> None:
         """Take the reading whose links agree best with the statistical aligner's."""
         sample = pairs[:: max(1, len(pairs) // _PAIRS_TO_CHOOSE)][:_PAIRS_TO_CHOOSE]
-        expected = estimation.train(pairs).align_words(sample)
-        each = self.read_all(self._encode_pairs(sample, 0), read=self._read_candidates)
+        statistical, _ = estimation.train(pairs, METHODS["hmm"])
+        trial = copy(self)
+        trial._readings = self._candidates
+        each = trial.read_all(self._encode_pairs(sample, 0))
         shared, both = np.zeros((2, len(self._candidates)))
-        for (theirs, _), views in zip(expected, each, strict=True):
+        for (theirs, _), views in zip(statistical.align_words(sample), each, strict=True):
             for index, (ours, _) in enumerate(extract_links([view]) for view in views):
                 shared[index] += len(ours & theirs)
                 both[index] += len(ours) + len(theirs)
         agreement = 2 * shared / both.clip(1)
-        self._attention, self._chosen_on = self._candidates[int(agreement.argmax())], len(sample)
+        best = self._candidates[int(agreement.argmax())]
+        self._readings, self._chosen_on = [best], len(sample)
         say(
-            f"{self.name}: chose the {self._attention}, which agrees best with a statistical "
+            f"{self.name}: chose the {best}, which agrees best with a statistical "
             f"aligner (F1 {100 * agreement.max():.0f} on {counted(len(sample), 'pair')})"
         )
 
-    def _read_candidates(self, batch: list[SentencePair]) -> list[Views]:
-        return self._read(batch, self._candidates)
-
     def read(self, batch: list[SentencePair]) -> list[Views]:
-        return self._read(batch, [self._attention])
-
-    def _read(self, batch: list[SentencePair], readings: list[Reading]) -> list[Views]:
         ids, labels = (
             pad_sequence([torch.tensor(side.ids) for side in sides], True, -100).to(self.device)
             for sides in zip(*batch, strict=True)
@@ -135,7 +136,7 @@ class TranslatorAligner(NeuralAligner):
             )
         layers = [(captured.query, captured.key) for captured in seen]
         views: list[Views] = [[] for _ in batch]
-        for reading in readings:
+        for reading in self._readings:
             weights = read_weights(layers, *masks, reading, seen[0].scale).cpu().numpy()
             for pair_views, matrix, pair in zip(views, weights, batch, strict=True):
                 pair_views.append(SoftAlignment(by_word(matrix, *pair, reading.name), reading.name))

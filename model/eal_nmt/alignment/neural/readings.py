@@ -1,12 +1,10 @@
 """The ways to read links from a model, and which one suits a run's training."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from eal_nmt.runs.record import Record
 from eal_nmt.settings import LAYER
 from eal_nmt.system.errors import UserError
-
-if TYPE_CHECKING:
-    from eal_nmt.runs.record import Record
 
 # What the weights of each reading are, in the words of a picture.
 READINGS = {
@@ -40,7 +38,7 @@ def require_layer(layer: int | str | None, layers: int) -> None:
 
 
 def choose_reading(
-    record: "Record", update: int, name: str | None = None, layer: int | str | None = None
+    record: Record, update: int, name: str | None = None, layer: int | str | None = None
 ) -> Reading:
     """Fill in what the user left open, for the run's weights from `update`."""
     settings = record.settings

@@ -4,6 +4,7 @@ Links count words between spaces, so their text is often tokenised, and sometime
 run that was trained on raw text has never seen that. Its subwords show how its text was written.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate, pairwise
@@ -99,16 +100,12 @@ class Spelling:
 
     def _overlapping(self, group: list[str]) -> list[tuple[int, int]]:
         """Return the first and past the last of the subwords that share a character with a word."""
-        located = list(self._subwords.locate("".join(group)))
-        spans, first = [], 0
+        _, starts, ends = zip(*self._subwords.locate("".join(group)), strict=True)
+        spans = []
         for start, end in pairwise(accumulate(map(len, group), initial=0)):
             # A word-start sign by itself has no character, and goes with the first word.
-            while start and first + 1 < len(located) and located[first][2] <= start:
-                first += 1
-            last = first + 1
-            while last < len(located) and located[last][1] < end:
-                last += 1
-            spans.append((first, last))
+            first = min(bisect_right(ends, start), len(ends) - 1) if start else 0
+            spans.append((first, max(first + 1, bisect_left(starts, end))))
         return spans
 
 

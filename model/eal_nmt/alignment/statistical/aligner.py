@@ -2,22 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise
-from typing import Any
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
-from eal_nmt.alignment.interface import Advance, Alignment, WordPair, in_blocks, links_where
+from eal_nmt.alignment.interface import Advance, Alignment, Pairs, WordPair, in_blocks
 from eal_nmt.alignment.links.symmetrize import symmetrize
 from eal_nmt.alignment.statistical import em
-from eal_nmt.alignment.statistical.table import Lines, Table
-from eal_nmt.alignment.statistical.vocabulary import Vocabulary, WordIds
+from eal_nmt.alignment.statistical.table import Table
+from eal_nmt.alignment.statistical.vocabulary import Block, Vocabulary
 from eal_nmt.data.links import LINES_TO_CHECK
 from eal_nmt.system.errors import UserError
 from eal_nmt.system.threads import cores, in_threads
 
 MOST_WORDS = 4096
-_CELLS_AT_ONCE = 2**19  # pairs of a source word and a target word
+_CELLS_AT_ONCE = 2**17  # pairs of words: a block's text then stays in the processor's cache
 _THRESHOLD = 0.4  # for the geometric mean of a link's two posteriors
 
 
@@ -61,18 +60,15 @@ class StatisticalAligner:
     table: Table
     jumps: em.Jumps
     threads: int | None = None
+    shows = "link probability"
 
-    def require_fit(self, pairs: Iterable[WordPair]) -> None:
-        checked = _short(pairs)
-        first = list(islice(checked, LINES_TO_CHECK))
-        right = wrong = 0
-        for side in (0, 1):
-            words = WordIds(self.vocabulary)([pair[side] for pair in first]).words[:, 0]
-            as_target, as_source = (self.table.null[words.clip(0)] > 0).T
-            here, opposite = (as_target, as_source) if side else (as_source, as_target)
-            right += (here & ~opposite).sum()
-            wrong += (opposite & ~here).sum()
-        if wrong > 3 * right + 3:
+    def require_fit(self, pairs: Pairs) -> None:
+        checked = chain.from_iterable(checked_blocks(pairs()))
+        [sides] = self.vocabulary.encode([list(islice(filter(all, checked), LINES_TO_CHECK))])
+        # Column 0 says whether a word was seen in a target, and column 1 in a source.
+        source, target = (self.table.null[side.words[:, 0].clip(0)] > 0 for side in sides)
+        opposite, here = np.concatenate([source, target[:, ::-1]]).T
+        if (opposite & ~here).sum() > 3 * (here & ~opposite).sum() + 3:
             raise UserError(
                 "the aligner was trained in the other direction. Swap the source and the target."
             )
@@ -82,28 +78,26 @@ class StatisticalAligner:
     def align_words(
         self, pairs: Iterable[WordPair], heuristic: str | None = None, advance: Advance = None
     ) -> Iterator[Alignment]:
+        blocks = self.vocabulary.encode(checked_blocks(pairs))
+        for alignment in self.align_encoded(blocks, heuristic):
+            yield alignment
+            if advance:
+                advance(1)
+
+    def align_encoded(self, blocks: Iterable[Block], heuristic: str | None) -> Iterator[Alignment]:
         step = self.method.step(hmm=self.method.hmm_iterations > 0)
         if not step.hmm:
             heuristic = heuristic or "grow-diag"
 
-        def decode(sides: tuple[Lines, Lines]) -> tuple[Any, ...]:
-            return *sides, *em.decode(self.table, self.jumps, step, heuristic is not None, *sides)
+        def decode(block: Block) -> Iterator[Alignment]:
+            decoded = em.decode(self.table, self.jumps, step, heuristic is not None, *block)
+            return _alignments(block, heuristic, *decoded)
 
-        for part in in_threads(decode, encode(pairs, self.vocabulary), self.threads or cores()):
-            yield from _alignments(heuristic, *part)
-            if advance:
-                advance(len(part[0].offsets) - 1)
-
-    def shows(self) -> str:
-        return "link probability"
+        return chain.from_iterable(in_threads(decode, blocks, self.threads or cores()))
 
 
-def encode(pairs: Iterable[WordPair], vocabulary: Vocabulary) -> Iterator[tuple[Lines, Lines]]:
-    """Yield the source and the target of some pairs at a time."""
-    word_ids = WordIds(vocabulary)
-    for block in in_blocks(_short(pairs), _CELLS_AT_ONCE):
-        sources, targets = zip(*block, strict=True)
-        yield word_ids(sources), word_ids(targets)
+def checked_blocks(pairs: Iterable[WordPair]) -> Iterator[list[WordPair]]:
+    return in_blocks(_short(pairs), _CELLS_AT_ONCE)
 
 
 def _short(pairs: Iterable[WordPair]) -> Iterator[WordPair]:
@@ -117,18 +111,18 @@ def _short(pairs: Iterable[WordPair]) -> Iterator[WordPair]:
 
 
 def _alignments(
-    heuristic: str | None, source: Lines, target: Lines,
-    means: np.ndarray, best_sources: np.ndarray, best_targets: np.ndarray,
-) -> Iterator[Alignment]:  # fmt: skip
-    end = 0
-    spans = (pairwise(side.offsets.tolist()) for side in (source, target))
+    block: Block, heuristic: str | None, means: np.ndarray, sources: np.ndarray, targets: np.ndarray
+) -> Iterator[Alignment]:
+    """Cut what `em.decode` returns into pairs."""
+    end, likely = 0, means > _THRESHOLD
+    spans = (pairwise(side.offsets.tolist()) for side in block)
     for (top, bottom), (left, right) in zip(*spans, strict=True):
-        start, end = end, end + (bottom - top) * (right - left)
-        probs = means[start:end].reshape(bottom - top, right - left)
+        height, width = bottom - top, right - left
+        start, end = end, end + height * width
         if heuristic is None:
-            links = links_where(probs > _THRESHOLD)
+            links = {divmod(cell, width) for cell in likely[start:end].nonzero()[0].tolist()}
         else:
-            forward = {(i, j) for j, i in enumerate(best_sources[left:right].tolist()) if i >= 0}
-            reverse = {(i, j) for i, j in enumerate(best_targets[top:bottom].tolist()) if j >= 0}
+            forward = {(i, j) for j, i in enumerate(sources[left:right].tolist()) if i >= 0}
+            reverse = {(i, j) for i, j in enumerate(targets[top:bottom].tolist()) if j >= 0}
             links = symmetrize(forward, reverse, heuristic)
-        yield Alignment(links, probs)
+        yield Alignment(links, means[start:end].reshape(height, width))

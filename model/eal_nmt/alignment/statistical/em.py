@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from eal_nmt.alignment.statistical import table as tables
 from eal_nmt.alignment.statistical.compiling import compiled
-from eal_nmt.alignment.statistical.instructions import prefetch
+from eal_nmt.alignment.statistical.instructions import atomic_add, prefetch
 from eal_nmt.alignment.statistical.posteriors import JUMPS, forward_backward, ibm_posteriors
-from eal_nmt.alignment.statistical.table import Counts, Lines, Table, add, find, hash_slot
+from eal_nmt.alignment.statistical.table import UNIT, Counts, Lines, Table, words_of
 
 _LEAST_COUNT = 1e-5  # where the directions agree. Most posteriors are less, and adding takes time
 
@@ -31,21 +32,19 @@ class Jumps(NamedTuple):
 
 @compiled
 def expect(
-    table: Table, jumps: Jumps, step: Step, counts: Counts, source: Lines, target: Lines,
-    start: int, stop: int,
-) -> None:  # fmt: skip
+    table: Table, jumps: Jumps, step: Step, counts: Counts, source: Lines, target: Lines
+) -> None:
     pairs, agreed = counts.pairs, counts.pairs.shape[1] == 1
-    for line in range(start, stop):
-        sources = source.words[source.offsets[line] : source.offsets[line + 1]]
-        targets = target.words[target.offsets[line] : target.offsets[line + 1]]
-        slots, forward, reverse = _look_up(table, step, sources, targets, pairs)
+    for line in range(len(source.offsets) - 1):
+        sources, targets = words_of(source, line), words_of(target, line)
+        slots, forward, reverse = _look_up(table, step, sources, targets)
         for direction in range(2):
             conditioning, emitted = (targets, sources) if direction else (sources, targets)
             probs = reverse if direction else forward
             null, moves = _infer(table, jumps, step, direction, conditioning, emitted, probs)
             for j in range(len(emitted)):
                 for view in range(emitted.shape[1]):
-                    add(counts.null, 2 * emitted[j, view] + direction, null[j])
+                    counts.null[emitted[j, view], direction] += _in_units(null[j])
             for place in range(len(moves)):
                 kind = _kind(jumps, direction, conditioning, place)
                 for jump in range(JUMPS):
@@ -53,15 +52,15 @@ def expect(
         for i in range(len(sources)):
             for j in range(len(targets)):
                 if not agreed:
-                    add(pairs, 2 * slots[i, j, 0], forward[j, i])
-                    add(pairs, 2 * slots[i, j, 0] + 1, reverse[i, j])
+                    atomic_add(pairs, 2 * slots[i, j, 0], _in_units(forward[j, i]))
+                    atomic_add(pairs, 2 * slots[i, j, 0] + 1, _in_units(reverse[i, j]))
                     continue
                 # Liang et al. count the product. Under Model 1 that decides too early.
                 count = forward[j, i] * reverse[i, j]
                 count = count if step.hmm else math.sqrt(count)
                 if count > _LEAST_COUNT:
                     for view in range(sources.shape[1]):
-                        add(pairs, slots[i, j, view], count)
+                        atomic_add(pairs, slots[i, j, view], _in_units(count))
 
 
 @compiled
@@ -77,11 +76,10 @@ def decode(
     best_targets = np.full(len(source.words), -1, np.int16)
     cell = 0
     for line in range(len(source.offsets) - 1):
-        sources = source.words[source.offsets[line] : source.offsets[line + 1]]
-        targets = target.words[target.offsets[line] : target.offsets[line + 1]]
+        sources, targets = words_of(source, line), words_of(target, line)
         if len(sources) == 0 or len(targets) == 0:
             continue
-        _, forward, reverse = _look_up(table, step, sources, targets, np.empty((0, 1), np.int64))
+        _, forward, reverse = _look_up(table, step, sources, targets)
         forward_null, _ = _infer(table, jumps, step, np.int64(0), sources, targets, forward)
         reverse_null, _ = _infer(table, jumps, step, np.int64(1), targets, sources, reverse)
         if with_argmax:
@@ -96,30 +94,29 @@ def decode(
 
 @compiled
 def _look_up(
-    table: Table, step: Step, sources: np.ndarray, targets: np.ndarray, counts: np.ndarray
+    table: Table, step: Step, sources: np.ndarray, targets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the slots [M, N, views], and the emissions: forward [N, M] and reverse [M, N]."""
     starts, entries, null = table
     (height, views), width = sources.shape, len(targets)
-    slots = np.zeros((height, width, views), np.uint32)
+    slots = np.empty((height, width, views), np.uint32)
     # The table is far larger than the cache, so ask for all of a pair's slots before reading any.
     for i in range(height):
         for view in range(views):
             word = max(sources[i, view], 0)
             start, stop = starts[word], starts[word + 1]
             for j in range(width):
-                slot = slots[i, j, view] = hash_slot(start, stop, targets[j, view])
-                prefetch(entries, slot)
-                if len(counts) and not step.hmm:
-                    prefetch(counts, slot * counts.shape[1])
-    forward, reverse = np.ones((width, height), np.float32), np.ones((height, width), np.float32)
-    for view in range(views):
-        for i in range(height):
-            word = sources[i, view]
-            start, stop = starts[max(word, 0)], starts[max(word, 0) + 1]
-            for j in range(width):
-                other = targets[j, view]
-                slot = slots[i, j, view] = find(entries, start, stop, other, slots[i, j, view])
+                slots[i, j, view] = tables.hash_slot(start, stop, targets[j, view])
+                prefetch(entries, slots[i, j, view])
+    forward, reverse = np.empty((width, height), np.float32), np.empty((height, width), np.float32)
+    for i in range(height):
+        for j in range(width):
+            forward_prob = reverse_prob = np.float32(1)
+            for view in range(views):
+                word, other = sources[i, view], targets[j, view]
+                start, stop = starts[max(word, 0)], starts[max(word, 0) + 1]
+                slot = tables.find(entries, start, stop, other, slots[i, j, view])
+                slots[i, j, view] = slot
                 if entries[slot].target:
                     p_target, p_source = entries[slot].probs[0], entries[slot].probs[1]
                 elif min(word, other) > 0 and null[word, 1] and null[other, 0]:
@@ -129,8 +126,9 @@ def _look_up(
                 else:  # Of a new word nothing is known, so it is as likely a partner as NULL.
                     p_target, p_source = _null(null, step, other, 0), _null(null, step, word, 1)
                 factor = np.float32(step.alike if word == other else 1.0)
-                forward[j, i] *= p_target * factor
-                reverse[i, j] *= p_source * factor
+                forward_prob *= p_target * factor
+                reverse_prob *= p_source * factor
+            forward[j, i], reverse[i, j] = forward_prob, reverse_prob
     return slots, forward, reverse
 
 
@@ -154,6 +152,11 @@ def _infer(
     else:
         ibm_posteriors(probs, null, step.tension, step.null_prior)
     return null, moves
+
+
+@njit(inline="always")
+def _in_units(count: float) -> int:
+    return int(count / UNIT + 0.5)
 
 
 @njit(inline="always")

@@ -26,11 +26,15 @@ def ibm_posteriors(probs: np.ndarray, null: np.ndarray, tension: float, null_pri
     # exp(-tension * |a - b|) is the smaller of two ratios, which spares an exp for each pair.
     across = np.exp(tension * (np.arange(conditioning) + 0.5) / conditioning)
     for j in range(emitted):
-        down, priors, total = math.exp(tension * (j + 0.5) / emitted), 0.0, 0.0
+        priors, total = float(conditioning), 0.0
+        if tension:
+            down, priors = math.exp(tension * (j + 0.5) / emitted), 0.0
+            for i in range(conditioning):
+                prior = min(down, across[i]) / max(down, across[i])
+                probs[j, i] *= prior
+                priors += prior
         for i in range(conditioning):
-            prior = min(down, across[i]) / max(down, across[i])
-            probs[j, i] *= prior
-            priors, total = priors + prior, total + probs[j, i]
+            total += probs[j, i]
         share = (1 - null_prior) / priors
         total = share * total + null_prior * null[j]
         for i in range(conditioning):
@@ -50,9 +54,7 @@ def forward_backward(
     emitted, conditioning = probs.shape
     end, span = conditioning + 1, conditioning + 1 + BAND
     _spread(moves)
-    into = np.zeros(
-        (span, BAND), np.float32
-    )  # the same probabilities, by the place that they reach
+    into = np.zeros((span, BAND), np.float32)  # the same, by the place that a jump reaches
     for place in range(end):
         for jump in range(BAND):
             into[place + jump, BAND - 1 - jump] = moves[place, jump]

@@ -19,6 +19,7 @@ from eal_nmt.data.formats.lines import read_blocks
 from eal_nmt.system.errors import UserError
 
 FORMAT, _NOTE = 1, "eal-aligner"
+_Arrays = dict[str, np.ndarray]
 
 
 def as_file(aligner: StatisticalAligner) -> bytes:
@@ -40,7 +41,7 @@ def as_file(aligner: StatisticalAligner) -> bytes:
     return to_bytes(arrays, {_NOTE: json.dumps(note)})
 
 
-def read(path: Path) -> StatisticalAligner:
+def read(path: Path, threads: int | None) -> StatisticalAligner:
     if not path.is_file():
         raise UserError(f"there is no file {path}. `eal align --save` writes an aligner.")
     content = path.read_bytes()
@@ -58,12 +59,13 @@ def read(path: Path) -> StatisticalAligner:
         arrays = from_bytes(content)
         if _digest(arrays, note["method"]) != note["sha256"]:
             raise ValueError
-        return _built(arrays, Method(**note["method"] | {"stems": (*note["method"]["stems"],)}))
+        method = Method(**note["method"] | {"stems": tuple(note["method"]["stems"])})
+        return _built(arrays, method, threads)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged, or is not a file of `eal align --save`.") from error
 
 
-def _built(arrays: dict[str, np.ndarray], method: Method) -> StatisticalAligner:
+def _built(arrays: _Arrays, method: Method, threads: int | None) -> StatisticalAligner:
     vocabulary = Vocabulary(method.stems, json.loads(arrays["words"].tobytes()))
     sizes, targets, probs, null, kinds, jumps = (
         arrays[name] for name in ("sizes", "targets", "chances", "null", "jump_kinds", "jumps")
@@ -77,12 +79,11 @@ def _built(arrays: dict[str, np.ndarray], method: Method) -> StatisticalAligner:
         raise ValueError
     if not 0 <= kinds.min() <= kinds.max() < len(jumps[0]):
         raise ValueError
-    table = tables.empty(sizes, null)
-    tables.enter(table, sizes, targets, probs)
-    return StatisticalAligner(method, vocabulary, table, Jumps(kinds, jumps))
+    table = tables.build(sizes, targets, probs, null)
+    return StatisticalAligner(method, vocabulary, table, Jumps(kinds, jumps), threads)
 
 
-def _digest(arrays: dict[str, np.ndarray], method: object) -> str:
+def _digest(arrays: _Arrays, method: object) -> str:
     digest = hashlib.sha256(json.dumps(method).encode())
     for name in sorted(arrays):
         digest.update(arrays[name].tobytes())

@@ -12,13 +12,11 @@ import numpy as np
 from numba import njit
 
 from eal_nmt.alignment.statistical.compiling import compiled
-from eal_nmt.alignment.statistical.instructions import atomic_add, prefetch
 from eal_nmt.system.errors import UserError
 
 ENTRY = np.dtype([("target", "i4"), ("probs", "f4", 2)])  # a free slot has target 0
 # Counts are whole numbers of this unit. Their sums then do not depend on the threads' order.
 UNIT = 2.0**-30
-_AHEAD = 4  # lines that are fetched before they are read
 
 
 class Lines(NamedTuple):
@@ -26,6 +24,10 @@ class Lines(NamedTuple):
 
     words: np.ndarray  # [words, views]: a word's id, and maybe its stem's
     offsets: np.ndarray  # line i is `words[offsets[i] : offsets[i + 1]]`
+
+    def part(self, start: int, stop: int) -> "Lines":
+        offsets = self.offsets[start : stop + 1]
+        return Lines(self.words[offsets[0] : offsets[-1]], offsets - offsets[0])
 
 
 class Table(NamedTuple):
@@ -36,14 +38,13 @@ class Table(NamedTuple):
 
 class Counts(NamedTuple):
     pairs: np.ndarray  # [slots, directions], or [slots, 1] where the directions agree
-    null: np.ndarray  # [ids, directions]
+    null: np.ndarray  # [ids, directions], of one thread
     jumps: np.ndarray  # as the HMM's table of jumps
 
 
 @njit(inline="always")
-def add(counts: np.ndarray, index: int, count: float) -> None:
-    """Add at a flat index of a contiguous array, beside other threads."""
-    atomic_add(counts, np.int64(index), np.int64(count / UNIT + 0.5))
+def words_of(side: Lines, line: int) -> np.ndarray:
+    return side.words[side.offsets[line] : side.offsets[line + 1]]
 
 
 @njit(inline="always")
@@ -61,71 +62,52 @@ def find(entries: np.ndarray, start: int, stop: int, target: int, first: int) ->
     return slot
 
 
-@njit(inline="always")
-def _put(table: Table, word: int, target: int, forward: float, reverse: float) -> None:
-    start, stop = table.starts[word], table.starts[word + 1]
-    slot = find(table.entries, start, stop, target, hash_slot(start, stop, target))
-    table.entries[slot].target = target
-    table.entries[slot].probs[0], table.entries[slot].probs[1] = forward, reverse
-
-
-def empty(sizes: np.ndarray, null: np.ndarray) -> Table:
-    """Make room for so many targets of each source word."""
+def build(sizes: np.ndarray, targets: np.ndarray, probs: np.ndarray, null: np.ndarray) -> Table:
+    """The entries come in the order of their source words, and `sizes` says how many each has."""
     starts = np.concatenate([[0], np.cumsum(sizes + sizes // 2 + 1)])
     if starts[-1] >= 2**32:
         raise UserError("this text has too many different pairs of words. Train on a part of it.")
-    return Table(starts, np.zeros(starts[-1], ENTRY), null)
+    table = Table(starts, np.zeros(starts[-1], ENTRY), null)
+    _enter(table, sizes, targets, probs)
+    return table
 
 
 @compiled
-def lines_by_word(source: Lines, ids: int) -> Lines:
-    """Invert a side: for each word, the numbers of its lines."""
-    offsets = np.zeros(ids + 2, np.int64)
-    for word in source.words.ravel():
-        offsets[word + 2] += 1
-    offsets, lines = offsets.cumsum(), np.empty((source.words.size, 1), np.int32)
-    for line in range(len(source.offsets) - 1):
-        for word in source.words[source.offsets[line] : source.offsets[line + 1]].ravel():
-            lines[offsets[word + 1]] = line
-            offsets[word + 1] += 1
-    return Lines(lines, offsets[:-1])
+def _enter(table: Table, sizes: np.ndarray, targets: np.ndarray, probs: np.ndarray) -> None:
+    index = 0
+    for word in range(len(sizes)):
+        start, stop = table.starts[word], table.starts[word + 1]
+        for target in targets[index : index + sizes[word]]:
+            slot = find(table.entries, start, stop, target, hash_slot(start, stop, target))
+            entry = table.entries[slot]
+            entry.target, entry.probs[0], entry.probs[1] = target, probs[index, 0], probs[index, 1]
+            index += 1
 
 
 @compiled
 def collect_cooccurrences(
-    table: Table, sizes: np.ndarray, uses: Lines, views: np.ndarray, target: Lines,
-    first: int, step: int,
-) -> None:  # fmt: skip
-    """Count the targets that occur with some source words, and enter them if there is room."""
-    last_source = np.zeros(len(sizes), np.int32)
-    for word in range(first, len(sizes), step):
-        size, last = 0, -1
-        lines = uses.words[uses.offsets[word] : uses.offsets[word + 1], 0]
-        for place, line in enumerate(lines):
-            if place + 2 * _AHEAD < len(lines):
-                prefetch(target.offsets, lines[place + 2 * _AHEAD])
-                soon = target.offsets[lines[place + _AHEAD]] * target.words.shape[1]
-                for offset in (0, 16, 32):
-                    prefetch(target.words, soon + offset)
-            if line == last:
-                continue
-            last = line
-            for other in target.words[target.offsets[line] : target.offsets[line + 1], views[word]]:
+    source: Lines, target: Lines, views: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return how many different targets each source word occurs with, and all of those in turn."""
+    # Invert the source, so that word w stands in `lines[offsets[w] : offsets[w + 1]]`.
+    offsets = np.zeros(len(views) + 2, np.int64)
+    for word in source.words.ravel():
+        offsets[word + 2] += 1
+    offsets, lines = offsets.cumsum(), np.empty(source.words.size, np.int32)
+    for line in range(len(source.offsets) - 1):
+        for word in words_of(source, line).ravel():
+            lines[offsets[word + 1]] = line
+            offsets[word + 1] += 1
+
+    sizes, last_source, targets = np.zeros(len(views), np.int64), np.zeros(len(views), np.int32), []
+    for word in range(1, len(views)):
+        for line in lines[offsets[word] : offsets[word + 1]]:
+            for other in words_of(target, line)[:, views[word]]:
                 if last_source[other] != word:
-                    last_source[other], size = word, size + 1
-                    if len(table.entries):
-                        _put(table, word, other, 1.0, 1.0)  # any constant is the uniform start
-        sizes[word] = size
-
-
-@compiled
-def enter(table: Table, sizes: np.ndarray, targets: np.ndarray, probs: np.ndarray) -> None:
-    """Fill an empty table from a list of its entries, which is in the order of the source words."""
-    index = 0
-    for word in range(len(sizes)):
-        for _ in range(sizes[word]):
-            _put(table, word, targets[index], probs[index, 0], probs[index, 1])
-            index += 1
+                    last_source[other] = word
+                    sizes[word] += 1
+                    targets.append(other)
+    return sizes, np.array(targets)
 
 
 @compiled
@@ -144,7 +126,7 @@ def totals(table: Table, counts: Counts, sparsity: float) -> np.ndarray:
 @compiled
 def maximise(
     table: Table, counts: Counts, sums: np.ndarray, sparsity: float, floor: float, power: float,
-    first: int, step: int,
+    step: int, first: int,
 ) -> None:  # fmt: skip
     """Turn the counts of some source words into probabilities, and zero them."""
     least = floor**power

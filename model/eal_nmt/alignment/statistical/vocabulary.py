@@ -3,17 +3,21 @@
 import unicodedata
 import zlib
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain
 
 import numpy as np
 import regex
 
+from eal_nmt.alignment.interface import WordPair
 from eal_nmt.alignment.statistical.table import Lines
 from eal_nmt.data.words import bare
 
 _MOST_REMEMBERED = 2**19
 _ACCENTS = regex.compile(r"[\u0300-\u036f]")
+
+Block = tuple[Lines, Lines]  # the source and the target of some pairs
 
 
 class Vocabulary:
@@ -40,23 +44,17 @@ class Vocabulary:
             return [self.numbers.get(key, -1 - zlib.crc32(key.encode()) // 2) for key in keys]
         return [self.numbers.setdefault(key, len(self.numbers)) for key in keys]
 
+    def encode(self, blocks: Iterable[Sequence[WordPair]]) -> Iterator[Block]:
+        @cache
+        def packed_ids(word: str) -> bytes:
+            return array("i", self.ids(word)).tobytes()
 
-class WordIds(dict[str, int]):
-    """Encodes lines, and remembers for each word as it is written the row that has its ids."""
+        def side(lines: list[Sequence[str]]) -> Lines:
+            packed = bytearray().join(map(packed_ids, chain.from_iterable(lines)))
+            words = np.frombuffer(packed, np.int32).reshape(-1, 1 + len(self.stems))
+            return Lines(words, np.cumsum([0, *map(len, lines)]))
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary, self._rows = vocabulary, array("i")
-
-    def __missing__(self, word: str) -> int:
-        self._rows.extend(self._vocabulary.ids(word))
-        return self.setdefault(word, len(self))
-
-    def __call__(self, lines: Sequence[Sequence[str]]) -> Lines:
-        if len(self) > _MOST_REMEMBERED:
-            self.clear()
-            del self._rows[:]
-        rows = np.fromiter(map(self.__getitem__, chain.from_iterable(lines)), np.int32)
-        shape = -1, 1 + len(self._vocabulary.stems)
-        # `_rows` cannot grow while a view of it lives, so the view is given no name.
-        ids = np.frombuffer(self._rows, np.int32).reshape(shape).take(rows, axis=0)
-        return Lines(ids, np.cumsum([0, *map(len, lines)]))
+        for block in blocks:
+            if packed_ids.cache_info().currsize > _MOST_REMEMBERED:
+                packed_ids.cache_clear()
+            yield side([source for source, _ in block]), side([target for _, target in block])

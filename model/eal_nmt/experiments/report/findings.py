@@ -63,7 +63,7 @@ def examine(trained: TrainedModel, reading: Reading, sample: HeldOut) -> Finding
     translations = [(*pair, ours.text) for pair, ours in zip(shown, translated, strict=True)]
 
     short = (pair for pair in lines if max(map(len, pair)) <= _MOST_CHARACTERS)
-    pairs = [pair for pair in raw_words(short) if all(pair)]
+    pairs: list[WordPair] = [pair for pair in raw_words(short) if all(pair)]
     drawn = [pair for pair in pairs if max(map(len, pair)) <= _MOST_DRAWN_WORDS][:HEAT_MAPS]
     aligner = RunAligner(trained, sample.language, reading)
     heat_maps = list(zip(drawn, aligner.align_words(drawn), strict=True))

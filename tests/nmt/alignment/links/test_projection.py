@@ -12,10 +12,10 @@ from eal_nmt.system.errors import UserError
 
 def aligned(source, target, links):
     pair, tags = cut_tagged(source, target)
-    probs = np.zeros((len(pair.source_words), len(pair.target_words)), np.float32)
+    probs = np.zeros(list(map(len, pair)), np.float32)
     for link in parse(links, "", 0):
         probs[link] = 1
-    return AlignedPair(*pair, probs), tags
+    return AlignedPair.of(*pair, probs), tags
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ import torch
 import eal_nmt
 from eal_kernels import reference
 from eal_nmt.alignment.interface import links_where, split_pairs
-from eal_nmt.alignment.links.aer import rates
-from eal_nmt.alignment.links.gold import Gold
+from eal_nmt.alignment.links.gold import Gold, rates
 from eal_nmt.alignment.links.symmetrize import symmetrize
 from eal_nmt.alignment.neural.attention import by_word
 from eal_nmt.alignment.neural.base import Sentence
@@ -147,6 +146,13 @@ def test_an_empty_side_gives_one_empty_line_and_a_long_one_keeps_its_links(eal, 
 def test_a_line_past_the_limit_is_refused_before_any_output(refused, trained, tmp_path):
     text = write(tmp_path / "text", ["a", "狗 " * 3000])
     assert "line 2 has over 8,192" in refused("align", text, text, "--model", trained)
+
+
+def test_a_saved_aligners_limit_holds_for_a_late_line_too(refused, trained, data, tmp_path):
+    eal_nmt.train_aligner((data / "train.src", data / "train.tgt")).save(tmp_path / "saved")
+    text = write(tmp_path / "text", [". " * 1500, ". " * 4097])  # The first line fills a block.
+    command = "align", text, text, "--model", trained, "--aligner", tmp_path / "saved"
+    assert "line 2: 4,097 words" in refused(*command)
 
 
 def test_the_default_puts_the_combined_weights_through_the_hmm(model, trained, data):

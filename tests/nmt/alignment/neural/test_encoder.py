@@ -116,11 +116,12 @@ def test_a_word_keeps_its_place_whatever_it_holds(aligner, odd):
 
 
 def test_other_pairs_settle_what_the_model_leaves_open():
-    sure = [SoftAlignment(np.eye(2) * 20, "hmm")], (["rot", "Haus"], ["red", "house"])
-    open_ = [SoftAlignment(np.zeros((2, 2)), "hmm")], (["Haus", "rot"], ["red", "house"])
+    subwords = [1, 1], [1, 1]
+    sure = [SoftAlignment(np.eye(2) * 20, "hmm", subwords)], (["rot", "Haus"], ["red", "house"])
+    open_ = [SoftAlignment(np.zeros((2, 2)), "hmm", subwords)], (["Haus", "rot"], ["red", "house"])
 
     def last(*items):
-        return hmm.link_text(*zip(*items, strict=True), None, None, 0.5)[-1]
+        return hmm.link_text(*zip(*items, strict=True), None, None)[-1]
 
     assert last(*[sure] * 5, open_).links == {(0, 1), (1, 0)}
     assert last(open_).links.isdisjoint({(0, 1), (1, 0)})
@@ -174,3 +175,11 @@ def test_the_heat_map_takes_an_encoder_and_writes_pdf(eal, folder, tmp_path):
     text = write(tmp_path / "text", ["ba", "do fi"])
     eal("heatmap", text, text, "--model", folder, "--line", 2, "--out", tmp_path / "a.pdf")
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_heat_map_checks_only_the_block_that_holds_its_pair(eal, refused, folder, tmp_path):
+    text = write(tmp_path / "text", ["ba"] * 201 + ["baba " * 2049])
+    command = "heatmap", text, text, "--model", folder, "--out", tmp_path / "a.svg", "--line"
+    assert "line 202 has over 4,096" in refused(*command, 201)
+    eal(*command, 200)
+    assert "<svg" in (tmp_path / "a.svg").read_text()

@@ -7,7 +7,8 @@ from eal_nmt.alignment.neural.readings import Reading
 from eal_nmt.alignment.neural.spelling import Spelling
 from eal_nmt.data import synthetic
 from eal_nmt.data.subwords import Subwords, learn
-from eal_nmt.runs.trained import Lengths, TrainedModel
+from eal_nmt.runs.folder import TrainedModel
+from eal_nmt.runs.record import Lengths
 from eal_nmt.settings import DataSettings
 from eal_nmt.transformer import Transformer
 from tests.nmt.support import small_settings

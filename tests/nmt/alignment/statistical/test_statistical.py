@@ -9,12 +9,11 @@ import torch
 
 import eal_nmt
 from eal_nmt.alignment.interface import split_pairs
-from eal_nmt.alignment.links.aer import rates
-from eal_nmt.alignment.links.gold import Gold
+from eal_nmt.alignment.links.gold import Gold, rates
 from eal_nmt.alignment.statistical import estimation, posteriors
 from eal_nmt.alignment.statistical.aligner import METHODS, Method
 from eal_nmt.alignment.statistical.posteriors import BACK, JUMPS, LEFT, ON, RIGHT
-from eal_nmt.alignment.statistical.vocabulary import Vocabulary, WordIds
+from eal_nmt.alignment.statistical.vocabulary import Vocabulary
 from eal_nmt.data import synthetic
 from eal_nmt.data.links import parse
 from tests.nmt.support import pairs_of, write
@@ -22,7 +21,7 @@ from tests.nmt.support import pairs_of, write
 
 def probs_of(sources, targets, method, direction=0):
     """The trained table as {(source word, target word): prob}."""
-    trained = estimation.train(split_pairs(zip(sources, targets, strict=True)), method)
+    trained, _ = estimation.train(split_pairs(zip(sources, targets, strict=True)), method)
     words, (starts, entries, _) = [key[1:] for key in trained.vocabulary.numbers], trained.table
     return {
         (word, words[target]): float(prob[direction])
@@ -162,12 +161,15 @@ def test_only_the_hmms_start_is_shorter_on_a_large_text(name, pairs, expected):
 @pytest.mark.parametrize("seed", range(5))
 def test_each_word_gets_its_ids_whatever_it_holds(seed):
     draw, vocabulary = random.Random(seed), Vocabulary((2,))
-    encoder = WordIds(vocabulary)
-    for count in (0, 1, 3, 200):
-        lines = ["".join(draw.choices("ab é猫\t\n\0 ", k=draw.randrange(12))) for _ in range(count)]
-        words, offsets = encoder([line.split(" ") for line in lines])
-        expected = [[vocabulary.ids(word) for word in line.split(" ")] for line in lines]
-        assert [words[a:b].tolist() for a, b in itertools.pairwise(offsets)] == expected
+
+    def words():
+        return "".join(draw.choices("ab é猫\t\n\0 ", k=draw.randrange(12))).split(" ")
+
+    blocks = [[(words(), words()) for _ in range(count)] for count in (0, 1, 3, 200)]
+    for block, sides in zip(blocks, vocabulary.encode(blocks), strict=True):
+        for side, (ids, offsets) in enumerate(sides):
+            expected = [list(map(vocabulary.ids, pair[side])) for pair in block]
+            assert [ids[a:b].tolist() for a, b in itertools.pairwise(offsets)] == expected
 
 
 def test_the_score_tells_mismatched_pairs_and_no_line_shifts(eal, data, tmp_path):
@@ -280,10 +282,22 @@ def test_long_lines_and_odd_spaces_keep_their_indices(eal, refused, tmp_path):
     assert "has 101 lines but" in refused("align", text, short, "--method", "ibm1")
 
 
+def test_a_long_line_beside_an_empty_one_is_refused_before_any_output(refused, tmp_path):
+    source = write(tmp_path / "source", ["a"] * 40_000 + ["a " * 4097, "a"])
+    target = write(tmp_path / "target", ["b"] * 40_000 + ["", "b"])
+    assert "line 40001: 4,097 words" in refused("align", source, target, "--method", "ibm1")
+
+
+def test_the_training_text_is_cut_into_words_once(data, monkeypatch):
+    cut = []
+    monkeypatch.setattr("eal_nmt.alignment.aligner.split_words", lambda s: cut.append(s) or [s])
+    assert len(list(eal_nmt.align((data / "train.src", data / "train.tgt")))) == len(cut) / 2 == 150
+
+
 def test_a_small_text_gets_a_note_on_encoders(eal, data, monkeypatch):
     command = "align", data / "train.src", data / "train.tgt"
     assert "--model sentence-transformers/LaBSE" in eal(*command).err
-    monkeypatch.setattr("eal_nmt.api.aligning._SMALL_TEXT", 149)
+    monkeypatch.setattr("eal_nmt.alignment.pipeline._SMALL_TEXT", 149)
     assert "LaBSE" not in eal(*command).err
 
 
