@@ -9,7 +9,6 @@ import numpy as np
 
 from eal_nmt.data.links import Links
 from eal_nmt.data.markup import Span
-from eal_nmt.data.words import split_words
 
 WordPair = tuple[Sequence[str], Sequence[str]]  # the source's words, and the target's
 Pairs = Callable[[], Iterable[WordPair]]  # reads a text anew at each call
@@ -46,10 +45,6 @@ class WordAligner(Protocol):
         self, pairs: Iterable[WordPair], heuristic: str | None = None, advance: Advance = None
     ) -> Iterator[Alignment]:
         """Yield each pair's result in order. A `heuristic` joins each direction's best links."""
-
-
-def split_pairs(pairs: Iterable[tuple[str, str]]) -> Iterator[WordPair]:
-    return ((split_words(source), split_words(target)) for source, target in pairs)
 
 
 def in_blocks(pairs: Iterable[WordPair], cells: int) -> Iterator[list[WordPair]]:

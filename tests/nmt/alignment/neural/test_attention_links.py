@@ -7,7 +7,8 @@ import torch
 
 import eal_nmt
 from eal_kernels import reference
-from eal_nmt.alignment.interface import links_where, split_pairs
+from eal_nmt.alignment.aligner import counted_words
+from eal_nmt.alignment.interface import links_where
 from eal_nmt.alignment.links.gold import Gold, rates
 from eal_nmt.alignment.links.symmetrize import symmetrize
 from eal_nmt.alignment.neural.attention import by_word
@@ -157,7 +158,7 @@ def test_a_saved_aligners_limit_holds_for_a_late_line_too(refused, trained, data
 
 def test_the_default_puts_the_combined_weights_through_the_hmm(model, trained, data):
     sources, targets = texts(data)
-    pairs = list(split_pairs(zip(sources, targets, strict=True)))
+    pairs = list(counted_words(sources, targets))
     combined = model.aligned(sources, targets, reading="combined")
     rows = [weights for weights, _ in combined]
     aligner = eal_nmt.load_aligner(trained)

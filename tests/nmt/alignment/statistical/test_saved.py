@@ -8,7 +8,6 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import eal_nmt
-from eal_nmt.alignment.interface import split_pairs
 from eal_nmt.alignment.statistical import stored
 from eal_nmt.alignment.statistical.aligner import METHODS
 from eal_nmt.data.links import to_pharaoh
@@ -47,8 +46,8 @@ def test_an_aligner_of_format_1_still_gives_its_links():
 
 def test_applying_takes_its_pairs_as_a_stream(saved, data, monkeypatch):
     monkeypatch.setattr("eal_nmt.alignment.statistical.aligner._CELLS_AT_ONCE", 500)
-    pairs = iter(pairs_of(data) * 100)
-    next(eal_nmt.load_aligner(saved, threads=2).core.align_words(split_pairs(pairs)))
+    pairs = ((source.split(), target.split()) for source, target in pairs_of(data) * 100)
+    next(eal_nmt.load_aligner(saved, threads=2).core.align_words(pairs))
     assert len(list(pairs)) > 14_900
 
 

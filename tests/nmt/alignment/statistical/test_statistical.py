@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import eal_nmt
-from eal_nmt.alignment.interface import split_pairs
+from eal_nmt.alignment.aligner import counted_words
 from eal_nmt.alignment.links.gold import Gold, rates
 from eal_nmt.alignment.statistical import estimation, posteriors
 from eal_nmt.alignment.statistical.aligner import METHODS, Method
@@ -21,7 +21,7 @@ from tests.nmt.support import pairs_of, write
 
 def probs_of(sources, targets, method, direction=0):
     """The trained table as {(source word, target word): prob}."""
-    trained, _ = estimation.train(split_pairs(zip(sources, targets, strict=True)), method)
+    trained, _ = estimation.train(counted_words(sources, targets), method)
     words, (starts, entries, _) = [key[1:] for key in trained.vocabulary.numbers], trained.table
     return {
         (word, words[target]): float(prob[direction])
