@@ -1,6 +1,0 @@
-"""Names that have moved."""
-
-from eal_nmt.runs.folder import TrainedModel
-from eal_nmt.runs.record import Lengths
-
-__all__ = ["Lengths", "TrainedModel"]
