@@ -73,10 +73,16 @@ def _updater(started: Started, ranks: Ranks) -> Updater:
 
 
 def _say_best(started: Started) -> None:
-    run, update = started.run, started.run.weights_update()
+    run, update = started.run, started.run.weights_update() or 0
     unbeaten = ", the start: no update validated better" if update == 0 else ""
     say(f"{run.weights_path} holds the best weights, from update {update}{unbeaten}")
     row = next((row for row in run.rows() if row["update"] == update), {})
+    best = max(run.rows(), key=lambda row: row.get("valid_bleu") or 0, default={})
+    if (best.get("valid_bleu") or 0) > (row.get("valid_bleu") or 0) and best["update"] < update:
+        say(
+            f"note: update {best['update']}, which EAL had not yet taught, had the higher BLEU "
+            f"{best['valid_bleu']:.2f}. If only BLEU counts, train with --no-eal."
+        )
     for held, seen in zip(started.validation.sets, started.seen, strict=False):
         score = row.get(f"valid_bleu{held.name}")
         shown = "" if score is None else f"BLEU {score:.2f} by greedy search, "

@@ -109,7 +109,9 @@ def test_a_run_ends_when_its_patience_does_but_not_before_eal_has_had_its_turn(
             *train_arguments(data, tmp_path / name, "--max-updates", updates, **settings)
         ).err
 
-    assert f"ending early at update {end}" in train("whole", 30)
+    said = train("whole", 30)
+    assert f"ending early at update {end}" in said
+    assert ("note: update 6, which EAL had not yet taught" in said) == (best != 6)
     whole = results(tmp_path / "whole")
     assert (
         rows(tmp_path / "whole")[-1]["update"],

@@ -10,7 +10,7 @@ import transformers
 from safetensors import SafetensorError
 
 from eal_nmt.alignment.neural.base import Sentence
-from eal_nmt.system.devices import first_line
+from eal_nmt.system.devices import explain_oom, first_line
 from eal_nmt.system.errors import UserError
 
 
@@ -23,7 +23,8 @@ def explain_loading(name: str) -> Iterator[None]:
     if not sys.stderr.isatty():
         logging.disable_progress_bar()
     try:
-        yield
+        with explain_oom("Give --device cpu."):
+            yield
     except (OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
         raise UserError(
             f"{name} is neither a run nor a Hugging Face encoder or translation model that can be "
@@ -46,7 +47,7 @@ class WordTokenizer:
         start = example.index(word[0])
         self.before, self.after = example[:start], example[start + len(word) :]
         if prefix.strip():
-            self.before += self._ids([prefix.strip()])[0]
+            self.before += self._ids([prefix.strip()], is_text=False)[0]
 
     def subwords(self, lines: Sequence[Sequence[str]]) -> list[list[list[int]]]:
         words = list(dict.fromkeys(chain(*lines)))
@@ -56,8 +57,10 @@ class WordTokenizer:
     def sentences(self, lines: Sequence[Sequence[str]]) -> list[Sentence]:
         return [Sentence.of_words(words, self.before, self.after) for words in self.subwords(lines)]
 
-    def _ids(self, texts: list[str]) -> list[list[int]]:
+    def _ids(self, texts: list[str], is_text: bool = True) -> list[list[int]]:
+        """In text, a word such as `</s>` is spelt out. A prefix may be a language tag."""
         if not texts:
             return []
-        encoded = self._tokenizer(**{self._side: texts}, add_special_tokens=False, verbose=False)
+        options = {"add_special_tokens": False, "split_special_tokens": is_text, "verbose": False}
+        encoded = self._tokenizer(**{self._side: texts}, **options)
         return [ids or [self._tokenizer.unk_token_id] for ids in encoded.input_ids]

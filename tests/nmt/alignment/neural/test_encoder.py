@@ -11,7 +11,9 @@ from safetensors.torch import load_file, save_file
 import eal_nmt
 from eal_nmt.alignment.neural import base, hmm
 from eal_nmt.alignment.neural.extraction import SoftAlignment
+from eal_nmt.alignment.neural.hub import WordTokenizer
 from eal_nmt.data.links import to_pharaoh
+from eal_nmt.system.errors import UserError
 from tests.nmt.support import write
 
 WORDS = [f"{a}{b}" for a in "bdfgklmnprst" for b in "aeiou"]
@@ -183,3 +185,21 @@ def test_the_heat_map_checks_only_the_block_that_holds_its_pair(eal, refused, fo
     assert "line 202 has over 4,096" in refused(*command, 201)
     eal(*command, 200)
     assert "<svg" in (tmp_path / "a.svg").read_text()
+
+
+def test_a_word_that_is_spelt_like_a_special_token_stays_text(folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    words = WordTokenizer(tokenizer, prefix="[MASK]")
+    [[spelt]] = words.subwords([["[SEP]"]])
+    assert tokenizer.sep_token_id not in spelt
+    assert words.before == [tokenizer.cls_token_id, tokenizer.mask_token_id]
+
+
+def test_a_full_gpu_is_not_taken_for_a_bad_model(folder, tmp_path, monkeypatch):
+    def exhausted(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", exhausted)
+    text = write(tmp_path / "text", ["ba do"])
+    with pytest.raises(UserError, match="--device cpu"):
+        eal_nmt.align((text, text), model=folder)
