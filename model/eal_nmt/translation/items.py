@@ -5,7 +5,6 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import date
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
@@ -22,7 +21,6 @@ Kind = Literal["number", "address", "placeholder", "entity", "hidden", "letter",
 _IN_WORD = regex.compile(rf"(?V1)[{LETTER}--\p{{Hangul}}]")
 _LETTER = regex.compile(rf"(?V1)[{LETTER}--\p{{Hangul}}--\d]")
 _MONTH = regex.compile(r"\d\d?[月월]")  # 4月 is the word for April
-_ERA_YEAR = regex.compile(r"\p{Han}{2}(\d\d?)年")
 _UNIT = re.compile(r"\s(?:km/h|mph|[kcmµ]?m[²³]?|[kmµ]?g|[cm]l|[kMG]?Hz|[kMG][BW]|kWh)(?![\w'’/-])")
 MYRIAD = regex.compile(r"\d[百千万萬億亿兆만억]")  # 3万 is 30,000, so its digits are not the number
 EMPTY_TAG_ENDS = "/>", "</ph>"
@@ -86,7 +84,6 @@ def annotate(markup: Markup) -> Annotated:
     """Give each item a slot. Placeholders that touch, as in `{0}/{1}`, share one."""
     text, slots, tags = markup.text, list[Slot](), []
     tags_at, breaks = Counter(t.at for t in markup.tags), {t.at for t in markup.tags if t.breaks}
-    restated = _restated_years(markup)
     for item in markup.items:
         unit = item.kind == "number" and _UNIT.match(text, item.end)
         if unit and not any(tags_at[n] for n in range(*unit.span())):
@@ -96,7 +93,7 @@ def annotate(markup: Markup) -> Annotated:
             item = item._replace(start=start, text=text[start : item.end])
         before = "" if item.start in breaks else text[item.start - 1 : item.start]
         after = "" if item.end in breaks else text[item.end : item.end + 1]
-        if item.start not in restated and not _MONTH.fullmatch(text, item.start, item.end + 1):
+        if not _MONTH.fullmatch(text, item.start, item.end + 1):
             slots.append(Slot(item.start, item.end, item.text, _kind(item, before, after, tags_at)))
     for tag in markup.tags:
         # An empty tag between two words stands for a tab, a picture or a variable.
@@ -108,18 +105,6 @@ def annotate(markup: Markup) -> Annotated:
         else:
             tags.append(tag)
     return Annotated(text, sorted(slots), tags).replaced(lambda slot: slot.text)
-
-
-def _restated_years(markup: Markup) -> set[int]:
-    """Find the 37 of `明治37年（1904年）`, which a translation with the 1904 may leave out."""
-    if not (eras := list(_ERA_YEAR.finditer(markup.text))):
-        return set()
-    from icu4py.messageformat import MessageFormat  # Only here, since most text never needs it.
-
-    in_era = MessageFormat("{day,date,Gy}年", "ja@calendar=japanese")
-    years = {int(item.text) for item in markup.items if re.fullmatch(r"(?!0)\d{3,4}", item.text)}
-    names = {in_era.format({"day": date(year, 1, 15)}) for year in years if year}
-    return {era.start(1) for era in eras if _uniform(era[0]) in names}
 
 
 def _joins(last: Slot, start: int, text: str, tags_at: Counter[int]) -> bool:

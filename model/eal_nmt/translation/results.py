@@ -11,6 +11,7 @@ from eal_nmt.translation.options import Options
 WARNINGS = {
     "long": "a sentence is longer than any in training, so it is translated in parts",
     "cut": "the translation reached its length limit and ends there",
+    "short": "a full stop was not taken for a sentence's end, and the translation is short",
     "strange": "the model hardly knows these capitals or characters",
     "lost": "a number, an address or a placeholder is not in the translation as it was written",
     "added": "the translation has a number, an address or a placeholder that the source lacks",

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
+import regex
 import torch
 
 from eal_nmt.batch import Example, collate
@@ -27,6 +28,8 @@ from eal_nmt.translation.options import Options
 from eal_nmt.translation.sentences import join_sentences
 
 _MOST_REMEMBERED = 2**20  # sentences, so that one which comes again gets another sample
+_INNER_STOP = regex.compile(r"\.\s+\p{Lu}")
+_SHORT = 0.8  # of a translation's usual length. Two sentences that are read as one fall below it.
 
 
 class Candidate(NamedTuple):
@@ -152,7 +155,13 @@ class Search:
         sentence.warnings = {"long"} if len(parts) > 1 else set()
         if any(len(beam[0].ids) == part.limit for beam, part in zip(results, parts, strict=True)):
             sentence.warnings.add("cut")
-        if self._is_strange(sentence.source, [index for part in parts for index in part.ids]):
+        ids = [index for part in parts for index in part.ids]
+        least = _SHORT * self._lengths.target_ratio * len(ids)
+        if sum(len(beam[0].ids) for beam in results) < least and _INNER_STOP.search(
+            sentence.source
+        ):
+            sentence.warnings.add("short")
+        if self._is_strange(sentence.source, ids):
             sentence.warnings.add("strange")
 
     def _is_strange(self, text: str, ids: list[int]) -> bool:

@@ -101,7 +101,6 @@ def test_an_item_comes_through_as_it_was_written(translate, item):
         ("4月27日", "4 27", "4 27"),
         ("Ein Hund läuft 5 km.", "A dog runs 5km.", "A dog runs 5km."),
         ("Ein Hund läuft 5 km.", "A dog runs 5.", "A dog runs 5 km."),
-        ("明治37年（1904年）", "In 1904", "In 1904"),
         ("１９０４年（明治３７年）", "In 1904 (Meiji 37)", "In 1904 (Meiji 37)"),
     ],
 )

@@ -124,6 +124,28 @@ def test_a_translation_that_reaches_its_limit_is_named(eal, trained, monkeypatch
     assert "length limit and ends there: line 2" in eal("translate", trained, stdin=b"\nvata\n").err
 
 
+@pytest.mark.parametrize(
+    ("line", "share", "is_named"),
+    [
+        ("vata usw. Vata vata", 0.5, True),
+        ("vata usw. Vata vata", 1.0, False),
+        ("vata vata", 0.5, False),
+    ],
+)
+def test_a_short_translation_across_a_full_stop_is_named(
+    line, share, is_named, trained, monkeypatch
+):
+    def copy_a_share(self, parts):
+        length = share * self._lengths.target_ratio
+        return [
+            [search.Hypothesis(ids=p.ids[: round(length * len(p.ids))], score=0.0)] for p in parts
+        ]
+
+    monkeypatch.setattr(search.Search, "_search", copy_a_share)
+    [result] = eal_nmt.load(trained).translations([line], whole_lines=True, restore=False)
+    assert ("short" in result.warnings) == is_named
+
+
 def test_the_best_of_five_is_the_one_best(eal, trained, data):
     command = "translate", trained, "--input", data / "test.src", "--beam", 5
     table = [row.split("\t") for row in eal(*command, "--n-best", 5).out.splitlines()]
