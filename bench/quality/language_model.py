@@ -28,7 +28,7 @@ from examples import fine_tune
 
 INSTRUCTION, PAIRS, BATCH = "Translate into English:", 2000, 8
 GAMMAS = {"stock": None, "gamma-0.1": method.GAMMA, "gamma-1": method.TEACHING_GAMMA}
-SHARED = ("model", "passes", "lines")
+SHARED = ("model", "passes", "lines", "layer")
 GOLD = ROOT / "bench/results/multi30k-val.gold"
 
 
@@ -37,7 +37,7 @@ def train(model: Any, tokenizer: Any, arm: str, options: argparse.Namespace) -> 
     make: Any = transformers.Trainer
     updates = options.passes
     if (gamma := GAMMAS[arm]) is not None:
-        make = functools.partial(EalTrainer, eal=EalConfig(gamma=gamma))
+        make = functools.partial(EalTrainer, eal=EalConfig(gamma=gamma, layer=options.layer))
         updates = round(options.passes / (2 - 1 / method.WARMUP_PARTS))
     pairs = fine_tune.read(options.data / "train.de", options.data / "train.en", INSTRUCTION)
     sample = random.Random(0).sample(pairs, min(len(pairs), PAIRS))
@@ -68,14 +68,16 @@ def subwords_of_words(tokenizer: Any, text: str, sentence: str) -> torch.Tensor:
 
 
 @torch.no_grad()
-def read_pair(model: Any, tokenizer: Any, source: str, target: str) -> tuple[float, int, str]:
+def read_pair(
+    model: Any, tokenizer: Any, layer: Any, source: str, target: str
+) -> tuple[float, int, str]:
     """Return a pair's summed loss, its number of labels, and the links by which EAL would mix.
 
     Each source word is linked to the target word that has most of its weight.
     """
     row = fine_tune.encode(model, tokenizer, source, target)
     ids, prompt_length = torch.tensor(row["input_ids"]).to(model.device), row["labels"].count(-100)
-    labels, [layer] = ids[prompt_length:], families.cross_attentions(model, None)
+    labels = ids[prompt_length:]
     with capture_attention(layer) as seen:
         logits = model(ids[None, :-1], logits_to_keep=len(labels), use_cache=False).logits[0]
     loss = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
@@ -93,7 +95,8 @@ def run(arm: str, valid: fine_tune.Pairs, options: argparse.Namespace) -> dict[s
     if tokenizer.chat_template:
         tokenizer.chat_template = tokenizer.chat_template.replace("loop.first and", "false and")
     model, updates = train(fine_tune.load(options.model), tokenizer, arm, options)
-    read = [read_pair(model, tokenizer, *pair) for pair in valid]
+    [layer] = families.cross_attentions(model, options.layer)
+    read = [read_pair(model, tokenizer, layer, *pair) for pair in valid]
     result = dict(zip(("losses", "labels", "links"), zip(*read, strict=True), strict=True))
     translations = fine_tune.translate(model, tokenizer, [source for source, _ in valid])
     return result | {"updates": updates, "translations": translations}
@@ -130,6 +133,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--arms", nargs="+", choices=GAMMAS, default=list(GAMMAS))
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--passes", type=int, default=437, help=f"over {BATCH} pairs, in each arm")
+    parser.add_argument("--layer", type=int, help="that mixes, and whose links are scored")
     parser.add_argument("--lines", type=int, help="validate on the first so many pairs")
     parser.add_argument("--results", type=Path, default=Path("build/bench/language-model"))
     options = parser.parse_args(argv)
